@@ -1,0 +1,1 @@
+//! The EFA kernel driver and device.

@@ -1,0 +1,1 @@
+//! The rdmavt kernel library, which drives hfi1 and qib.

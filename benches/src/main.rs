@@ -1,0 +1,3 @@
+//! Benchmarks beside the C providers.
+
+fn main() {}

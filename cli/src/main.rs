@@ -1,0 +1,3 @@
+//! Run, watch and break RDMA programs.
+
+fn main() {}

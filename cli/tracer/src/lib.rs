@@ -1,0 +1,1 @@
+//! The preload library that records posts and completions.

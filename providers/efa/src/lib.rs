@@ -1,0 +1,1 @@
+//! The libibverbs provider for AWS Elastic Fabric Adapter.

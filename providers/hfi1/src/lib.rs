@@ -1,0 +1,1 @@
+//! The libibverbs provider for devices that the kernel drives through rdmavt.

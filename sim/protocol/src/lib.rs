@@ -1,0 +1,1 @@
+//! Messages between the shim and the fabric daemon.

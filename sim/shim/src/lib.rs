@@ -1,0 +1,1 @@
+//! The preload library that gives a process simulated devices.

@@ -1,0 +1,3 @@
+//! The EFA model as a PCI device for QEMU.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! What every ferrule provider builds on.

@@ -1,0 +1,30 @@
+//! The releases of rdma-core that tests run on.
+
+use std::path::PathBuf;
+
+use crate::conda;
+
+/// A release of rdma-core: libibverbs, the C providers, the headers and the `ibv_*` programs.
+#[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq)]
+pub enum Release {
+    /// The distribution's.
+    #[default]
+    System,
+    /// conda-forge's build of a version such as `"65"` or `"63.1"`.
+    Conda(&'static str),
+}
+
+impl Release {
+    /// The newest release that ferrule supports.
+    pub const NEWEST: Self = Self::Conda("65");
+
+    /// The folder that holds its `bin`, `include` and `lib`, installed on first use.
+    pub fn prefix(self) -> PathBuf {
+        match self {
+            Self::System => "/usr".into(),
+            Self::Conda(version) => {
+                conda::environment("rdma-core", &[&format!("rdma-core={version}")])
+            }
+        }
+    }
+}

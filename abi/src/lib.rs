@@ -5,11 +5,19 @@
 
 #![no_std]
 
+#[macro_use]
+mod declare;
+
 pub mod efa;
+pub mod release;
 pub mod rvt;
 pub mod trace;
 pub mod uverbs;
 pub mod verbs;
+
+pub use declare::CLayout;
+#[doc(hidden)]
+pub use static_assertions::const_assert_eq;
 
 /// Asserts a struct's size and the offsets of the named fields at compile time.
 ///
@@ -25,6 +33,3 @@ macro_rules! assert_layout {
         $($crate::const_assert_eq!(core::mem::offset_of!($type, $field), $offset);)*
     };
 }
-
-#[doc(hidden)]
-pub use static_assertions::const_assert_eq;

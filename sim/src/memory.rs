@@ -1,0 +1,138 @@
+//! The memory that a device reads and writes by DMA: a client's, a guest's, or a test's.
+
+use std::cell::RefCell;
+use std::fmt::Debug;
+use std::rc::Rc;
+
+use crate::shared::SharedMemory;
+
+/// An access that found no memory, or found that the owner has gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("nothing accessible is mapped at {address:#x}")]
+pub struct MemoryFault {
+    /// Where the access began.
+    pub address: u64,
+}
+
+/// An address space.
+pub trait Memory: Debug {
+    /// Fills `bytes` from `address`.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault>;
+
+    /// Writes `bytes` at `address`. The last byte lands last, since programs spin on it.
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault>;
+}
+
+impl Memory for SharedMemory {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
+        if !self.contains(address as usize, bytes.len()) {
+            return Err(MemoryFault { address });
+        }
+        self.read_bytes(address as usize, bytes);
+        Ok(())
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
+        if !self.contains(address as usize, bytes.len()) {
+            return Err(MemoryFault { address });
+        }
+        if let Some((last, body)) = bytes.split_last() {
+            self.write_bytes(address as usize, body);
+            self.store_u8(address as usize + body.len(), *last);
+        }
+        Ok(())
+    }
+}
+
+/// A range of some address space whose key, bounds and rights have been checked.
+///
+/// A span does not keep its region registered. Resolve the key again after any wait.
+#[derive(Clone, Debug)]
+pub struct Span {
+    /// The address space.
+    pub memory: Rc<dyn Memory>,
+    /// Where the range starts.
+    pub address: u64,
+    /// Its length in bytes.
+    pub len: u64,
+}
+
+/// The pieces of `spans` that hold `len` bytes from `offset` on, as far as they reach.
+fn pieces(
+    spans: &[Span],
+    mut offset: u64,
+    mut len: usize,
+) -> impl Iterator<Item = (&dyn Memory, u64, usize)> {
+    spans.iter().filter_map(move |span| {
+        let skipped = offset.min(span.len);
+        offset -= skipped;
+        let taken = (span.len - skipped).min(len as u64) as usize;
+        len -= taken;
+        (taken > 0).then(|| (&*span.memory, span.address.wrapping_add(skipped), taken))
+    })
+}
+
+/// The sum of the spans' lengths.
+pub fn total_len(spans: &[Span]) -> u64 {
+    spans.iter().fold(0, |sum, span| sum.saturating_add(span.len))
+}
+
+/// Fills `bytes` from a scatter list, starting `offset` bytes into it. A short list is a fault.
+pub fn gather(spans: &[Span], offset: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
+    let mut done = 0;
+    for (memory, address, len) in pieces(spans, offset, bytes.len()) {
+        memory.read(address, &mut bytes[done..done + len])?;
+        done += len;
+    }
+    if done == bytes.len() { Ok(()) } else { Err(past_the_end(spans)) }
+}
+
+/// Writes `bytes` to a scatter list, starting `offset` bytes into it. A short list is a fault.
+pub fn scatter(spans: &[Span], offset: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
+    let mut done = 0;
+    for (memory, address, len) in pieces(spans, offset, bytes.len()) {
+        memory.write(address, &bytes[done..done + len])?;
+        done += len;
+    }
+    if done == bytes.len() { Ok(()) } else { Err(past_the_end(spans)) }
+}
+
+fn past_the_end(spans: &[Span]) -> MemoryFault {
+    MemoryFault { address: spans.last().map_or(0, |span| span.address.wrapping_add(span.len)) }
+}
+
+/// Which side of a [`copy`] failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CopyFault {
+    /// Reading failed.
+    #[error("reading the source: {0}")]
+    Source(MemoryFault),
+    /// Writing failed.
+    #[error("writing the destination: {0}")]
+    Destination(MemoryFault),
+}
+
+/// Small enough to stay in a core's own cache between being read and being written.
+const COPY_CHUNK: usize = 256 << 10;
+
+/// Copies `len` bytes between scatter lists, each entered at its own offset, in ascending order.
+///
+/// Each call costs at least two system calls, so copy whole messages rather than packets.
+pub fn copy(
+    source: &[Span],
+    source_offset: u64,
+    destination: &[Span],
+    destination_offset: u64,
+    len: u64,
+) -> Result<(), CopyFault> {
+    thread_local!(static BOUNCE: RefCell<Vec<u8>> = RefCell::new(vec![0; COPY_CHUNK]));
+    BOUNCE.with_borrow_mut(|bounce| {
+        for done in (0..len).step_by(COPY_CHUNK) {
+            let chunk = &mut bounce[..(len - done).min(COPY_CHUNK as u64) as usize];
+            gather(source, source_offset + done, chunk).map_err(CopyFault::Source)?;
+            scatter(destination, destination_offset + done, chunk)
+                .map_err(CopyFault::Destination)?;
+        }
+        Ok(())
+    })
+}

@@ -55,6 +55,13 @@ impl Archive {
         names.map(str::to_owned).collect()
     }
 
+    /// The version of `package` that would be taken.
+    pub fn version(&self, package: &str) -> String {
+        let record = self.apt("apt-cache").args(["show", "--no-all-versions", package]).sets_up();
+        let version = record.stdout.lines().find_map(|line| line.strip_prefix("Version: "));
+        version.expect("a package has a version").to_owned()
+    }
+
     /// Unpacks `packages` alone into `root`.
     pub fn unpack(&self, packages: &[&str], root: &Path) {
         self.apt("apt-get").arg("download").args(packages).current_dir(self.downloads()).sets_up();

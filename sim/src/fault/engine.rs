@@ -1,7 +1,8 @@
 //! Decides which rule fires, and counts the hits.
 //!
-//! A probability is a hash of the seed, the rule, the QP and how many candidates that QP has had.
-//! So each QP meets the same faults in every run, however its traffic interleaves with others'.
+//! Each QP draws from a generator of its own, seeded by the fabric's seed, the rule, and how many
+//! QPs met the rule before it. So the faults depend neither on QP numbers nor on how the traffic
+//! of several QPs interleaves.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
@@ -100,12 +101,11 @@ fn absorb(seed: u64, text: &str) -> u64 {
 struct Entry {
     id: u32,
     rule: Rule,
-    owner: Option<u64>,
+    owner: Option<u32>,
     seed: u64,
     matches: u64,
     hits: u64,
-    /// Each QP's generator, by the hash of its device and number.
-    dice: HashMap<u64, u64>,
+    dice: HashMap<(DeviceName, u32), u64>,
     stalled_since: Option<Instant>,
     spent: bool,
 }
@@ -142,8 +142,8 @@ impl Entry {
         if self.rule.probability == CERTAIN {
             return true;
         }
-        let stream = scramble(absorb(self.seed, device.as_str()) ^ u64::from(qpn));
-        let state = self.dice.entry(stream).or_insert(stream);
+        let earlier = self.dice.len() as u64;
+        let state = self.dice.entry((device, qpn)).or_insert(self.seed ^ scramble(earlier));
         *state = scramble(*state);
         *state % u64::from(CERTAIN) < u64::from(self.rule.probability)
     }
@@ -164,7 +164,7 @@ impl Engine {
     }
 
     /// Adds all of `rules` or none, and returns their ids. See [`Self::remove`] for `owner`.
-    pub fn add(&mut self, rules: Vec<Rule>, owner: Option<u64>) -> Result<Vec<u32>, TooManyRules> {
+    pub fn add(&mut self, rules: Vec<Rule>, owner: Option<u32>) -> Result<Vec<u32>, TooManyRules> {
         let total = self.entries.len() + rules.len();
         if total > MAX_RULES {
             return Err(TooManyRules(total));
@@ -187,8 +187,18 @@ impl Engine {
         Ok(rules.into_iter().map(add).collect())
     }
 
+    /// Puts `rules` in the place of every rule with this action.
+    pub fn replace(&mut self, action: Action, rules: Vec<Rule>) -> Result<(), TooManyRules> {
+        let kept = self.entries.iter().filter(|entry| entry.rule.action != action).count();
+        if kept + rules.len() > MAX_RULES {
+            return Err(TooManyRules(kept + rules.len()));
+        }
+        self.remove(|_, rule, _| rule.action == action);
+        self.add(rules, None).map(drop)
+    }
+
     /// Removes the rules that `unwanted` picks by their id, content and owner.
-    pub fn remove(&mut self, mut unwanted: impl FnMut(u32, &Rule, Option<u64>) -> bool) {
+    pub fn remove(&mut self, mut unwanted: impl FnMut(u32, &Rule, Option<u32>) -> bool) {
         self.entries.retain(|entry| !unwanted(entry.id, &entry.rule, entry.owner));
     }
 

@@ -141,8 +141,13 @@ fn a_qp_meets_the_same_faults_for_a_seed_whatever_other_qps_do() {
     let alone = drops(&hooks(7, &rule), 1, 100_000);
     assert!((900..1100).contains(&alone.len()), "{} of 100,000 were dropped", alone.len());
     let busy = hooks(7, &rule);
-    assert_ne!(drops(&busy, 2, 100_000), alone);
-    assert_eq!(drops(&busy, 1, 100_000), alone);
+    let (mut first, mut second) = (Vec::new(), Vec::new());
+    for packet in 1..=100_000 {
+        first.extend(busy.drop_packet(Direction::Rx, 4, 50).then_some(packet));
+        second.extend(busy.drop_packet(Direction::Rx, 4, 1).then_some(packet));
+    }
+    assert_eq!(first, alone);
+    assert_ne!(second, alone);
     assert_ne!(drops(&hooks(8, &rule), 1, 100_000), alone);
 }
 

@@ -17,7 +17,12 @@ use crate::{initramfs, qemu};
 /// A warning, like any panic, ends the boot at once. The detectors of stalls are off because an
 /// emulated processor stalls whenever the host is busy.
 const COMMAND_LINE: &str = "console=ttyS0 loglevel=5 panic=-1 panic_on_warn=1 oops=panic \
-    no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests";
+    no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1 mitigations=off cryptomgr.notests \
+    init_on_alloc=0";
+
+/// Without the features that make the kernel copy byte by byte or walk five levels of page tables,
+/// which are slow to emulate.
+const PROCESSOR: &str = "max,erms=off,fsrm=off,fsrs=off,la57=off";
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -35,8 +40,9 @@ impl Guest {
         Self { device, kernel: Kernel::Stable, settings: Vec::new() }
     }
 
-    /// Chooses the kernel.
+    /// Chooses the kernel. The rdmavt module is written for [`Kernel::Stable`] only.
     pub fn kernel(mut self, kernel: Kernel) -> Self {
+        assert!(self.device == Device::Efa || kernel == Kernel::Stable, "rdmavt runs on 6.12 only");
         self.kernel = kernel;
         self
     }
@@ -85,7 +91,7 @@ impl Guest {
         qemu.current_dir(folder);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         qemu.args(["-serial", "file:/dev/stdout", "-nic", "none"]);
-        qemu.args(["-accel", &accelerator, "-cpu", "max,la57=off", "-smp", "2"]);
+        qemu.args(["-accel", &accelerator, "-cpu", PROCESSOR, "-smp", "2"]);
         // The model reaches the guest's memory through this descriptor.
         qemu.args(["-object", "memory-backend-memfd,id=ram,size=2G,share=on"]);
         qemu.args(["-machine", "q35,memory-backend=ram,sata=off"]);

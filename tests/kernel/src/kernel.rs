@@ -11,9 +11,10 @@ use ferrule_harness::{Run, cached, paths};
 use crate::{BACKPORTS, SUITE};
 
 /// What building a module and an initramfs takes, beyond what the headers depend on.
-const TOOLS: [&str; 12] = [
+const TOOLS: [&str; 13] = [
     "base-files",
     "bash",
+    "binutils",
     "busybox-static",
     "coreutils",
     "dash",

@@ -1,3 +1,64 @@
-//! Run, watch and break RDMA programs.
+//! The `ferrule` command: run, watch and break RDMA programs.
 
-fn main() {}
+mod doctor;
+mod explain;
+mod generate;
+mod sysfs;
+mod table;
+
+use std::error::Error;
+use std::io;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// An error here is a message for the user.
+type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
+
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (for rdma-core 39 to 65)");
+
+const EXAMPLES: &str = "\
+Examples:
+  ferrule run --sim efa -- ibv_devinfo       Run a program on a simulated EFA device
+  ferrule run -- ib_send_bw                  Run it on the real devices, with ferrule's providers
+  ferrule trace --sim hfi1 -- ./my_test      Record its requests, and why any failed
+  ferrule stat --watch                       Watch the devices' counters
+  ferrule fault add drop probability=1%      Lose packets on the running fabric
+  ferrule explain efa 15                     Look up \"vendor error 15\"
+  ferrule doctor                             Check that RDMA works on this host";
+
+/// Run, watch and break RDMA programs
+#[derive(Parser)]
+#[command(name = "ferrule", version = VERSION, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Explain(explain::ExplainArgs),
+    Doctor(doctor::DoctorArgs),
+    #[command(hide = true)]
+    Generate(generate::GenerateArgs),
+}
+
+fn dispatch(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Explain(args) => explain::run(&args)?,
+        Command::Doctor(args) => return doctor::run(&args),
+        Command::Generate(args) => generate::run(&args, Cli::command())?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    dispatch(Cli::parse().command).unwrap_or_else(|error| {
+        // The reader of a pipe, such as `head`, has seen enough.
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("ferrule: {error}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,13 +1,22 @@
-//! The efa model.
+//! The Elastic Fabric Adapter, in two layers.
+//!
+//! [`device`] is the firmware. [`driver`] is `efa.ko` above it, for the fabric daemon; in a guest
+//! the real `efa.ko` takes that place. [`profile`] says which device and kernel they are.
+
+pub mod device;
+mod driver;
+pub mod profile;
+
+pub use profile::SETTINGS;
 
 use crate::driver::Driver;
 use crate::fault::Faults;
-use crate::settings::{Setting, Settings};
-
-/// The keys that this model adds to `--set`.
-pub const SETTINGS: &[Setting] = &[];
+use crate::settings::Settings;
 
 /// Builds the devices that `settings` describes. The error is a message for the user.
-pub fn build(settings: &Settings, _faults: &Faults) -> Result<Box<dyn Driver>, String> {
-    Err(format!("there is no model of {} yet", settings.kind))
+pub fn build(settings: &Settings, faults: &Faults) -> Result<Box<dyn Driver>, String> {
+    let profile = profile::Profile::new(settings)?;
+    let hooks =
+        (0..settings.devices()).map(|index| faults.device(&settings.kind.device_name(index)));
+    Ok(Box::new(driver::EfaDriver::new(&profile, hooks)))
 }

@@ -9,7 +9,7 @@ PRIVATE_ABIS := 34 57 59 64 65
 place = mkdir -p $(dir $2) && { cmp -s $1 $2 || { cp $1 $2.new && mv $2.new $2; }; }
 plugin_links = for abi in $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$abi.so; done
 
-.PHONY: all providers preloads tools clean
+.PHONY: all providers preloads tools vfio clean
 all: providers preloads tools
 
 providers:
@@ -30,6 +30,10 @@ preloads:
 tools:
 	$(CARGO) build --release -p ferrule-cli
 	@$(call place,target/release/ferrule,build/bin/ferrule)
+
+vfio:
+	$(CARGO) build --release -p ferrule-vfio
+	@$(call place,target/release/ferrule-vfio,build/bin/ferrule-vfio)
 
 clean:
 	rm -rf build target

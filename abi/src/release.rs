@@ -1,1 +1,10 @@
-//! What differs between the releases of libibverbs.
+//! The releases of libibverbs that the providers support.
+
+use core::ops::RangeInclusive;
+
+/// The supported releases of rdma-core.
+pub const SUPPORTED: RangeInclusive<u32> = 39..=65;
+
+/// Their private ABI numbers, oldest first. Each is the `NN` in a plugin's name, `*-rdmavNN.so`,
+/// and in the version node `IBVERBS_PRIVATE_NN`. Layouts can change under one number.
+pub const PRIVATE_ABIS: [u32; 5] = [34, 57, 59, 64, 65];

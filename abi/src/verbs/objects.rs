@@ -214,23 +214,26 @@ pub struct Qp {
 assert_layout!(Qp, 160 + WIDER, pd: 16, srq: 40, handle: 48, qp_num: 52, state: 56, qp_type: 60, mutex: 64,
     events_completed: 152 + WIDER);
 
+/// An `ibv_wr_*` function that no provider here has, so that its other arguments don't matter.
+pub type UnsupportedWrFn = Option<unsafe extern "C" fn(*mut QpEx)>;
+
 /// The `ibv_wr_*` functions that every supported release has.
 #[repr(C)]
 #[derive(Clone, Copy, FromZeros)]
 pub struct QpExOps {
     pub wr_atomic_cmp_swp: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u64, u64)>,
     pub wr_atomic_fetch_add: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u64)>,
-    pub wr_bind_mw: Option<unsafe extern "C" fn(*mut QpEx, *mut c_void, u32, *const c_void)>,
-    pub wr_local_inv: Option<unsafe extern "C" fn(*mut QpEx, u32)>,
+    pub wr_bind_mw: UnsupportedWrFn,
+    pub wr_local_inv: UnsupportedWrFn,
     pub wr_rdma_read: Option<unsafe extern "C" fn(*mut QpEx, u32, u64)>,
     pub wr_rdma_write: Option<unsafe extern "C" fn(*mut QpEx, u32, u64)>,
     pub wr_rdma_write_imm: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u32)>,
     pub wr_send: Option<unsafe extern "C" fn(*mut QpEx)>,
     pub wr_send_imm: Option<unsafe extern "C" fn(*mut QpEx, u32)>,
     pub wr_send_inv: Option<unsafe extern "C" fn(*mut QpEx, u32)>,
-    pub wr_send_tso: Option<unsafe extern "C" fn(*mut QpEx, *mut c_void, u16, u16)>,
+    pub wr_send_tso: UnsupportedWrFn,
     pub wr_set_ud_addr: Option<unsafe extern "C" fn(*mut QpEx, *mut Ah, u32, u32)>,
-    pub wr_set_xrc_srqn: Option<unsafe extern "C" fn(*mut QpEx, u32)>,
+    pub wr_set_xrc_srqn: UnsupportedWrFn,
     pub wr_set_inline_data: Option<unsafe extern "C" fn(*mut QpEx, *const c_void, usize)>,
     pub wr_set_inline_data_list: Option<unsafe extern "C" fn(*mut QpEx, usize, *const DataBuf)>,
     pub wr_set_sge: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u32)>,

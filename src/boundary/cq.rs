@@ -1,0 +1,136 @@
+//! Entries for completion queues.
+
+use core::ffi::c_int;
+use core::mem::MaybeUninit;
+
+use ferrule_abi::verbs::{self, CompChannel, CqFlags, CqInitAttrEx, CqInitMask, Wc};
+
+use super::{pointer, refused, related, required, status};
+use crate::kernel::Kernel;
+use crate::objects::{Context, Cq, CqRequest, Pd};
+use crate::{Provider, Result, refuse};
+
+/// # Safety
+/// `channel` is null or an open completion channel.
+unsafe fn channel_of(channel: *mut CompChannel) -> Option<(*mut CompChannel, i32)> {
+    // SAFETY: by the caller's promise.
+    (!channel.is_null()).then(|| (channel, unsafe { (*channel).fd }))
+}
+
+impl CqRequest<'_> {
+    /// Reads the argument of `ibv_create_cq_ex`.
+    ///
+    /// # Safety
+    /// `attr` is null, or is such an argument, whose objects outlive the result.
+    pub unsafe fn from_raw(kernel: &Kernel, attr: *const CqInitAttrEx) -> Result<Self> {
+        let attr = required("cq_attr", attr)?.as_ptr();
+        // SAFETY: by the caller's promise. Optional fields are read only if the mask has them.
+        unsafe {
+            let mask = (*attr).comp_mask;
+            if !CqInitMask::all().contains(mask) {
+                return Err(refuse!(
+                    EOPNOTSUPP,
+                    "comp_mask is {mask}; only FLAGS and PD may be set"
+                ));
+            }
+            let domain: Option<&Pd> = match mask.contains(CqInitMask::PD) {
+                true => Some(related(kernel, "parent_domain", (*attr).parent_domain)?),
+                false => None,
+            };
+            if domain.is_some_and(|domain| !domain.is_parent()) {
+                return Err(refuse!(
+                    EINVAL,
+                    "parent_domain must come from ibv_alloc_parent_domain"
+                ));
+            }
+            Ok(Self {
+                depth: (*attr).cqe,
+                comp_vector: (*attr).comp_vector,
+                fields: Some((*attr).wc_flags),
+                flags: if mask.contains(CqInitMask::FLAGS) {
+                    (*attr).flags
+                } else {
+                    CqFlags::empty()
+                },
+                domain,
+                channel: channel_of((*attr).channel),
+            })
+        }
+    }
+}
+
+pub(super) unsafe extern "C" fn create<P: Provider>(
+    context: *mut verbs::Context,
+    depth: c_int,
+    channel: *mut CompChannel,
+    comp_vector: c_int,
+) -> *mut verbs::Cq {
+    // SAFETY: by the verbs contract.
+    let (context, channel) = unsafe { (Context::<P>::from_raw(context), channel_of(channel)) };
+    let (depth, comp_vector, flags) = (depth as u32, comp_vector as u32, CqFlags::empty());
+    let request = CqRequest { depth, comp_vector, fields: None, flags, domain: None, channel };
+    pointer(context.kernel(), "ibv_create_cq", P::create_cq(context, &request))
+}
+
+pub(super) unsafe extern "C" fn create_ex<P: Provider>(
+    context: *mut verbs::Context,
+    attr: *mut CqInitAttrEx,
+) -> *mut verbs::CqEx {
+    // SAFETY: by the verbs contract.
+    let context = unsafe { Context::<P>::from_raw(context) };
+    // SAFETY: by the verbs contract.
+    let request = unsafe { CqRequest::from_raw(context.kernel(), attr) };
+    let outcome = request.and_then(|request| P::create_cq(context, &request));
+    pointer(context.kernel(), "ibv_create_cq_ex", outcome)
+}
+
+pub(super) unsafe extern "C" fn resize<P: Provider>(cq: *mut verbs::Cq, depth: c_int) -> c_int {
+    // SAFETY: by the verbs contract.
+    let cq = unsafe { Cq::<P>::from_raw(cq) };
+    status(cq.kernel(), "ibv_resize_cq", P::resize_cq(cq, depth as u32))
+}
+
+pub(super) unsafe extern "C" fn destroy<P: Provider>(cq: *mut verbs::Cq) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe { super::destroy("ibv_destroy_cq", cq, Cq::<P>::destroy) }
+}
+
+/// The empty case has a function to itself, so that it saves no register.
+pub(super) unsafe extern "C" fn poll<P: Provider>(
+    cq: *mut verbs::Cq,
+    room: c_int,
+    wc: *mut Wc,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe { if P::cq_is_empty(Cq::<P>::from_raw(cq)) { 0 } else { take::<P>(cq, room, wc) } }
+}
+
+#[inline(never)]
+unsafe extern "C" fn take<P: Provider>(cq: *mut verbs::Cq, room: c_int, wc: *mut Wc) -> c_int {
+    if room <= 0 {
+        return 0;
+    }
+    // SAFETY: by the verbs contract, which gives us `room` entries at `wc` to fill.
+    let (cq, out) = unsafe {
+        let out = core::slice::from_raw_parts_mut(wc.cast::<MaybeUninit<Wc>>(), room as usize);
+        (Cq::<P>::from_raw(cq), out)
+    };
+    match P::poll_cq(cq, out) {
+        Ok(count) => count as c_int,
+        Err(errno) => -refused(cq.kernel(), "ibv_poll_cq", errno),
+    }
+}
+
+pub(super) unsafe extern "C" fn arm<P: Provider>(
+    cq: *mut verbs::Cq,
+    solicited_only: c_int,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    let cq = unsafe { Cq::<P>::from_raw(cq) };
+    status(cq.kernel(), "ibv_req_notify_cq", P::arm_cq(cq, solicited_only != 0))
+}
+
+pub(super) unsafe extern "C" fn event<P: Provider>(cq: *mut verbs::Cq) {
+    // SAFETY: destroying a CQ waits until its events are acknowledged.
+    P::cq_event(unsafe { Cq::<P>::from_raw(cq) });
+}

@@ -1,0 +1,130 @@
+//! Every function that C calls.
+//!
+//! An entry finds our objects behind the caller's pointers, calls safe code, and turns its
+//! `Result` into that verb's error convention. Each relies on the verbs API's contract: object
+//! pointers are ones that this provider gave out and are not yet destroyed, and structs are
+//! readable as far as their masks say. The safety comments here say "by the verbs contract" for it.
+//!
+//! The libraries are built with `panic = "abort"`, so nothing can unwind into C.
+
+#![allow(unsafe_code)]
+
+mod batch;
+mod counter;
+mod cq;
+mod device;
+mod iterator;
+mod memory;
+mod ops;
+mod qp;
+mod registration;
+mod request;
+mod srq;
+
+use core::ffi::c_int;
+use core::fmt;
+use core::ptr::{self, NonNull};
+
+pub use batch::Batch;
+use ferrule_abi::verbs;
+pub use iterator::CqIterator;
+pub use ops::Ops;
+pub use registration::Registration;
+pub use request::{InlineBuf, InlineData, InlineSge, Posted, RecvWr, Rejected, SendWr};
+
+use crate::kernel::Kernel;
+use crate::objects::{Hold, Object};
+use crate::{Errno, Result, log, refuse};
+
+/// Logs a refused call and sets `errno`.
+#[cold]
+#[inline(never)]
+pub fn refused(kernel: &Kernel, call: &'static str, errno: Errno) -> c_int {
+    log::report(kernel.device_name().to_str().unwrap_or("?"), call, errno);
+    errno.set();
+    errno.get()
+}
+
+/// The convention of most verbs: 0, or a positive errno.
+#[inline(always)]
+pub fn status(kernel: &Kernel, call: &'static str, outcome: Result<()>) -> c_int {
+    outcome.map_or_else(|errno| refused(kernel, call, errno), |()| 0)
+}
+
+/// The convention of verbs that create: a pointer, or null with `errno` set.
+pub fn pointer<O, C>(kernel: &Kernel, call: &'static str, outcome: Result<Hold<O>>) -> *mut C {
+    outcome.map(Hold::into_raw).unwrap_or_else(|errno| {
+        refused(kernel, call, errno);
+        ptr::null_mut()
+    })
+}
+
+/// Refuses a null argument. `name` is the parameter's, as in the manual.
+pub fn required<T>(name: &'static str, pointer: *const T) -> Result<NonNull<T>> {
+    NonNull::new(pointer.cast_mut()).ok_or_else(|| refuse!(EINVAL, "{name} is NULL"))
+}
+
+/// Stores an answer where the caller asked for it.
+///
+/// # Safety
+/// `place` is null or valid for writing.
+unsafe fn answer<T>(name: &'static str, place: *mut T, value: Result<T>) -> Result<()> {
+    let place = required(name, place)?;
+    // SAFETY: by the caller's promise.
+    value.map(|value| unsafe { place.write(value) })
+}
+
+/// An object that is passed beside another, and so might be null or of another device.
+///
+/// # Safety
+/// `pointer` is null, or points to a live verbs object of the kind that `H` heads.
+pub unsafe fn related<'a, H, T, C>(
+    kernel: &Kernel,
+    name: &'static str,
+    pointer: *mut C,
+) -> Result<&'a Object<H, T>> {
+    // SAFETY: every verbs object starts with its context.
+    let context = unsafe { required(name, pointer)?.cast::<*mut verbs::Context>().read() };
+    if context != kernel.context() {
+        return Err(refuse!(
+            EINVAL,
+            "{name} belongs to another ibv_context; create it on this one"
+        ));
+    }
+    // SAFETY: it is on our context, so we made it.
+    Ok(unsafe { Object::from_raw(pointer) })
+}
+
+/// The body of every destroy: the application's hold ends only if `destroy` succeeds.
+///
+/// # Safety
+/// `pointer` is the application's pointer to an `Object<H, T>`.
+unsafe fn destroy<H, T, C>(
+    call: &'static str,
+    pointer: *mut C,
+    destroy: impl FnOnce(&Object<H, T>) -> Result<()>,
+) -> c_int {
+    // SAFETY: by the caller's promise.
+    let object = unsafe { Object::from_raw(pointer) };
+    if let Err(errno) = destroy(object) {
+        return refused(object.kernel(), call, errno);
+    }
+    // SAFETY: the application gives up its pointer by this call.
+    unsafe { Object::<H, T>::release(NonNull::new_unchecked(pointer.cast())) };
+    0
+}
+
+/// Writes text into a zeroed C array, always leaving its last byte as the terminator.
+pub(crate) struct CText<'a>(&'a mut [u8]);
+
+impl<'a> CText<'a> {
+    pub fn new(array: &'a mut [u8]) -> Self {
+        Self(array.split_last_mut().map(|(_, text)| text).unwrap_or_default())
+    }
+}
+
+impl fmt::Write for CText<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        std::io::Write::write_all(&mut self.0, text.as_bytes()).map_err(|_| fmt::Error)
+    }
+}

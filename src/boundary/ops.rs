@@ -1,0 +1,117 @@
+//! A context's table of operations, in the layout of the libibverbs at hand.
+
+use core::marker::PhantomData;
+
+use super::{counter, cq, device, memory, qp, srq};
+use crate::library::{Library, MAX_SLOTS, Op};
+use crate::{CompletionCounters, Provider, SharedReceiveQueues};
+
+/// The operations of provider `P`. A slot that stays empty is `EOPNOTSUPP`, by libibverbs' default.
+pub struct Ops<P> {
+    library: &'static Library,
+    slots: [usize; MAX_SLOTS],
+    provider: PhantomData<P>,
+}
+
+/// Fills slots with entries. An operation that this release lacks is left out.
+macro_rules! fill {
+    ($ops:expr, { $($op:ident: $entry:expr,)* }) => {
+        $($ops.set(Op::$op, $entry as *const ());)*
+    };
+}
+
+impl<P: Provider> Ops<P> {
+    pub(super) fn new(library: &'static Library) -> Self {
+        let mut ops = Self { library, slots: [0; MAX_SLOTS], provider: PhantomData };
+        fill!(ops, {
+            FreeContext: device::free_context::<P>,
+            QueryDeviceEx: device::query_device::<P>,
+            QueryPort: device::query_port::<P>,
+            QueryPortSpeed: device::query_port_speed::<P>,
+            AsyncEvent: device::async_event::<P>,
+            AllocPd: memory::alloc_pd::<P>,
+            AllocParentDomain: memory::alloc_parent_domain::<P>,
+            DeallocPd: memory::dealloc_pd,
+            AllocTd: memory::alloc_td::<P>,
+            DeallocTd: memory::dealloc_td,
+            RegMr: memory::reg_mr,
+            RegDmabufMr: memory::reg_dmabuf_mr,
+            DeregMr: memory::dereg_mr,
+            AdviseMr: memory::advise_mr,
+            AllocMw: memory::alloc_mw,
+            CreateAh: memory::create_ah::<P>,
+            DestroyAh: memory::destroy_ah::<P>,
+            CreateCq: cq::create::<P>,
+            CreateCqEx: cq::create_ex::<P>,
+            ResizeCq: cq::resize::<P>,
+            DestroyCq: cq::destroy::<P>,
+            PollCq: cq::poll::<P>,
+            ReqNotifyCq: cq::arm::<P>,
+            CqEvent: cq::event::<P>,
+            CreateQp: qp::create::<P>,
+            CreateQpEx: qp::create_ex::<P>,
+            ModifyQp: qp::modify::<P>,
+            QueryQp: qp::query::<P>,
+            QueryQpDataInOrder: qp::data_in_order::<P>,
+            DestroyQp: qp::destroy::<P>,
+            PostSend: qp::post_send::<P>,
+            PostRecv: qp::post_recv::<P>,
+            AttachMcast: qp::no_multicast::<P>,
+            DetachMcast: qp::no_multicast::<P>,
+            CreateSrq: srq::unsupported,
+        });
+        P::add_ops(&mut ops);
+        ops
+    }
+
+    fn set(&mut self, op: Op, entry: *const ()) {
+        if let Some(slot) =
+            self.library.layout.table.index(op).and_then(|at| self.slots.get_mut(at))
+        {
+            *slot = entry.expose_provenance();
+        }
+    }
+
+    pub(super) fn slots(&self) -> &[usize; MAX_SLOTS] {
+        &self.slots
+    }
+
+    /// Adds multicast, which is all in the kernel.
+    pub fn multicast(&mut self) {
+        fill!(self, {
+            AttachMcast: qp::attach_mcast::<P>,
+            DetachMcast: qp::detach_mcast::<P>,
+        });
+    }
+}
+
+impl<P: SharedReceiveQueues> Ops<P> {
+    /// Adds shared receive queues.
+    pub fn shared_receive_queues(&mut self) {
+        fill!(self, {
+            CreateSrq: srq::create::<P>,
+            ModifySrq: srq::modify::<P>,
+            QuerySrq: srq::query::<P>,
+            DestroySrq: srq::destroy::<P>,
+            PostSrqRecv: srq::post_recv::<P>,
+        });
+    }
+}
+
+impl<P: CompletionCounters> Ops<P> {
+    /// Adds completion counters.
+    pub fn completion_counters(&mut self) {
+        fill!(self, {
+            QueryCompCntrCaps: counter::query_caps::<P>,
+            CreateCompCntr: counter::create::<P>,
+            DestroyCompCntr: counter::destroy::<P>,
+            QpAttachCompCntr: counter::attach::<P>,
+            ReadCompCntr: counter::read::<P, false>,
+            ReadErrCompCntr: counter::read::<P, true>,
+            SetCompCntr: counter::set::<P, false>,
+            SetErrCompCntr: counter::set::<P, true>,
+            IncCompCntr: counter::increment::<P, false>,
+            IncErrCompCntr: counter::increment::<P, true>,
+        });
+    }
+}

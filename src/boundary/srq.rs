@@ -1,0 +1,78 @@
+//! Entries for shared receive queues.
+
+use core::ffi::c_int;
+
+use ferrule_abi::verbs::{self, SrqAttr, SrqAttrMask, SrqInitAttr};
+
+use super::request::posted;
+use super::{RecvWr, answer, pointer, required, status};
+use crate::objects::{Context, Hold, Pd, Srq};
+use crate::{Result, SharedReceiveQueues, refuse};
+
+pub(super) unsafe extern "C" fn unsupported(pd: *mut verbs::Pd) -> *mut verbs::Srq {
+    let outcome: Result<Hold<Pd>> =
+        Err(refuse!(EOPNOTSUPP, "the device has no SRQs; post receives to each QP"));
+    // SAFETY: by the verbs contract.
+    pointer(unsafe { Pd::from_raw(pd) }.kernel(), "ibv_create_srq", outcome)
+}
+
+pub(super) unsafe extern "C" fn create<P: SharedReceiveQueues>(
+    pd: *mut verbs::Pd,
+    init_attr: *mut SrqInitAttr,
+) -> *mut verbs::Srq {
+    // SAFETY: by the verbs contract.
+    unsafe {
+        let (context, pd) = (Context::<P>::from_raw((*pd).context), Pd::from_raw(pd));
+        let outcome = required("srq_init_attr", init_attr).and_then(|_| {
+            let mut attr = (*init_attr).attr;
+            P::create_srq(context, pd, &mut attr).inspect(|_| (*init_attr).attr = attr)
+        });
+        pointer(pd.kernel(), "ibv_create_srq", outcome)
+    }
+}
+
+pub(super) unsafe extern "C" fn modify<P: SharedReceiveQueues>(
+    srq: *mut verbs::Srq,
+    attr: *mut SrqAttr,
+    mask: SrqAttrMask,
+) -> c_int {
+    // SAFETY: by the verbs contract. A field that the mask doesn't name may be unset.
+    unsafe {
+        let srq = Srq::<P>::from_raw(srq);
+        let outcome = required("srq_attr", attr).and_then(|_| {
+            let max_wr = if mask.contains(SrqAttrMask::MAX_WR) { (*attr).max_wr } else { 0 };
+            let srq_limit = if mask.contains(SrqAttrMask::LIMIT) { (*attr).srq_limit } else { 0 };
+            P::modify_srq(srq, SrqAttr { max_wr, max_sge: 0, srq_limit }, mask)
+        });
+        status(srq.kernel(), "ibv_modify_srq", outcome)
+    }
+}
+
+pub(super) unsafe extern "C" fn query<P: SharedReceiveQueues>(
+    srq: *mut verbs::Srq,
+    attr: *mut SrqAttr,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe {
+        let srq = Srq::<P>::from_raw(srq);
+        status(srq.kernel(), "ibv_query_srq", answer("srq_attr", attr, srq.query()))
+    }
+}
+
+pub(super) unsafe extern "C" fn destroy<P: SharedReceiveQueues>(srq: *mut verbs::Srq) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe { super::destroy("ibv_destroy_srq", srq, Srq::<P>::destroy) }
+}
+
+pub(super) unsafe extern "C" fn post_recv<P: SharedReceiveQueues>(
+    srq: *mut verbs::Srq,
+    first: Option<RecvWr<'_>>,
+    bad_wr: *mut RecvWr<'_>,
+) -> c_int {
+    let Some(first) = first else { return 0 };
+    // SAFETY: by the verbs contract.
+    unsafe {
+        let srq = Srq::<P>::from_raw(srq);
+        posted(srq, "ibv_post_srq_recv", bad_wr.cast(), P::post_srq_recv(srq, first))
+    }
+}

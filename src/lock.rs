@@ -1,0 +1,122 @@
+//! The spin lock of the data path.
+//!
+//! Taking it is one atomic exchange and leaving it is a plain store. On x86-64 the exchange also
+//! drains write-combining buffers, which providers rely on where the C ones rely on
+//! `pthread_spin_lock`.
+
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::ops::{Deref, DerefMut};
+
+use crate::atomic::{AtomicBool, Ordering, spin_loop};
+
+/// Whether an object may be used by several threads at once.
+///
+/// Only the boundary can say that it won't, on the application's promise: a thread domain, or a
+/// CQ's `SINGLE_THREADED` flag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sharing {
+    shared: bool,
+}
+
+impl Sharing {
+    /// No promise was made, so locks are taken.
+    pub const SHARED: Self = Self { shared: true };
+    pub(crate) const EXCLUSIVE: Self = Self { shared: false };
+
+    /// Whether locks must be taken.
+    #[inline(always)]
+    pub const fn is_shared(self) -> bool {
+        self.shared
+    }
+}
+
+/// A value that one thread at a time may use.
+pub struct Lock<T> {
+    held: AtomicBool,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: a guard is the only way to the value, and there is one guard at a time.
+unsafe impl<T: Send> Sync for Lock<T> {}
+
+impl<T> Lock<T> {
+    /// An unlocked `value`.
+    pub fn new(value: T) -> Self {
+        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+    }
+
+    /// Waits for the lock. The loop makes no call, so callers need save no register for it.
+    #[inline(always)]
+    pub fn lock(&self) -> Guard<'_, T> {
+        while self.held.swap(true, Ordering::Acquire) {
+            while self.held.load(Ordering::Relaxed) {
+                spin_loop();
+            }
+        }
+        Guard { lock: self }
+    }
+
+    /// Waits for the lock, unless the application keeps other threads away by itself.
+    #[inline(always)]
+    pub fn enter(&self, sharing: Sharing) -> Guard<'_, T> {
+        if sharing.shared { self.lock() } else { Guard { lock: self } }
+    }
+
+    /// Takes up a guard that an earlier C call left held.
+    ///
+    /// # Safety
+    /// The calling thread forgot a guard of this lock, and no other guard of it is live.
+    #[inline(always)]
+    pub unsafe fn resume(&self) -> Guard<'_, T> {
+        Guard { lock: self }
+    }
+}
+
+/// Access to a locked value. Dropping it unlocks.
+pub struct Guard<'a, T> {
+    lock: &'a Lock<T>,
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        // SAFETY: this is the only guard.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: this is the only guard.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // Pairs with the exchange in `lock`. Cheaper than asking whether the lock was taken.
+        self.lock.held.store(false, Ordering::Release);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_lose_no_update() {
+        let counter = Lock::new(0u32);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| (0..20_000).for_each(|_| *counter.lock() += 1));
+            }
+        });
+        assert_eq!(*counter.lock(), 80_000);
+    }
+}

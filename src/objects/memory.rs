@@ -1,0 +1,174 @@
+//! Memory regions and address handles.
+
+use ferrule_abi::uverbs::ioctl::{advise_mr, reg_dmabuf_mr};
+use ferrule_abi::uverbs::{self, CreateAh, RegMr};
+use ferrule_abi::verbs::driver::{MrType, VerbsMr};
+use ferrule_abi::verbs::{self, Access, Advice, AdviseFlags, AhAttr, Sge};
+use zerocopy::FromZeros;
+
+use super::{Hold, New, Object, Pd};
+use crate::kernel::{Call, DriverData, Handle, Kind};
+use crate::{Errno, Provider, Result, copy_fields, explain, refuse};
+
+/// A memory region. libibverbs fills in its domain, address and length.
+pub type Mr = Object<VerbsMr, ()>;
+
+/// An address handle, with what the driver said about it.
+pub type Ah<P> = Object<verbs::Ah, <P as Provider>::AhReply>;
+
+impl Pd {
+    pub(crate) fn register(
+        &self,
+        start: u64,
+        length: u64,
+        iova: u64,
+        access: Access,
+    ) -> Result<Hold<Mr>> {
+        if access.contains(Access::ON_DEMAND) && length == u64::MAX && start != 0 {
+            return Err(refuse!(
+                EINVAL,
+                "an implicit on-demand region starts at 0, not {start:#x}"
+            ));
+        }
+        let pd_handle = self.handle();
+        let command =
+            RegMr { response: 0, start, length, hca_va: iova, pd_handle, access_flags: access };
+        self.new_region(MrType::MEMORY, access, || {
+            let reply = self.kernel().execute(command, DriverData::none());
+            let reply = reply.map_err(|errno| explain_registration(errno, command))?;
+            Ok([reply.mr_handle, reply.lkey, reply.rkey])
+        })
+    }
+
+    pub(crate) fn register_dmabuf(
+        &self,
+        fd: i32,
+        offset: u64,
+        length: u64,
+        iova: u64,
+        access: Access,
+    ) -> Result<Hold<Mr>> {
+        use reg_dmabuf_mr as attr;
+        self.new_region(MrType::DMABUF, access, || {
+            let (mut lkey, mut rkey) = (0, 0);
+            let mut call = Call::new(attr::METHOD);
+            call.new_handle(attr::HANDLE)
+                .output(attr::RESP_LKEY, &mut lkey)
+                .output(attr::RESP_RKEY, &mut rkey)
+                .handle(attr::PD_HANDLE, self.handle())
+                .value(attr::OFFSET, offset)
+                .value(attr::LENGTH, length)
+                .value(attr::IOVA, iova)
+                .value(attr::FD, fd)
+                .value(attr::ACCESS_FLAGS, access);
+            self.kernel().call(&mut call).map_err(|errno| {
+                explain!(
+                    errno,
+                    "the kernel refused {length} bytes at {offset:#x} of descriptor {fd} with \
+                     access {access}; it must be a dmabuf that long, on a driver that takes them"
+                )
+            })?;
+            Ok([call.created(), lkey, rkey])
+        })
+    }
+
+    /// `register` returns the handle, the local key and the remote key.
+    fn new_region(
+        &self,
+        mr_type: MrType,
+        access: Access,
+        register: impl FnOnce() -> Result<[u32; 3]>,
+    ) -> Result<Hold<Mr>> {
+        let region = New::with(|head: &mut VerbsMr, _| {
+            [head.mr.handle, head.mr.lkey, head.mr.rkey] = register()?;
+            // `ibv_dereg_mr` reads these two, to undo its fork protection.
+            (head.mr_type, head.access) = (mr_type, access);
+            head.mr.context = self.kernel().context();
+            Ok(Handle::new(self.kernel(), Kind::Mr, head.mr.handle))
+        })?;
+        Ok(region.finish(()))
+    }
+
+    pub(crate) fn advise(&self, advice: Advice, flags: AdviseFlags, ranges: &[Sge]) -> Result<()> {
+        let mut call = Call::new(advise_mr::METHOD);
+        call.handle(advise_mr::PD_HANDLE, self.handle())
+            .constant(advise_mr::ADVICE, advice.0)
+            .value(advise_mr::FLAGS, flags)
+            .input(advise_mr::SGE_LIST, ranges);
+        self.kernel().call(&mut call).map_err(|errno| {
+            let cause = match errno {
+                Errno::EOPNOTSUPP => "the device has no on-demand paging",
+                Errno::ENOENT => "an lkey names no region",
+                Errno::EPERM => "a region is in another PD, or is read-only under write advice",
+                Errno::EFAULT => "a range is outside its region, or is not mapped",
+                _ => "pass on-demand regions, known advice and no flag but FLUSH",
+            };
+            explain!(errno, "advice {advice} with flags {flags} was refused: {cause}")
+        })
+    }
+
+    pub(crate) fn create_ah<P: Provider>(&self, attr: &AhAttr) -> Result<Hold<Ah<P>>> {
+        let mut driver_reply = P::AhReply::new_zeroed();
+        let ah = New::with(|head: &mut verbs::Ah, user_handle| {
+            let (pd_handle, wire) = (self.handle(), wire_address(attr));
+            let command = CreateAh { user_handle, pd_handle, attr: wire, ..Default::default() };
+            let reply = self.kernel().execute(command, DriverData::new(&(), &mut driver_reply));
+            head.handle = reply.map_err(|errno| explain_address(errno, attr))?.ah_handle;
+            Ok(Handle::new(self.kernel(), Kind::Ah, head.handle))
+        })?;
+        Ok(ah.finish(driver_reply))
+    }
+}
+
+fn wire_address(attr: &AhAttr) -> uverbs::AhAttr {
+    let mut wire = uverbs::AhAttr::default();
+    let route = attr.grh;
+    wire.grh.dgid = route.dgid.0;
+    copy_fields!(wire.grh, route: flow_label sgid_index hop_limit traffic_class);
+    copy_fields!(wire, attr: dlid sl src_path_bits static_rate is_global port_num);
+    wire
+}
+
+fn explain_address(errno: Errno, attr: &AhAttr) -> Errno {
+    let AhAttr { port_num, dlid, sl, is_global, grh, .. } = *attr;
+    let (index, gid) = (grh.sgid_index, core::net::Ipv6Addr::from(grh.dgid.0));
+    match errno {
+        Errno::ENOMEM => {
+            explain!(errno, "the device is out of address handles (max_ah); destroy some")
+        }
+        _ if is_global != 0 && index != 0 => {
+            explain!(errno, "GID index {index} is not in port {port_num}'s table; use GID index 0")
+        }
+        _ => explain!(
+            errno,
+            "the kernel refused port {port_num} (ports count from 1), LID {dlid}, \
+             service level {sl} (at most 15), GID {gid}"
+        ),
+    }
+}
+
+fn explain_registration(errno: Errno, command: RegMr) -> Errno {
+    let RegMr { start, length, hca_va, access_flags: access, .. } = command;
+    let remote_writes = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
+    let cure = match errno {
+        Errno::ENOMEM | Errno::EPERM => {
+            if let Some(limit) = crate::mapping::locked_memory_limit() {
+                return explain!(
+                    errno,
+                    "{length} more bytes can't be pinned under the locked-memory limit of {} KiB; \
+                     raise it with `ulimit -l unlimited` or memlock in /etc/security/limits.conf",
+                    limit / 1024
+                );
+            }
+            "the device or the host is out of room for regions; deregister some"
+        }
+        Errno::EFAULT => "the whole range must be mapped, and writable if the access writes",
+        Errno::EOPNOTSUPP => "the device lacks one of these access flags",
+        _ if length == 0 => "a region can't be empty",
+        _ if access.intersects(remote_writes) && !access.contains(Access::LOCAL_WRITE) => {
+            "remote write and atomic access need LOCAL_WRITE too"
+        }
+        _ => "the iova must share the address's offset in its page, and the flags be known",
+    };
+    explain!(errno, "{length} bytes at {start:#x}, iova {hca_va:#x}, access {access}: {cure}")
+}

@@ -31,8 +31,8 @@ statistics! {
 }
 
 impl Statistics {
-    /// How many of the last counters make up the "network" group, which older drivers don't read.
-    pub const NETWORK_COUNTERS: usize = 5;
+    /// How many counters each admin query returns: packets, messages, reads, writes, network.
+    pub const GROUP_SIZES: [usize; 5] = [5, 4, 4, 4, 5];
 
     /// Counts a request that moved `length` bytes, or failed.
     pub(super) fn completed(&mut self, op: Op, length: Option<u64>) {

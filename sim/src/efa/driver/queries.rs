@@ -102,7 +102,8 @@ pub(super) fn port_attr(profile: &Profile) -> QueryPortResp {
 pub(super) fn counters(adapter: &Adapter, tally: &Tally, keep_alives: u64) -> Counters {
     let mut port = adapter.statistics().named();
     if !adapter.profile().is_modern() {
-        port.truncate(port.len() - Statistics::NETWORK_COUNTERS);
+        let [.., network] = Statistics::GROUP_SIZES;
+        port.truncate(port.len() - network);
     }
     let device = vec![
         ("submitted_cmds", tally.commands),

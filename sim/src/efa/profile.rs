@@ -38,10 +38,13 @@ macro_rules! settings {
 }
 
 const GENERATIONS: [&str; PCI_DEVICES.len()] = ["efa0", "efa1", "efa2", "efa3", "efa4"];
+/// The newest generation whose id every common tool knows. Debian 12's perftest takes a later one
+/// for some other adapter, and then posts RDMA reads in a way that EFA refuses.
+const WIDELY_KNOWN: usize = 1;
 
 settings! {
     KERNEL "kernel" Choice(&["6.12", "7.3"]), Some("7.3"), "the Linux release whose driver is modelled";
-    GENERATION "generation" Choice(&GENERATIONS), Some("efa3"), "the PCI device, which decides the features that are not set";
+    GENERATION "generation" Choice(&GENERATIONS), None, "the PCI id and its features (if unset: every feature, under efa1's id)";
     RDMA_READ "rdma_read" Switch, None, "RDMA read (from efa1)";
     RNR_RETRY "rnr_retry" Switch, None, "a settable RNR retry count (from efa1)";
     CQ_NOTIFICATIONS "cq_notifications" Switch, None, "completion channels (from efa1)";
@@ -114,8 +117,8 @@ impl Profile {
     /// The profile that `settings` describes. The error is a message for the user.
     pub fn new(settings: &Settings) -> Result<Self, String> {
         let is = |setting, word| settings.text(setting) == Some(word);
-        let generation =
-            GENERATIONS.iter().position(|&name| is(&GENERATION, name)).unwrap_or_default();
+        let named = GENERATIONS.iter().position(|&name| is(&GENERATION, name));
+        let generation = named.unwrap_or(GENERATIONS.len() - 1);
         let has = |setting, since| settings.switch(setting).unwrap_or(generation >= since);
         // Every range above fits the field that it is for.
         let number_or =
@@ -134,7 +137,7 @@ impl Profile {
         let present = features.into_iter().filter(|&(_, setting, since)| has(setting, since));
         let profile = Self {
             kernel: if is(&KERNEL, "6.12") { Kernel::V6_12 } else { Kernel::V7_3 },
-            pci_device: PCI_DEVICES[generation],
+            pci_device: PCI_DEVICES[named.unwrap_or(WIDELY_KNOWN)],
             caps: present.map(|(feature, ..)| feature).collect(),
             wide_wqes: has(&WIDE_WQES, 3),
             checks_peer_ah: settings.is_on(&PEER_AH),

@@ -79,7 +79,9 @@ impl Function {
     pub fn new(profile: Profile) -> Result<Self, Box<dyn Error>> {
         let llq_size = pci::llq_stride(&profile) * profile.max_qp.next_power_of_two() as usize;
         if llq_size > 1 << 32 {
-            return Err("the send rings need a BAR above 4 GiB: lower max_qp or max_sq_depth".into());
+            return Err(
+                "the send rings need a BAR above 4 GiB: lower max_qp or max_sq_depth".into()
+            );
         }
         Ok(Self {
             config: ConfigSpace::new(profile.pci_device),

@@ -35,7 +35,12 @@ pub struct PageList {
 }
 
 /// Appends `count` addresses from the guest to `list`.
-fn read_addresses(guest: &GuestMemory, address: u64, count: usize, list: &mut Vec<u64>) -> Result<()> {
+fn read_addresses(
+    guest: &GuestMemory,
+    address: u64,
+    count: usize,
+    list: &mut Vec<u64>,
+) -> Result<()> {
     let (memory, first) = (guest.slice(address, count * size_of::<u64>())?, list.len());
     list.resize(first + count, 0);
     memory.read_bytes(0, list[first..].as_mut_bytes());
@@ -62,14 +67,25 @@ fn read_indirect(guest: &GuestMemory, mut chunk: ControlBuffer, count: usize) ->
 
 impl PageList {
     /// Copies `count` page addresses. The driver frees its list once the command completes.
-    pub fn copy(guest: &Rc<GuestMemory>, source: Source, count: usize, page_size: u64) -> Result<Self> {
+    pub fn copy(
+        guest: &Rc<GuestMemory>,
+        source: Source,
+        count: usize,
+        page_size: u64,
+    ) -> Result<Self> {
         let mut pages = Vec::new();
         match source {
             Source::Inline(list) => pages.extend(list.iter().take(count)),
-            Source::Direct(array) => read_addresses(guest, array.address(count)?, count, &mut pages)?,
+            Source::Direct(array) => {
+                read_addresses(guest, array.address(count)?, count, &mut pages)?
+            }
             Source::Indirect(chunk) => pages = read_indirect(guest, chunk, count)?,
         }
-        require!(pages.len() == count, EINVAL, "the region's {count} pages don't fit in the command");
+        require!(
+            pages.len() == count,
+            EINVAL,
+            "the region's {count} pages don't fit in the command"
+        );
         let aligned = pages.iter().all(|page| page % page_size == 0);
         require!(aligned, EINVAL, "a page's address is not a multiple of {page_size:#x}");
         Ok(Self { guest: Rc::clone(guest), pages, page_size })
@@ -85,7 +101,8 @@ impl PageList {
         let mut done = 0;
         while done < len {
             let at = address + done as u64;
-            let page = self.pages.get((at / self.page_size) as usize).ok_or(MemoryFault { address })?;
+            let page =
+                self.pages.get((at / self.page_size) as usize).ok_or(MemoryFault { address })?;
             let offset = at % self.page_size;
             let end = len.min(done + (self.page_size - offset) as usize);
             visit(page + offset, done..end)?;
@@ -114,7 +131,8 @@ mod tests {
     const PAGE: u64 = 4096;
 
     fn guest(pages: u64) -> (Rc<GuestMemory>, SharedMemory) {
-        let (guest, ram) = (GuestMemory::default(), SharedMemory::new((pages * PAGE) as usize).unwrap());
+        let (guest, ram) =
+            (GuestMemory::default(), SharedMemory::new((pages * PAGE) as usize).unwrap());
         guest.add(0, ram.clone());
         (Rc::new(guest), ram)
     }
@@ -122,7 +140,8 @@ mod tests {
     #[test]
     fn a_write_follows_the_pages_and_stops_at_their_end() {
         let (guest, ram) = guest(4);
-        let list = PageList::copy(&guest, Source::Inline(&[3 * PAGE, PAGE, 0, 0]), 2, PAGE).unwrap();
+        let list =
+            PageList::copy(&guest, Source::Inline(&[3 * PAGE, PAGE, 0, 0]), 2, PAGE).unwrap();
         list.write(PAGE - 2, b"abcd").unwrap();
         assert_eq!(&ram.read::<[u8; 2]>(4 * PAGE as usize - 2), b"ab");
         assert_eq!(&ram.read::<[u8; 2]>(PAGE as usize), b"cd");

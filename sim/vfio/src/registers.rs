@@ -82,7 +82,9 @@ impl Function {
             AQ_CAPS => registers.commands_depth = low_half,
             ACQ_BASE_LOW => set_low(&mut registers.completions.base, value),
             ACQ_BASE_HIGH => set_high(&mut registers.completions.base, value),
-            ACQ_CAPS => (registers.completions.depth, registers.completions_vector) = (low_half, top_byte),
+            ACQ_CAPS => {
+                (registers.completions.depth, registers.completions_vector) = (low_half, top_byte)
+            }
             AENQ_BASE_LOW => set_low(&mut registers.events.base, value),
             AENQ_BASE_HIGH => set_high(&mut registers.events.base, value),
             AENQ_CAPS => (registers.events.depth, registers.events_vector) = (low_half, top_byte),
@@ -119,13 +121,16 @@ impl Function {
     }
 
     fn run_commands(&mut self, producer: u16) {
-        let Registers { commands_base: base, commands_depth: depth, commands_consumed, .. } = self.registers;
+        let Registers { commands_base: base, commands_depth: depth, commands_consumed, .. } =
+            self.registers;
         for _ in 0..producer.wrapping_sub(commands_consumed).min(depth) {
             let slot = self.registers.commands_consumed % depth;
             self.registers.commands_consumed = self.registers.commands_consumed.wrapping_add(1);
             let mut command = [0; ENTRY_SIZE];
             // An unreadable command stays zero, which is no opcode.
-            let _ = self.guest.read(base.wrapping_add(u64::from(slot) * ENTRY_SIZE as u64), &mut command);
+            let _ = self
+                .guest
+                .read(base.wrapping_add(u64::from(slot) * ENTRY_SIZE as u64), &mut command);
             let mut completion = self.execute(&command, self.registers.commands_consumed);
             self.registers.completions.push(&self.guest, &mut completion, ACQ_PHASE_AT);
         }

@@ -12,11 +12,14 @@ use std::thread;
 use ferrule_sim::host::monotonic_now;
 use ferrule_sim::shared::SharedMemory;
 use vfio_bindings::bindings::vfio::{
-    VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS,
-    VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_MMAP, VFIO_REGION_INFO_FLAG_READ,
-    VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info, vfio_region_sparse_mmap_area,
+    VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
+    VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_MMAP,
+    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
+    vfio_region_sparse_mmap_area,
 };
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea};
+use vfio_user::{
+    DmaMapFlags, DmaUnmapFlags, IrqInfo, Server, ServerBackend, ServerRegion, SparseArea,
+};
 
 use crate::function::{Function, Interrupts};
 use crate::pci;
@@ -26,8 +29,9 @@ type Job = Box<dyn FnOnce(&mut Function) + Send>;
 /// Serves `function` on a new socket until the one client disconnects.
 pub fn serve(socket: &Path, mut function: Function) -> Result<(), Box<dyn Error>> {
     let regions = (0..VFIO_PCI_NUM_REGIONS).map(|index| region(index, &function.llq)).collect();
-    let server = Server::new(socket, true, (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect(), regions)
-        .map_err(|error| format!("can't listen on {}: {error}", socket.display()))?;
+    let server =
+        Server::new(socket, true, (0..VFIO_PCI_NUM_IRQS).map(interrupt).collect(), regions)
+            .map_err(|error| format!("can't listen on {}: {error}", socket.display()))?;
     println!("listening");
 
     let (sender, jobs) = mpsc::channel::<Job>();
@@ -64,7 +68,9 @@ fn region(index: u32, llq: &SharedMemory) -> ServerRegion {
         region.region_info.offset = offset;
         region.mmap_fd = Some(file.as_fd().as_raw_fd());
         // The library passes the descriptor only along with a sparse area.
-        region.sparse_areas.push(SparseArea { area: vfio_region_sparse_mmap_area { offset: 0, size } });
+        region
+            .sparse_areas
+            .push(SparseArea { area: vfio_region_sparse_mmap_area { offset: 0, size } });
     }
     region
 }
@@ -72,10 +78,17 @@ fn region(index: u32, llq: &SharedMemory) -> ServerRegion {
 struct Relay(Sender<Job>);
 
 impl Relay {
-    fn call<T: Send + 'static>(&self, job: impl FnOnce(&mut Function) -> T + Send + 'static) -> io::Result<T> {
+    fn call<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Function) -> T + Send + 'static,
+    ) -> io::Result<T> {
         let (sender, result) = mpsc::channel();
         let job: Job = Box::new(move |function| drop(sender.send(job(function))));
-        self.0.send(job).ok().and_then(|()| result.recv().ok()).ok_or(io::ErrorKind::BrokenPipe.into())
+        self.0
+            .send(job)
+            .ok()
+            .and_then(|()| result.recv().ok())
+            .ok_or(io::ErrorKind::BrokenPipe.into())
     }
 }
 
@@ -100,7 +113,14 @@ impl ServerBackend for Relay {
         })
     }
 
-    fn dma_map(&mut self, flags: DmaMapFlags, offset: u64, address: u64, size: u64, file: Option<File>) -> io::Result<()> {
+    fn dma_map(
+        &mut self,
+        flags: DmaMapFlags,
+        offset: u64,
+        address: u64,
+        size: u64,
+        file: Option<File>,
+    ) -> io::Result<()> {
         // ROMs and BARs come without a descriptor, or read-only. The device has no use for them.
         let Some(file) = file.filter(|_| flags.contains(DmaMapFlags::WRITE)) else { return Ok(()) };
         self.call(move |function| {
@@ -110,7 +130,8 @@ impl ServerBackend for Relay {
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
-        let (address, size) = if flags.contains(DmaUnmapFlags::UNMAP_ALL) { (0, u64::MAX) } else { (address, size) };
+        let (address, size) =
+            if flags.contains(DmaUnmapFlags::UNMAP_ALL) { (0, u64::MAX) } else { (address, size) };
         self.call(move |function| function.guest.remove(address, size))
     }
 
@@ -119,7 +140,14 @@ impl ServerBackend for Relay {
     }
 
     /// A count of zero turns every vector off; a vector that comes without a descriptor is off too.
-    fn set_irqs(&mut self, index: u32, _: u32, start: u32, count: u32, files: Vec<File>) -> io::Result<()> {
+    fn set_irqs(
+        &mut self,
+        index: u32,
+        _: u32,
+        start: u32,
+        count: u32,
+        files: Vec<File>,
+    ) -> io::Result<()> {
         if index != VFIO_PCI_MSIX_IRQ_INDEX {
             return Ok(());
         }
@@ -128,7 +156,8 @@ impl ServerBackend for Relay {
                 function.interrupts = Interrupts::default();
             }
             let mut files = files.into_iter();
-            for vector in function.interrupts.0.iter_mut().skip(start as usize).take(count as usize) {
+            for vector in function.interrupts.0.iter_mut().skip(start as usize).take(count as usize)
+            {
                 *vector = files.next();
             }
         })

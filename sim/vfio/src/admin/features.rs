@@ -3,7 +3,9 @@
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::{MAX_INLINE, MAX_RDMA_BUFFERS, MAX_SEND_BUFFERS, WIDE_MAX_INLINE};
 use ferrule_sim::efa::device::{Adapter, QpEvents, Statistics};
-use ferrule_sim::efa::profile::{MAX_COUNTERS, MAX_MR_PAGES, MAX_RDMA_SIZE, MAX_RECV_SGE, PAGE_SIZES, Profile};
+use ferrule_sim::efa::profile::{
+    MAX_COUNTERS, MAX_MR_PAGES, MAX_RDMA_SIZE, MAX_RECV_SGE, PAGE_SIZES, Profile,
+};
 use ferrule_sim::refusal;
 use ferrule_sim::refusal::Result;
 
@@ -32,7 +34,8 @@ const CAP_BITS: [(DeviceCaps, u32); 7] = [
 fn device_attributes(adapter: &Adapter) -> DeviceAttributes {
     use feature::*;
     let profile = adapter.profile();
-    let features = [DEVICE, ASYNC_EVENTS, NETWORK, QUEUES, HINTS, HOST_INFO, EVENT_QUEUES, MORE_QUEUES];
+    let features =
+        [DEVICE, ASYNC_EVENTS, NETWORK, QUEUES, HINTS, HOST_INFO, EVENT_QUEUES, MORE_QUEUES];
     let caps = CAP_BITS.iter().filter(|(cap, _)| profile.caps.contains(*cap));
     DeviceAttributes {
         features: features.iter().map(|id| 1 << id).sum(),
@@ -92,7 +95,9 @@ impl Function {
             feature::NETWORK => reply(NetworkAttributes { gid: adapter.gid().0, mtu: profile.mtu }),
             feature::ASYNC_EVENTS => reply([EVENT_GROUPS, self.registers.event_groups]),
             // Patience, for an emulated guest on a busy host.
-            feature::HINTS => reply(Hints { register_read_ms: 10_000, poll_interval_ms: 1, ..Default::default() }),
+            feature::HINTS => {
+                reply(Hints { register_read_ms: 10_000, poll_interval_ms: 1, ..Default::default() })
+            }
             // A CQ has one event under way at most, so a queue of this depth never overflows.
             feature::EVENT_QUEUES => reply(EventQueueAttributes {
                 max_queues: profile.event_queues(),
@@ -115,7 +120,8 @@ impl Function {
     pub(super) fn get_stats(&self, command: GetStats) -> Result<Reply> {
         let kind = usize::from(command.kind);
         let count = Statistics::GROUP_SIZES.get(kind).filter(|_| command.scope == 0);
-        let count = *count.ok_or_else(|| refusal!(EOPNOTSUPP, "the device keeps no such statistics"))?;
+        let count =
+            *count.ok_or_else(|| refusal!(EOPNOTSUPP, "the device keeps no such statistics"))?;
         let all = self.network.adapter(NODE).statistics().named();
         let group = all.iter().skip(Statistics::GROUP_SIZES[..kind].iter().sum()).take(count);
         Ok(group.flat_map(|(_, value)| value.to_le_bytes()).collect())

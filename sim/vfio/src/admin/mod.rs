@@ -73,7 +73,8 @@ impl Function {
             opcode::REGISTER_REGION => self.register_region(header, read_padded(body)).map(reply),
             opcode::DEREGISTER_REGION => {
                 let region = self.host.regions.remove(Key(long));
-                let region = region.ok_or_else(|| refusal!(EINVAL, "no region has the key {long:#x}"))?;
+                let region =
+                    region.ok_or_else(|| refusal!(EINVAL, "no region has the key {long:#x}"))?;
                 adapter.release_region(&region).map(reply)
             }
             opcode::CREATE_QP => self.create_qp(read_padded(body)).map(reply),
@@ -100,13 +101,25 @@ impl Function {
         }
     }
 
-    fn register_region(&mut self, header: CommandHeader, command: RegisterRegion) -> Result<RegisterRegionReply> {
+    fn register_region(
+        &mut self,
+        header: CommandHeader,
+        command: RegisterRegion,
+    ) -> Result<RegisterRegionReply> {
         let RegisterRegion { pd, pages, length, flags, permissions, iova, .. } = command;
         let page_size = 1u64 << (flags & RegisterRegion::PAGE_SHIFT_MASK);
-        require!(page_size & PAGE_SIZES != 0, EINVAL, "the device has no pages of {page_size:#x} bytes");
+        require!(
+            page_size & PAGE_SIZES != 0,
+            EINVAL,
+            "the device has no pages of {page_size:#x} bytes"
+        );
         // The driver leaves the command's own page count zero.
         let count = (iova % page_size).saturating_add(length).div_ceil(page_size);
-        require!(count <= MAX_MR_PAGES.into(), EINVAL, "a region has at most {MAX_MR_PAGES} pages, not {count}");
+        require!(
+            count <= MAX_MR_PAGES.into(),
+            EINVAL,
+            "a region has at most {MAX_MR_PAGES} pages, not {count}"
+        );
         let source = if header.flags & CommandHeader::HAS_BUFFER == 0 {
             Source::Inline(&pages)
         } else if header.flags & CommandHeader::BUFFER_IS_INDIRECT == 0 {
@@ -129,7 +142,12 @@ impl Function {
         self.adapter().admit_region(&region)?;
         let Key(key) = self.host.regions.insert(region);
         let validity = query_mr::VALID_RECV | query_mr::VALID_RDMA_READ | query_mr::VALID_RDMA_RECV;
-        Ok(RegisterRegionReply { lkey: key, rkey: key, validity: validity as u8, interconnects: [0; 3] })
+        Ok(RegisterRegionReply {
+            lkey: key,
+            rkey: key,
+            validity: validity as u8,
+            interconnects: [0; 3],
+        })
     }
 
     fn modify_counter(&mut self, command: ModifyCounter) -> Result<()> {
@@ -144,7 +162,8 @@ impl Function {
     fn attach_or_detach_counter(&mut self, opcode: u8, command: AttachCounter) -> Result<()> {
         let (counter, qp) = (CounterNumber(command.counter), Qpn(command.qp));
         let events = QpEvents::from_bits(command.events).filter(|_| command.kind == 0);
-        let events = events.ok_or_else(|| refusal!(EOPNOTSUPP, "the device can't count these events"))?;
+        let events =
+            events.ok_or_else(|| refusal!(EOPNOTSUPP, "the device can't count these events"))?;
         match opcode {
             opcode::ATTACH_COUNTER => self.adapter().attach_counter(counter, qp, events),
             _ => self.adapter().detach_counter(counter, qp, events),

@@ -6,7 +6,9 @@ use ferrule_sim::qp_state::QpState;
 use ferrule_sim::refusal::Result;
 use ferrule_sim::{refusal, require};
 
-use super::layout::{CreateCq, CreateCqReply, CreateEq, CreateQp, CreateQpReply, ModifyQp, QueryQpReply};
+use super::layout::{
+    CreateCq, CreateCqReply, CreateEq, CreateQp, CreateQpReply, ModifyQp, QueryQpReply,
+};
 use crate::event_ring::EventRing;
 use crate::function::{EQ_ENTRY_SIZE, EventQueue, Function};
 use crate::pci::{self, Doorbell};
@@ -84,7 +86,9 @@ impl Function {
         let doorbell = Doorbell::Cq(self.adapter().next_cq()?.0);
         let entry_size = u32::from(format & CreateCq::FORMAT_WORDS_MASK) * 4;
         let spec = CqSpec {
-            rings: self.guest.span(base, u64::from(entry_size * u32::from(depth)) * u64::from(sub_cqs))?,
+            rings: self
+                .guest
+                .span(base, u64::from(entry_size * u32::from(depth)) * u64::from(sub_cqs))?,
             depth: depth.into(),
             entry_size,
             sub_cqs,
@@ -94,7 +98,12 @@ impl Function {
         };
         let cq = self.adapter().create_cq(spec)?;
         self.routes.extend(interrupts.then_some((cq, event_queue)));
-        Ok(CreateCqReply { number: cq.0 as u16, depth, doorbell: doorbell.offset(), has_doorbell: interrupts.into() })
+        Ok(CreateCqReply {
+            number: cq.0 as u16,
+            depth,
+            doorbell: doorbell.offset(),
+            has_doorbell: interrupts.into(),
+        })
     }
 
     pub(super) fn destroy_cq(&mut self, cq: Cqn) -> Result<()> {
@@ -106,7 +115,11 @@ impl Function {
     pub(super) fn create_event_queue(&mut self, command: CreateEq) -> Result<u16> {
         let CreateEq { depth, vector, entry_words, base, .. } = command;
         let usable = depth.is_power_of_two() && usize::from(entry_words) * 4 == EQ_ENTRY_SIZE;
-        require!(usable, EINVAL, "an event queue can't have {depth} entries of {entry_words} words");
+        require!(
+            usable,
+            EINVAL,
+            "an event queue can't have {depth} entries of {entry_words} words"
+        );
         let queues = &mut self.event_queues[..self.profile.event_queues() as usize];
         let number = queues.iter().position(Option::is_none);
         let number = number.ok_or_else(|| refusal!(ENOMEM, "every event queue is in use"))?;

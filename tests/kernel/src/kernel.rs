@@ -70,8 +70,8 @@ impl Tree {
     ///
     /// The tools need their own C library, hence a chroot; a user namespace makes that unprivileged.
     pub fn shell(&self, folder: &Path, script: &str) -> Command {
-        let enter = r#"mount --rbind /dev "$1/dev" && mount --bind "$2" "$1/mnt" &&
-            exec chroot "$1" sh -ec "cd /mnt; $3""#;
+        let enter = r#"mount --rbind /dev "$1/dev" && mount --rbind /proc "$1/proc" &&
+            mount --bind "$2" "$1/mnt" && exec chroot "$1" sh -ec "cd /mnt; $3""#;
         let mut command = Command::new("unshare");
         command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.env("RELEASE", &self.release);

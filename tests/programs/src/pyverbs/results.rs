@@ -1,49 +1,9 @@
-//! rdma-core's own test suite, from the package python3-pyverbs, compared by test name.
+//! The outcomes of one run of the suite, by test name.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use ferrule_harness::{Device, Output, Run, cached, paths};
-
-/// The distribution's interpreter, for which pyverbs is installed.
-pub const PYTHON: &str = "/usr/bin/python3";
-
-const INSTALLED: &str = "/usr/share/doc/rdma-core/tests";
-
-/// In the real rdmavt a zero-length read leaks a reference, and the kernel then warns.
-const KERNEL_BUG: &str = "rdma_read_zero_size";
-
-/// The arguments of [`PYTHON`] that run the suite on `device`.
-pub fn arguments(device: Device) -> Vec<PathBuf> {
-    let runner = paths::repository().join("tests/programs/python/run_suite.py");
-    let mut arguments = vec![runner, unpacked(), device.name().into()];
-    if device != Device::Efa {
-        arguments.extend(["test_efa".into(), KERNEL_BUG.into()]);
-    }
-    arguments
-}
-
-/// The suite, uncompressed and compiled, without the parts for other vendors' hardware and for
-/// the connection manager.
-fn unpacked() -> PathBuf {
-    const UNPACK: &str = r#"
-        cp -R "$1" tests && cd tests && gunzip ./*.gz
-        rm test_mlx5_* test_cuda_* test_rdmacm.py
-        "$2" -m compileall -q .
-    "#;
-    let version = fs::metadata(Path::new(INSTALLED).join("run_tests.py"))
-        .and_then(|file| file.modified())
-        .unwrap_or_else(|_| panic!("install python3-pyverbs, with its files in {INSTALLED}"));
-    cached(&paths::artifacts(), "pyverbs", (UNPACK, version), |folder| {
-        Command::new("sh")
-            .args(["-ec", UNPACK, "sh", INSTALLED, PYTHON])
-            .current_dir(folder)
-            .succeeds();
-    })
-}
+use ferrule_harness::Output;
 
 /// What became of each test in one run.
 pub struct Results {

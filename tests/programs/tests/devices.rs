@@ -1,0 +1,45 @@
+//! `ibv_devices` and `ibv_devinfo` on the simulator.
+
+use ferrule_harness::{Device, Provider, Run, Sim};
+
+/// What `line` prints with each provider, the C one first.
+fn listings(sim: &Sim, line: &str) -> [String; 2] {
+    Provider::BOTH.map(|provider| {
+        let sim = sim.clone().provider(provider).witnessed();
+        let output = sim.line(line).succeeds();
+        sim.assert_served(&output);
+        output.stdout
+    })
+}
+
+#[test]
+fn both_providers_list_and_describe_each_device_alike() {
+    for device in Device::ALL {
+        for sim in [Sim::new(device), Sim::new(device).unprivileged()] {
+            for line in ["ibv_devices", "ibv_devinfo -v"] {
+                let [reference, ours] = listings(&sim, line);
+                assert!(reference.contains(device.name()), "{reference}");
+                assert_eq!(ours, reference, "{line} on {device:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn descriptions_agree_however_commands_reach_the_kernel() {
+    for device in Device::ALL {
+        for commands in ["write", "ioctl"] {
+            let sim = Sim::new(device).set("commands", commands);
+            let [reference, ours] = listings(&sim, "ibv_devinfo -v");
+            assert!(reference.contains("PORT_ACTIVE"), "{reference}");
+            assert_eq!(ours, reference, "{device:?} by {commands}");
+        }
+    }
+}
+
+#[test]
+#[should_panic(expected = "which is not Ferrule's")]
+fn the_check_of_who_served_a_device_can_fail() {
+    let sim = Sim::new(Device::Efa).witnessed();
+    sim.assert_served(&sim.clone().provider(Provider::System).command("ibv_devices").succeeds());
+}

@@ -111,7 +111,9 @@ impl Guest {
             .args(self.settings.iter().flat_map(|setting| ["--set", setting]))
             .start();
         model.wait_for_output("listening");
-        let device = r#"{"driver":"vfio-user-pci","socket":{"type":"unix","path":"efa.socket"}}"#;
+        // QEMU waits for each write, or the driver's reads of registers time out on a busy host.
+        let device = r#"{"driver": "vfio-user-pci", "x-no-posted-writes": true,
+            "socket": {"type": "unix", "path": "efa.socket"}}"#;
         qemu.args(["-device", device]);
         model
     }

@@ -57,6 +57,10 @@ assert_layout!(CqEntry, 48, wr_id: 0, status: 8, opcode: 12, vendor_err: 16, byt
     imm_data: 24, qp_num: 28, src_qp: 32, wc_flags: 36, pkey_index: 40, slid: 42, sl: 44,
     dlid_path_bits: 45, port_num: 46);
 
+/// The bit of [`CqEntry::wc_flags`] with which rdmavt reports an invalidated key. It is the
+/// kernel's own numbering, in which user space has `IBV_WC_IP_CSUM_OK` and not `IBV_WC_WITH_INV`.
+pub const WC_WITH_INVALIDATE: u32 = 1 << 2;
+
 /// The fixed part of a receive ring's slot. The queue's `max_sge` [`RecvSge`]s follow it.
 #[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]

@@ -24,6 +24,8 @@ mod responder;
 mod ring;
 mod scope;
 mod send_queue;
+#[cfg(test)]
+mod tests;
 mod verbs;
 
 use ferrule_abi::rvt;

@@ -4,7 +4,7 @@
 //! is not touched again. rdmavt has separate code for messages within one port, and the few places
 //! where that behaves differently test [`Run::loopback`].
 
-use ferrule_abi::rvt::{CqEntry, Transport};
+use ferrule_abi::rvt::{CqEntry, Transport, WC_WITH_INVALIDATE};
 use ferrule_abi::verbs::{Access, EventType, SendFlags, WcFlags, WcOpcode, WcStatus, WrOpcode};
 
 use super::packet::{Answer, Loss, Outcome, Psn, Run};
@@ -352,13 +352,13 @@ impl Qp {
         (entry.wr_id, entry.qp_num, entry.port_num) = (receive.wr_id, self.number.0, 1);
         let invalidates = message.opcode == WrOpcode::SEND_WITH_INV;
         let flag = if message.has_immediate() {
-            Some(WcFlags::WITH_IMM)
+            Some(WcFlags::WITH_IMM.0)
         } else {
             let invalidated = invalidates && scope.invalidate(self.pd, Key(message.imm_data));
-            invalidated.then_some(WcFlags::WITH_INV)
+            invalidated.then_some(WC_WITH_INVALIDATE)
         };
         if let Some(flag) = flag {
-            entry.wc_flags |= flag.0;
+            entry.wc_flags |= flag;
             entry.imm_data = message.imm_data;
         }
         self.complete(scope, self.recv_cq, &entry, message.flags.contains(SendFlags::SOLICITED));

@@ -17,3 +17,4 @@ pub mod region;
 pub mod rvt;
 pub mod settings;
 pub mod shared;
+pub mod uverbs;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Debug;
 use std::rc::Rc;
 
+use crate::region::PageTable;
 use crate::shared::SharedMemory;
 
 /// An access that found no memory, or found that the owner has gone.
@@ -21,6 +22,19 @@ pub trait Memory: Debug {
 
     /// Writes `bytes` at `address`. The last byte lands last, since programs spin on it.
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault>;
+
+    /// Whether an access has found that the owner has died, and its objects are about to go.
+    ///
+    /// Writes to such memory succeed, as they would to pinned pages. A read fails, and its peer
+    /// should then see what it would see of a QP that no longer exists.
+    fn is_gone(&self) -> bool {
+        false
+    }
+
+    /// The pages that the device has found, if this is the memory of an on-demand region.
+    fn page_table(&self) -> Option<&PageTable> {
+        None
+    }
 }
 
 impl Memory for SharedMemory {

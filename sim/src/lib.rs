@@ -18,3 +18,6 @@ pub mod rvt;
 pub mod settings;
 pub mod shared;
 pub mod uverbs;
+pub mod client;
+pub mod daemon;
+pub mod folder;

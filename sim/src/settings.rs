@@ -155,8 +155,16 @@ pub const ODP: Setting = Setting {
     help: "offer on-demand paging, which the real adapters lack",
 };
 
+/// Whether regions count against `RLIMIT_MEMLOCK`.
+pub const MEMLOCK: Setting = Setting {
+    name: "memlock",
+    values: Values::Switch,
+    default: Some("on"),
+    help: "hold regions to the locked-memory limit (ulimit -l), as the kernel does",
+};
+
 /// The keys that every kind of device takes.
-pub const COMMON: &[Setting] = &[SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, ODP];
+pub const COMMON: &[Setting] = &[SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, ODP, MEMLOCK];
 
 /// A checked description of a fabric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::thread::futex;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// The size of a page on this machine.
@@ -215,6 +216,13 @@ impl SharedMemory {
     pub fn swap_u32(&self, offset: usize, value: u32) -> u32 {
         // SAFETY: `word` checked bounds and alignment, and the mapping outlives the call.
         unsafe { AtomicU32::from_ptr(self.word(offset)) }.swap(value, Ordering::SeqCst)
+    }
+
+    /// Wakes whoever waits on the futex at an aligned word.
+    pub fn wake(&self, offset: usize) {
+        // SAFETY: `word` checked bounds and alignment, and the mapping outlives the call.
+        let word = unsafe { AtomicU32::from_ptr(self.word(offset)) };
+        let _ = futex::wake(word, futex::Flags::empty(), 1);
     }
 
     #[inline]

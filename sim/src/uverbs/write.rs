@@ -114,7 +114,7 @@ impl Command<'_> {
 
     /// Splits what was written into its parts, and runs it.
     pub fn write(&mut self, address: u64, len: usize, start: &[u8]) -> Result<()> {
-        require!(self.settings.text(&COMMANDS) != Some("ioctl"), EOPNOTSUPP, "this kernel takes commands only by ioctl");
+        require!(self.settings.text(&COMMANDS) != Some("ioctl"), EACCES, "this kernel takes commands only by ioctl");
         let malformed = || refusal!(EINVAL, "a write of {len} bytes does not match its header");
         if len > MAX_LEN {
             return Err(malformed());

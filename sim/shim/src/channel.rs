@@ -1,0 +1,135 @@
+//! One process's connection to the daemon for one open device.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use ferrule_protocol::mailbox::{Request, daemon};
+use ferrule_protocol::{Hello, VERSION, Welcome, role};
+use rustix::io::{Errno, Result};
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Gid, Pid, Uid, getegid, geteuid, getpid};
+use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::mailbox::{Mailbox, has_hung_up};
+use crate::paths;
+
+/// How often, in nanoseconds, a process that only polls checks that the daemon is still there.
+const CHECK_INTERVAL: i64 = 100_000_000;
+
+/// Who opened a device. The kernel takes `write` commands from nobody else.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Credentials(Pid, Uid, Gid);
+
+impl Credentials {
+    pub fn current() -> Self {
+        Self(getpid(), geteuid(), getegid())
+    }
+}
+
+pub struct Channel {
+    pub node: u16,
+    pub opener: Credentials,
+    /// The process that the mailbox belongs to.
+    pub pid: Pid,
+    welcome: Welcome,
+    mailbox: Mailbox,
+    turn: Mutex<()>,
+    is_dead: AtomicBool,
+    last_check: AtomicI64,
+}
+
+/// A page at a random address, which neither a forked child nor the next program to run here has.
+fn sentinel() -> Result<u64> {
+    static ADDRESS: AtomicU64 = AtomicU64::new(0);
+    static OWNER: AtomicI64 = AtomicI64::new(0);
+    let pid = getpid().as_raw_nonzero().get().into();
+    if OWNER.load(std::sync::atomic::Ordering::Acquire) != pid {
+        let mut random = [0; 8];
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        let page = rustix::param::page_size();
+        // Between 16 and 32 TiB, where Linux puts nothing of its own accord. It is only a hint.
+        let hint = (1 << 44 | usize::from_ne_bytes(random) >> 20) & !(page - 1);
+        // SAFETY: without `MAP_FIXED` nothing that exists is replaced; the advice is for the new page.
+        let address = unsafe {
+            let address = mm::mmap_anonymous(hint as _, page, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)?;
+            mm::madvise(address, page, Advice::LinuxDontFork)?;
+            address
+        };
+        ADDRESS.store(address as u64, Relaxed);
+        OWNER.store(pid, std::sync::atomic::Ordering::Release);
+    }
+    Ok(ADDRESS.load(Relaxed))
+}
+
+impl Channel {
+    /// Opens a device, and returns the socket that stands for it.
+    pub fn open(node: u16) -> Result<(OwnedFd, Self)> {
+        Self::connect(role::OPEN, node.into(), node, Credentials::current())
+    }
+
+    /// Connects a forked child to the context that it has inherited.
+    pub fn inherit(&self) -> Result<(OwnedFd, Self)> {
+        Self::connect(role::INHERIT, self.welcome.context, self.node, self.opener).map_err(|_| Errno::IO)
+    }
+
+    fn connect(role: u32, subject: u64, node: u16, opener: Credentials) -> Result<(OwnedFd, Self)> {
+        let hello = Hello { version: VERSION, role, subject, sentinel: sentinel()? };
+        let connected = ferrule_protocol::connect(paths::folder().ok_or(Errno::NODEV)?, &hello);
+        let (socket, welcome, file) = connected.map_err(|error| match Errno::from_io_error(&error) {
+            Some(Errno::CONNREFUSED | Errno::CONNRESET) | None => Errno::NXIO,
+            Some(errno) => errno,
+        })?;
+        let mailbox = Mailbox::map(file.ok_or(Errno::MFILE)?.as_fd())?;
+        let (turn, is_dead, last_check) = Default::default();
+        Ok((socket, Self { node, opener, pid: getpid(), welcome, mailbox, turn, is_dead, last_check }))
+    }
+
+    pub fn has_duty(&self, duty: u32) -> bool {
+        self.welcome.duties & duty != 0
+    }
+
+    /// Makes a request. Returns the descriptor that the reply brings, if any, and its `place`.
+    ///
+    /// # Safety
+    ///
+    /// The request's pointers are as [`Mailbox::exchange`] needs them.
+    pub unsafe fn call(&self, socket: BorrowedFd, request: Request) -> Result<Option<(OwnedFd, u64)>> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.is_dead.load(Relaxed) {
+            return Err(Errno::IO);
+        }
+        // SAFETY: the lock gives this thread its turn, and the caller vouches for the pointers.
+        let reply = unsafe { self.mailbox.exchange(socket, request) }.inspect_err(|_| self.is_dead.store(true, Relaxed))?;
+        if reply.errno != 0 {
+            return Err(Errno::from_raw_os_error(reply.errno));
+        }
+        if reply.has_file == 0 {
+            return Ok(None);
+        }
+        let file = ferrule_protocol::receive(socket, &mut [0]).map_err(|_| Errno::IO)?;
+        Ok(Some((file.ok_or(Errno::MFILE)?, reply.place)))
+    }
+
+    /// Makes a request that carries no pointer.
+    pub fn notify(&self, socket: BorrowedFd, kind: u32, address: u64, len: u64) -> Result<Option<(OwnedFd, u64)>> {
+        // SAFETY: there is no payload, and the callers' kinds make the daemon list no stores.
+        unsafe { self.call(socket, Request { kind, payload_len: 0, address, len }) }
+    }
+
+    /// Lets the device work, after a poll that found nothing. Fails if the daemon has died.
+    pub fn give_way(&self, socket: BorrowedFd) -> Result<()> {
+        self.mailbox.wake_daemon(socket, |state| state == daemon::NAPPING);
+        rustix::thread::sched_yield();
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        let now = now.tv_sec * 1_000_000_000 + now.tv_nsec;
+        if now - self.last_check.load(Relaxed) > CHECK_INTERVAL {
+            self.last_check.store(now, Relaxed);
+            self.is_dead.fetch_or(has_hung_up(socket), Relaxed);
+        }
+        if self.is_dead.load(Relaxed) { Err(Errno::IO) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,134 @@
+//! Calls on descriptors and mappings.
+
+use std::ffi::{c_int, c_ulong, c_void};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ferrule_abi::uverbs::AsyncEvent;
+use ferrule_abi::verbs::EventType;
+use rustix::io::Errno;
+
+use super::{fail, finish};
+use crate::descriptors::{self, Role};
+use crate::device::{Device, report_unmapping};
+use crate::paths;
+
+// With netlink, libibverbs would list the kernel's devices and never look in sysfs.
+hooks!(socket: fn(domain: c_int, kind: c_int, protocol: c_int) -> c_int = |next| {
+    if domain == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA && paths::folder().is_some() {
+        fail(Errno::PROTONOSUPPORT)
+    } else {
+        next(domain, kind, protocol)
+    }
+});
+
+hooks!(write: fn(fd: c_int, bytes: *const c_void, len: usize) -> isize = |next| {
+    match Device::find(fd) {
+        Some(device) => finish(device.write(bytes, len).map(|()| len as isize)),
+        None => next(fd, bytes, len),
+    }
+});
+
+hooks!(ioctl: fn(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int = |next| {
+    // The kernel answers these two for any descriptor.
+    match Device::find(fd).filter(|_| request != libc::FIOCLEX && request != libc::FIONCLEX) {
+        Some(device) => finish(device.ioctl(request as u32, argument).map(|()| 0)),
+        None => next(fd, request, argument),
+    }
+});
+
+/// Turns the end of an event pipe, which means that the daemon has died, into what the kernel gives
+/// when a device is removed: one fatal event on `async_fd`, and otherwise `EIO`.
+unsafe fn after_read(result: isize, fd: c_int, bytes: *mut c_void, len: usize) -> isize {
+    if result != 0 || len == 0 {
+        return result;
+    }
+    let Some(Role::Events(has_reported)) = descriptors::find(fd) else { return result };
+    if len < size_of::<AsyncEvent>() || has_reported.swap(true, Relaxed) {
+        return fail(Errno::IO);
+    }
+    let fatal = AsyncEvent { element: 0, event_type: EventType::DEVICE_FATAL, reserved: 0 };
+    // SAFETY: the caller of `read` gave room for `len` bytes.
+    unsafe { bytes.cast::<AsyncEvent>().write_unaligned(fatal) };
+    size_of::<AsyncEvent>() as isize
+}
+
+hooks!(read: fn(fd: c_int, bytes: *mut c_void, len: usize) -> isize = |next| {
+    after_read(next(fd, bytes, len), fd, bytes, len)
+});
+
+hooks!(__read_chk: fn(fd: c_int, bytes: *mut c_void, len: usize, room: usize) -> isize = |next| {
+    after_read(next(fd, bytes, len, room), fd, bytes, len)
+});
+
+hooks!(close: fn(fd: c_int) -> c_int = |next| {
+    descriptors::remove(fd);
+    next(fd)
+});
+
+fn duplicated(original: c_int, copy: c_int) -> c_int {
+    if copy >= 0 && copy != original {
+        descriptors::duplicate(original, copy);
+    }
+    copy
+}
+
+hooks!(dup: fn(fd: c_int) -> c_int = |next| duplicated(fd, next(fd)));
+
+hooks!(dup2: fn(fd: c_int, copy: c_int) -> c_int = |next| duplicated(fd, next(fd, copy)));
+
+hooks!(dup3: fn(fd: c_int, copy: c_int, flags: c_int) -> c_int = |next| {
+    duplicated(fd, next(fd, copy, flags))
+});
+
+hooks!(fcntl, fcntl64: fn(fd: c_int, command: c_int, argument: usize) -> c_int = |next| {
+    match (command, next(fd, command, argument)) {
+        (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC, copy) => duplicated(fd, copy),
+        (_, result) => result,
+    }
+});
+
+hooks!(mmap, mmap64: fn(
+    address: *mut c_void, len: usize, access: c_int, flags: c_int, fd: c_int, offset: i64
+) -> *mut c_void = |next| {
+    let device = if flags & libc::MAP_ANONYMOUS == 0 { Device::find(fd) } else { None };
+    let mapped = match device.map(|device| device.resolve_mapping(offset as u64, len, flags)) {
+        None => next(address, len, access, flags, fd, offset),
+        Some(Ok((file, offset))) => next(address, len, access, flags, file.as_raw_fd(), offset as i64),
+        Some(Err(errno)) => {
+            fail::<c_int>(errno);
+            libc::MAP_FAILED
+        }
+    };
+    if flags & libc::MAP_FIXED != 0 && mapped != libc::MAP_FAILED {
+        report_unmapping(address, len);
+    }
+    mapped
+});
+
+hooks!(munmap: fn(address: *mut c_void, len: usize) -> c_int = |next| {
+    let result = next(address, len);
+    if result == 0 {
+        report_unmapping(address, len);
+    }
+    result
+});
+
+hooks!(madvise: fn(address: *mut c_void, len: usize, advice: c_int) -> c_int = |next| {
+    let result = next(address, len, advice);
+    if result == 0 && matches!(advice, libc::MADV_DONTNEED | libc::MADV_FREE | libc::MADV_REMOVE) {
+        report_unmapping(address, len);
+    }
+    result
+});
+
+hooks!(mremap: fn(
+    address: *mut c_void, len: usize, new_len: usize, flags: c_int, target: *mut c_void
+) -> *mut c_void = |next| {
+    let moved = next(address, len, new_len, flags, target);
+    let kept = if moved == address { new_len.next_multiple_of(rustix::param::page_size()) } else { 0 };
+    if moved != libc::MAP_FAILED && kept < len {
+        report_unmapping(address.wrapping_byte_add(kept), len - kept);
+    }
+    moved
+});

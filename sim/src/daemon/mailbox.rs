@@ -1,0 +1,87 @@
+//! The daemon's side of a mailbox. The client may scribble on it, so each field is read once.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use ferrule_protocol::mailbox::{self as layout, Reply, Store, kind};
+
+use crate::refusal;
+use crate::refusal::Result;
+use crate::shared::SharedMemory;
+use crate::uverbs::{Outcome, Request};
+
+/// Stores longer than this are replies that have been written already, and are not repeated.
+const LONGEST_STORE: usize = 1024;
+
+pub struct Mailbox {
+    memory: SharedMemory,
+    /// The number of the latest request that was taken.
+    number: u32,
+}
+
+impl Mailbox {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { memory: SharedMemory::new(layout::LEN)?, number: 0 })
+    }
+
+    pub fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.memory.backing().map(|(arena, _)| arena.as_fd())
+    }
+
+    pub fn has_request(&self) -> bool {
+        self.memory.load_u32(layout::REQUEST_NUMBER) != self.number
+    }
+
+    /// Says what the daemon is doing. A fence must come between this and the last look for requests.
+    pub fn announce(&self, state: u32) {
+        self.memory.store_u32(layout::DAEMON_STATE, state);
+    }
+
+    /// Takes the request that is waiting, copying its payload to `scratch`.
+    pub fn take<'a>(&mut self, scratch: &'a mut [u8; layout::PAYLOAD_LEN]) -> Result<Request<'a>> {
+        self.number = self.memory.load_u32(layout::REQUEST_NUMBER);
+        let layout::Request { kind, payload_len, address, len } = self.memory.read(layout::REQUEST);
+        let start = scratch.get_mut(..payload_len as usize).unwrap_or_default();
+        self.memory.read_bytes(layout::PAYLOAD, start);
+        Ok(match kind {
+            kind::WRITE => Request::Write { address, len: len as usize, start },
+            kind::IOCTL => Request::Ioctl { address, start },
+            kind::MMAP_SHARED | kind::MMAP_PRIVATE => Request::Mmap { key: address, len: len as usize, is_shared: kind == kind::MMAP_SHARED },
+            kind::ARMED => Request::Armed { cq_handle: address as u32 },
+            kind::INVALIDATE => Request::Invalidate { address, len },
+            _ => return Err(refusal!(EINVAL, "there is no request of kind {kind}")),
+        })
+    }
+
+    /// Writes the reply, and sends the descriptor that goes with it. [`finish`](Self::finish) follows.
+    pub fn prepare_reply(&self, socket: BorrowedFd, result: &Result<()>, outcome: &Outcome) {
+        let mut reply = Reply { errno: result.as_ref().err().map_or(0, |refusal| refusal.errno), ..Default::default() };
+        for (address, bytes) in outcome.stores.iter().filter(|(_, bytes)| bytes.len() <= LONGEST_STORE) {
+            let offset = layout::PAYLOAD + reply.payload_len as usize;
+            if offset + size_of::<Store>() + bytes.len() <= layout::LEN {
+                self.memory.write(offset, &Store { address: *address, len: bytes.len() as u64 });
+                self.memory.write_bytes(offset + size_of::<Store>(), bytes);
+                reply.payload_len += (size_of::<Store>() + bytes.len()) as u32;
+            }
+        }
+        let mapping = outcome.mapping.as_ref().and_then(SharedMemory::backing).map(|(arena, offset)| (arena.as_fd(), offset));
+        let descriptor = outcome.descriptor.as_ref().map(|(file, place)| (file.as_fd(), *place));
+        if let Some((file, place)) = mapping.or(descriptor).filter(|_| result.is_ok()) {
+            match ferrule_protocol::send(socket, &[0], Some(file)) {
+                Ok(()) => (reply.has_file, reply.place) = (1, place),
+                Err(_) => reply.errno = libc::EMFILE,
+            }
+        }
+        self.memory.write(layout::REPLY, &reply);
+    }
+
+    /// Lets the client go on.
+    pub fn finish(&self) {
+        self.memory.store_u32(layout::REPLY_NUMBER, self.number);
+        fence(SeqCst);
+        if self.memory.load_u32(layout::CLIENT_SLEEPS) != 0 {
+            self.memory.wake(layout::REPLY_NUMBER);
+        }
+    }
+}

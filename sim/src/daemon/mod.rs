@@ -1,0 +1,212 @@
+//! The fabric daemon: one thread that serves commands and lets the devices work.
+//!
+//! It shares a few processors with clients that spin. So while there is traffic it yields between
+//! rounds, and soon after the traffic stops it sleeps. A doorbell cannot wake it, so while one might
+//! be rung it only naps, for longer the longer it has been idle.
+
+mod detach;
+mod mailbox;
+mod peers;
+mod process;
+mod remote;
+mod stream;
+mod sysfs;
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+use std::time::Duration;
+
+use ferrule_protocol::SOCKET;
+use ferrule_protocol::mailbox::{PAYLOAD_LEN, daemon as state};
+use rustix::buffer::spare_capacity;
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use self::peers::{Channel, Peer, Token};
+use self::sysfs::Sysfs;
+use crate::driver::Progress;
+use crate::fault::Faults;
+use crate::folder::Folder;
+use crate::host::{Time, monotonic_now};
+use crate::settings::{ENGINE, SEED, Settings};
+use crate::uverbs::{Core, Outcome};
+
+/// How often sysfs is refreshed.
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(50);
+/// How long after its last work the daemon keeps looking for more.
+const SPIN: Duration = Duration::from_micros(100);
+/// How often a busy daemon looks at its sockets.
+const SOCKET_INTERVAL: Duration = Duration::from_micros(200);
+/// The longest that a doorbell waits when nobody polls.
+const LONGEST_NAP: Duration = Duration::from_millis(5);
+/// How long a new daemon waits for the run that started it.
+const FIRST_USER_WAIT: Duration = Duration::from_secs(5);
+
+const LISTENER: Token = 0;
+const STOP: Token = 1;
+
+struct Daemon {
+    settings: Settings,
+    core: Core,
+    faults: Faults,
+    sysfs: Sysfs,
+    epoll: OwnedFd,
+    listener: UnixListener,
+    peers: HashMap<Token, Peer>,
+    channels: Vec<Channel>,
+    last_token: Token,
+    has_been_used: bool,
+    runs_engine: bool,
+    started: Time,
+    next_housekeeping: Time,
+    scratch: Box<[u8; PAYLOAD_LEN]>,
+    /// The channels whose replies wait for this round's step of the devices.
+    answered: Vec<usize>,
+    ready: Vec<epoll::Event>,
+}
+
+/// Becomes the daemon of the fabric in `folder`, unless it has one, until its last user leaves.
+///
+/// The calling process exits at once. Standard error closes when the fabric is ready.
+pub fn serve(folder: &Path, settings: &Settings) -> Result<(), Box<dyn Error>> {
+    let stop = detach::detach()?;
+    let in_folder = |error| format!("{}: {error}", folder.display());
+    let Some(folder) = Folder::claim(folder).map_err(in_folder)? else { return Ok(()) };
+    let faults = Faults::new(settings.number(&SEED).unwrap_or_default());
+    let core = Core::new(settings, &faults)?;
+    let mut daemon = Daemon::new(folder.path(), settings, core, faults).map_err(in_folder)?;
+    epoll::add(&daemon.epoll, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
+    detach::release_starter()?;
+    daemon.run();
+    // Removed while the socket is still open, so that a run which is waiting on it finds a clean start.
+    drop(folder);
+    Ok(())
+}
+
+impl Daemon {
+    fn new(folder: &Path, settings: &Settings, core: Core, faults: Faults) -> io::Result<Self> {
+        let started = monotonic_now();
+        let sysfs = Sysfs::create(folder, settings, &*core.driver, started)?;
+        let listener = UnixListener::bind(folder.join(SOCKET))?;
+        listener.set_nonblocking(true)?;
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
+        Ok(Self {
+            settings: settings.clone(),
+            core,
+            faults,
+            sysfs,
+            epoll,
+            listener,
+            peers: HashMap::new(),
+            channels: Vec::new(),
+            last_token: STOP,
+            has_been_used: false,
+            runs_engine: settings.is_on(&ENGINE),
+            started,
+            next_housekeeping: started + HOUSEKEEPING_INTERVAL,
+            scratch: Box::new([0; PAYLOAD_LEN]),
+            answered: Vec::new(),
+            ready: Vec::with_capacity(1024),
+        })
+    }
+
+    fn run(&mut self) {
+        let (mut last_work, mut last_look) = (self.started, self.started);
+        loop {
+            let now = self.read_clock();
+            let progress = self.round();
+            if progress.worked {
+                last_work = self.read_clock();
+            }
+            if now >= self.next_housekeeping {
+                self.keep_house();
+            }
+            let idle = now.saturating_sub(last_work);
+            let mut must_look = now >= last_look + SOCKET_INTERVAL;
+            if idle >= SPIN {
+                must_look = self.sleep(now, idle, progress);
+            } else if !progress.worked {
+                rustix::thread::sched_yield();
+            }
+            if must_look {
+                last_look = self.read_clock();
+                if !self.attend_sockets() {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn read_clock(&mut self) -> Time {
+        self.core.host.now = monotonic_now();
+        self.core.host.now
+    }
+
+    /// Takes a request from each mailbox, and lets the devices take a step before replying: a client
+    /// that goes on may take the processor and spin on memory until that step has happened.
+    fn round(&mut self) -> Progress {
+        for (index, channel) in self.channels.iter_mut().enumerate().filter(|(_, channel)| channel.mailbox.has_request()) {
+            let mut outcome = Outcome::default();
+            let request = channel.mailbox.take(&mut self.scratch);
+            let result = request.and_then(|request| self.core.execute(channel.context, &*channel.client, request, &mut outcome));
+            if let Some(Peer::Device(stream)) = self.peers.get(&channel.token) {
+                channel.mailbox.prepare_reply(stream.socket.as_fd(), &result, &outcome);
+            }
+            self.answered.push(index);
+        }
+        let mut progress = if self.runs_engine { self.core.driver.progress(&mut self.core.host) } else { Progress::default() };
+        self.core.deliver_events();
+        progress.worked |= !self.answered.is_empty();
+        self.answered.drain(..).for_each(|index| self.channels[index].mailbox.finish());
+        progress
+    }
+
+    fn keep_house(&mut self) {
+        let now = self.read_clock();
+        self.next_housekeeping = now + HOUSEKEEPING_INTERVAL;
+        // Stale counters are no reason to stop the traffic, and the next refresh tries again.
+        let _ = self.sysfs.refresh(&*self.core.driver, now);
+        self.core.tend_event_files();
+    }
+
+    /// Sleeps until there may be something to do, and says whether it is on a socket.
+    fn sleep(&self, now: Time, idle: Duration, progress: Progress) -> bool {
+        let nap = progress.polling.then(|| now + (idle / 4).min(LONGEST_NAP));
+        let until = [nap, progress.deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
+        let announce = |state| self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
+        announce(if progress.polling { state::NAPPING } else { state::ASLEEP });
+        fence(SeqCst);
+        let has_request = self.channels.iter().any(|channel| channel.mailbox.has_request());
+        let timeout = Timespec::try_from(if has_request { Duration::ZERO } else { until.saturating_sub(now) });
+        // `epoll_wait` would round the time up to a millisecond.
+        let polled = rustix::event::poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.ok().as_ref());
+        announce(state::AWAKE);
+        polled != Ok(0) || !self.has_been_used
+    }
+
+    /// Returns whether the fabric is still wanted.
+    fn attend_sockets(&mut self) -> bool {
+        let mut ready = std::mem::take(&mut self.ready);
+        ready.clear();
+        let _ = epoll::wait(&self.epoll, spare_capacity(&mut ready), Some(&Timespec::default()));
+        let has = |token| ready.iter().any(|event| { event.data }.u64() == token);
+        let (is_stopped, has_caller) = (has(STOP), has(LISTENER));
+        ready.iter().for_each(|event| self.attend({ event.data }.u64()));
+        self.ready = ready;
+
+        // Those who have left count first, so that a run never joins the remains of the one before.
+        let awaits_first = !self.has_been_used && self.core.host.now < self.started + FIRST_USER_WAIT;
+        let is_wanted = !is_stopped && (awaits_first || self.peers.values().any(Peer::keeps_fabric_alive));
+        if is_wanted && has_caller && self.accept().is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE)) {
+            // The caller must wait for a descriptor to be freed, and the listener stays ready meanwhile.
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        is_wanted
+    }
+}

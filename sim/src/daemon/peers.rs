@@ -1,0 +1,170 @@
+//! The daemon's connections: who may join, what each is for, and what its end sets free.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+
+use ferrule_protocol::{Hello, VERSION, Welcome, duty, role};
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+use zerocopy::IntoBytes;
+
+use super::Daemon;
+use super::mailbox::Mailbox;
+use super::process::Client;
+use super::remote::RemoteMemory;
+use super::stream::Stream;
+use crate::control::{self, Fabric};
+use crate::driver::{ContextId, NodeId};
+use crate::settings::{DeviceKind, ENGINE, MEMLOCK, ODP, YIELD};
+
+/// Names a peer to epoll. Never reused.
+pub type Token = u64;
+
+/// Something that the daemon waits on.
+pub enum Peer {
+    /// A connection that has not said what it is for.
+    Stranger(Stream),
+    /// A connection with a [`Channel`], which only wakes the daemon and ends.
+    Device(Stream),
+    Control { stream: Stream, holds: bool },
+    /// A `ferrule run`, which holds the fabric even if its program closes every descriptor.
+    Run(#[expect(dead_code, reason = "held open for epoll")] OwnedFd),
+}
+
+impl Peer {
+    pub fn keeps_fabric_alive(&self) -> bool {
+        matches!(self, Self::Device(_) | Self::Run(_) | Self::Control { holds: true, .. })
+    }
+}
+
+/// One process's way to one open device.
+pub struct Channel {
+    pub token: Token,
+    pub context: ContextId,
+    pub client: Rc<Client>,
+    /// With the pid, this tells one program from the next.
+    identity: (Pid, u64),
+    pub mailbox: Mailbox,
+}
+
+impl Daemon {
+    fn watch(&mut self, file: impl AsFd) -> io::Result<Token> {
+        self.last_token += 1;
+        epoll::add(&self.epoll, file, EventData::new_u64(self.last_token), EventFlags::IN)?;
+        Ok(self.last_token)
+    }
+
+    pub(super) fn accept(&mut self) -> io::Result<()> {
+        let stream = Stream::new(self.listener.accept()?.0)?;
+        let token = self.watch(&stream.socket)?;
+        self.peers.insert(token, Peer::Stranger(stream));
+        Ok(())
+    }
+
+    /// Attends to a peer that is ready, and drops it if it has gone or misbehaves.
+    pub(super) fn attend(&mut self, token: Token) {
+        let kept = match self.peers.remove(&token) {
+            Some(Peer::Stranger(stream)) => self.meet(token, stream),
+            Some(Peer::Control { stream, holds }) => self.answer(token, stream).map(|stream| Peer::Control { stream, holds }),
+            Some(Peer::Device(mut stream)) => stream.fill().map(|()| stream.discard_input()).map(|()| Peer::Device(stream)),
+            Some(Peer::Run(_)) | None => return,
+        };
+        match kept {
+            Ok(peer) => drop(self.peers.insert(token, peer)),
+            Err(_) => self.close_channel(token),
+        }
+    }
+
+    fn close_channel(&mut self, token: Token) {
+        let Some(place) = self.channels.iter().position(|channel| channel.token == token) else { return };
+        let closed = self.channels.swap_remove(place);
+        if self.channels.iter().all(|channel| channel.context != closed.context) {
+            self.core.close(closed.context, &*closed.client);
+        }
+    }
+
+    fn meet(&mut self, token: Token, mut stream: Stream) -> io::Result<Peer> {
+        stream.fill()?;
+        let Some(hello) = stream.take::<Hello>() else { return Ok(Peer::Stranger(stream)) };
+        let welcome = self.admit(token, &stream, &hello).unwrap_or_else(|error| Welcome { errno: error.raw_os_error().unwrap_or(libc::EIO), ..Default::default() });
+        let mailbox = self.channels.last().filter(|channel| channel.token == token).and_then(|channel| channel.mailbox.file());
+        ferrule_protocol::send(stream.socket.as_fd(), welcome.as_bytes(), mailbox)?;
+        if welcome.errno != 0 {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        if mailbox.is_some() {
+            return Ok(Peer::Device(stream));
+        }
+        stream.send_message(&serde_json::to_vec(&self.settings)?)?;
+        Ok(Peer::Control { stream, holds: hello.role == role::HOLD })
+    }
+
+    fn admit(&mut self, token: Token, stream: &Stream, hello: &Hello) -> io::Result<Welcome> {
+        let caller = rustix::net::sockopt::socket_peercred(&stream.socket)?;
+        if caller.uid != geteuid() {
+            return Err(Errno::ACCESS.into());
+        }
+        if hello.version != VERSION {
+            return Err(Errno::PROTO.into());
+        }
+        match hello.role {
+            role::VISIT => {}
+            role::HOLD => {
+                RemoteMemory::new(caller.pid.as_raw_pid() as u32, hello.sentinel).probe()?;
+                // Where there are no pidfds, the inherited connection alone holds the fabric.
+                if let Ok(process) = pidfd_open(caller.pid, PidfdFlags::empty()) {
+                    let token = self.watch(&process)?;
+                    self.peers.insert(token, Peer::Run(process));
+                }
+                self.has_been_used = true;
+            }
+            role::OPEN | role::INHERIT => return self.open_channel(token, caller.pid, hello),
+            _ => return Err(Errno::PROTO.into()),
+        }
+        Ok(Welcome::default())
+    }
+
+    fn open_channel(&mut self, token: Token, pid: Pid, hello: &Hello) -> io::Result<Welcome> {
+        let (identity, number) = ((pid, hello.sentinel), pid.as_raw_pid() as u32);
+        let client = match self.channels.iter().find(|channel| channel.identity == identity) {
+            Some(channel) => Rc::clone(&channel.client),
+            None => {
+                let memory = RemoteMemory::new(number, hello.sentinel);
+                memory.probe()?;
+                Rc::new(Client::new(number, memory, self.settings.is_on(&MEMLOCK)))
+            }
+        };
+        let mailbox = Mailbox::new()?;
+        let context = if hello.role == role::OPEN {
+            let node = NodeId(hello.subject.try_into().map_err(|_| Errno::NXIO)?);
+            self.core.open(node, &*client).map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))?
+        } else {
+            self.channels.iter().map(|channel| channel.context).find(|context| context.0 == hello.subject).ok_or(Errno::IO)?
+        };
+        self.channels.push(Channel { token, context, client, identity, mailbox });
+        Ok(Welcome { errno: 0, duties: self.duties(), context: context.0 })
+    }
+
+    fn duties(&self) -> u32 {
+        let arms_by_doorbell = self.settings.kind == DeviceKind::Efa && self.settings.is_on(&ENGINE);
+        let duties = [(duty::YIELD, self.settings.is_on(&YIELD)), (duty::REPORT_ARMING, arms_by_doorbell), (duty::REPORT_UNMAPPING, self.settings.is_on(&ODP))];
+        duties.into_iter().filter(|&(_, applies)| applies).map(|(duty, _)| duty).sum()
+    }
+
+    fn answer(&mut self, token: Token, mut stream: Stream) -> io::Result<Stream> {
+        stream.flush()?;
+        stream.fill()?;
+        while let Some(request) = stream.take_message() {
+            let (driver, host) = (&mut *self.core.driver, &mut self.core.host);
+            let reply = control::handle(&mut Fabric { settings: &self.settings, driver, host, faults: &self.faults }, &request);
+            self.core.deliver_events();
+            self.keep_house();
+            stream.send_message(&reply)?;
+        }
+        let interest = if stream.has_output() { EventFlags::OUT } else { EventFlags::IN };
+        epoll::modify(&self.epoll, &stream.socket, EventData::new_u64(token), interest)?;
+        Ok(stream)
+    }
+}

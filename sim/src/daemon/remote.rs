@@ -1,0 +1,85 @@
+//! Another process's memory, reached with `process_vm_readv` and `process_vm_writev`.
+//!
+//! Those calls go by pid, which outlives the program at `exec` and is reused after exit. But each
+//! works on one address space throughout and stops at its first fault, so every call here starts
+//! with the client's sentinel byte, which no other address space has.
+
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::io;
+
+use libc::iovec;
+
+use crate::memory::{Memory, MemoryFault};
+
+#[derive(Debug)]
+pub struct RemoteMemory {
+    pid: libc::pid_t,
+    sentinel: u64,
+    is_gone: Cell<bool>,
+}
+
+fn piece(address: u64, len: usize) -> iovec {
+    iovec { iov_base: address as _, iov_len: len }
+}
+
+impl RemoteMemory {
+    pub fn new(pid: u32, sentinel: u64) -> Self {
+        Self { pid: pid as _, sentinel, is_gone: Cell::new(false) }
+    }
+
+    /// Checks that this process is allowed to reach the other.
+    pub fn probe(&self) -> io::Result<()> {
+        self.put(0, &[]).map(drop)
+    }
+
+    /// Returns how many bytes were read after the sentinel. An error means that it was not reached.
+    fn get(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+        let mut scratch = 0u8;
+        let local = [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
+        let remote = [piece(self.sentinel, 1), piece(address, bytes.len())];
+        // SAFETY: the local pieces are live and writable, and the kernel checks the remote ones.
+        moved(unsafe { libc::process_vm_readv(self.pid, local.as_ptr(), 2, remote.as_ptr(), 2, 0) })
+    }
+
+    /// As [`get`](Self::get). The last byte is a piece of its own, so that it lands last.
+    fn put(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
+        let (scratch, body) = (0u8, bytes.len().saturating_sub(1));
+        let local = [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
+        let remote = [piece(self.sentinel, 1), piece(address, body), piece(address.wrapping_add(body as u64), bytes.len() - body)];
+        // SAFETY: the local pieces are live and only read, and the kernel checks the remote ones.
+        moved(unsafe { libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 3, 0) })
+    }
+
+    fn check(&self, moved: io::Result<usize>, address: u64, len: usize) -> Result<(), MemoryFault> {
+        if matches!(moved.as_ref().map_err(io::Error::raw_os_error), Err(Some(libc::ESRCH | libc::EFAULT))) {
+            self.is_gone.set(true);
+        }
+        if moved.is_ok_and(|moved| moved == len) { Ok(()) } else { Err(MemoryFault { address }) }
+    }
+}
+
+fn moved(result: isize) -> io::Result<usize> {
+    usize::try_from(result - 1).map_err(|_| io::Error::last_os_error())
+}
+
+impl Memory for RemoteMemory {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
+        if self.is_gone() {
+            return Err(MemoryFault { address });
+        }
+        self.check(self.get(address, bytes), address, bytes.len())
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
+        if self.is_gone() || bytes.is_empty() {
+            return Ok(());
+        }
+        self.check(self.put(address, bytes), address, bytes.len()).or_else(|fault| if self.is_gone() { Ok(()) } else { Err(fault) })
+    }
+
+    fn is_gone(&self) -> bool {
+        self.is_gone.get()
+    }
+}

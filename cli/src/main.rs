@@ -3,6 +3,7 @@
 mod doctor;
 mod explain;
 mod generate;
+mod run;
 mod sysfs;
 mod table;
 
@@ -37,14 +38,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::RunArgs),
     Explain(explain::ExplainArgs),
     Doctor(doctor::DoctorArgs),
     #[command(hide = true)]
     Generate(generate::GenerateArgs),
+    #[command(hide = true)]
+    Serve(run::ServeArgs),
 }
 
 fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
+        Command::Run(args) => return run::run(&args),
+        Command::Serve(args) => run::serve(&args)?,
         Command::Explain(args) => explain::run(&args)?,
         Command::Doctor(args) => return doctor::run(&args),
         Command::Generate(args) => generate::run(&args, Cli::command())?,

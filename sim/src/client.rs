@@ -28,7 +28,9 @@ pub enum Error {
     BadName(String),
     #[error("no fabric named {0} is running{others}", others = running())]
     NotRunning(FabricName),
-    #[error("fabric {name} is running with {difference}; drop that option, or name another fabric with --fabric")]
+    #[error(
+        "fabric {name} is running with {difference}; drop that option, or name another fabric with --fabric"
+    )]
     Contradiction { name: FabricName, difference: String },
     #[error("fabric {0} belongs to another version of ferrule; name another with --fabric")]
     OtherVersion(FabricName),
@@ -45,7 +47,11 @@ pub enum Error {
 
 fn running() -> String {
     let names: Vec<_> = FabricName::present().iter().map(FabricName::to_string).collect();
-    if names.is_empty() { "; `ferrule run --sim` starts one".into() } else { format!("; there are: {}", names.join(", ")) }
+    if names.is_empty() {
+        "; `ferrule run --sim` starts one".into()
+    } else {
+        format!("; there are: {}", names.join(", "))
+    }
 }
 
 /// A control connection.
@@ -66,12 +72,18 @@ impl Connection {
 
     /// Joins a fabric, calling `start` to start its daemon while there is none. The fabric then lasts
     /// as long as this process or any copy of the connection's descriptor.
-    pub fn join(name: &FabricName, wanted: &Settings, start: impl Fn(&Path) -> io::Result<()>) -> Result<Self, Error> {
+    pub fn join(
+        name: &FabricName,
+        wanted: &Settings,
+        start: impl Fn(&Path) -> io::Result<()>,
+    ) -> Result<Self, Error> {
         let started = Instant::now();
         for attempt in 0.. {
             if let Some(connection) = Self::connect(name, role::HOLD)? {
                 return match connection.settings.contradiction(wanted) {
-                    Some(difference) => Err(Error::Contradiction { name: name.clone(), difference }),
+                    Some(difference) => {
+                        Err(Error::Contradiction { name: name.clone(), difference })
+                    }
                     None => Ok(connection),
                 };
             }
@@ -89,7 +101,9 @@ impl Connection {
         match Self::greet(name, role) {
             Ok(connection) => Ok(Some(connection)),
             Err(error) => match error.raw_os_error() {
-                Some(libc::ENOENT | libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => Ok(None),
+                Some(libc::ENOENT | libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => {
+                    Ok(None)
+                }
                 Some(libc::EPERM | libc::ENOSYS) => Err(Error::Forbidden(error)),
                 Some(libc::EPROTO) => Err(Error::OtherVersion(name.clone())),
                 _ => Err(Error::Io { name: name.clone(), error }),
@@ -101,7 +115,12 @@ impl Connection {
         let folder = name.folder();
         check_private(&folder)?;
         let mut sentinel = 0u8;
-        let hello = Hello { version: VERSION, role, subject: 0, sentinel: (&raw mut sentinel).expose_provenance() as u64 };
+        let hello = Hello {
+            version: VERSION,
+            role,
+            subject: 0,
+            sentinel: (&raw mut sentinel).expose_provenance() as u64,
+        };
         let mut stream = UnixStream::from(ferrule_protocol::connect(&folder, &hello)?.0);
         stream.set_read_timeout(Some(PATIENCE))?;
         let settings = serde_json::from_slice(&read_message(&mut stream)?)?;
@@ -110,9 +129,12 @@ impl Connection {
 
     /// Sends a request for [`control::handle`](crate::control::handle), and returns its reply.
     pub fn request(&mut self, request: &[u8]) -> Result<Vec<u8>, Error> {
-        let exchanged = self.stream.write_all(&framed(request)).and_then(|()| read_message(&mut self.stream));
+        let exchanged =
+            self.stream.write_all(&framed(request)).and_then(|()| read_message(&mut self.stream));
         exchanged.map_err(|error| match error.kind() {
-            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => Error::NotRunning(self.name.clone()),
+            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => {
+                Error::NotRunning(self.name.clone())
+            }
             _ => Error::Io { name: self.name.clone(), error },
         })
     }
@@ -140,7 +162,8 @@ impl Connection {
     /// A copy of the descriptor that programs inherit, numbered out of their way.
     pub fn inheritable(&self) -> io::Result<OwnedFd> {
         const OUT_OF_THE_WAY: i32 = 200;
-        let copy = rustix::io::fcntl_dupfd_cloexec(&self.stream, OUT_OF_THE_WAY).or_else(|_| rustix::io::dup(&self.stream))?;
+        let copy = rustix::io::fcntl_dupfd_cloexec(&self.stream, OUT_OF_THE_WAY)
+            .or_else(|_| rustix::io::dup(&self.stream))?;
         rustix::io::fcntl_setfd(&copy, rustix::io::FdFlags::empty())?;
         Ok(copy)
     }

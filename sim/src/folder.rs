@@ -28,7 +28,9 @@ impl FabricName {
     /// The names of this user's fabrics that have a folder.
     pub fn present() -> Vec<Self> {
         let entries = fs::read_dir(runtime_base()).into_iter().flatten().flatten();
-        let mut names: Vec<Self> = entries.filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&prefix())?.parse().ok()).collect();
+        let mut names: Vec<Self> = entries
+            .filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&prefix())?.parse().ok())
+            .collect();
         names.sort();
         names
     }
@@ -38,11 +40,15 @@ impl FromStr for FabricName {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let is_plain =
+            name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         if is_plain && (1..=Self::MAX_LEN).contains(&name.len()) {
             return Ok(Self(name.into()));
         }
-        Err(format!("{name:?} cannot name a fabric; use 1 to {} letters, digits, dots, dashes and underscores", Self::MAX_LEN))
+        Err(format!(
+            "{name:?} cannot name a fabric; use 1 to {} letters, digits, dots, dashes and underscores",
+            Self::MAX_LEN
+        ))
     }
 }
 
@@ -58,8 +64,14 @@ fn prefix() -> String {
 
 /// `XDG_RUNTIME_DIR`, unless it is unset or, as after `su`, somebody else's.
 fn runtime_base() -> PathBuf {
-    let is_own = |path: &PathBuf| path.is_absolute() && fs::metadata(path).is_ok_and(|status| status.uid() == geteuid().as_raw());
-    std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(is_own).unwrap_or_else(|| "/dev/shm".into())
+    let is_own = |path: &PathBuf| {
+        path.is_absolute()
+            && fs::metadata(path).is_ok_and(|status| status.uid() == geteuid().as_raw())
+    };
+    std::env::var_os("XDG_RUNTIME_DIR")
+        .map(PathBuf::from)
+        .filter(is_own)
+        .unwrap_or_else(|| "/dev/shm".into())
 }
 
 /// Fails unless `path` is a folder, not a link, that only this user can enter.
@@ -69,9 +81,12 @@ pub fn check_private(path: &Path) -> io::Result<fs::Metadata> {
         return Ok(status);
     }
     let (owner, mode) = (status.uid(), status.mode() & 0o777);
-    Err(io::Error::new(ErrorKind::PermissionDenied, format!(
-        "it is not a private folder of this user (owner {owner}, mode {mode:o}); remove it, or choose another --fabric or XDG_RUNTIME_DIR"
-    )))
+    Err(io::Error::new(
+        ErrorKind::PermissionDenied,
+        format!(
+            "it is not a private folder of this user (owner {owner}, mode {mode:o}); remove it, or choose another --fabric or XDG_RUNTIME_DIR"
+        ),
+    ))
 }
 
 /// A folder that this process has locked. It is removed on drop.
@@ -85,13 +100,20 @@ impl Folder {
     /// Makes or takes over an empty folder, or returns `None` if another daemon is at work on it.
     pub fn claim(path: &Path) -> io::Result<Option<Self>> {
         match Self::try_claim(path) {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WouldBlock) && path.parent().is_some_and(Path::exists) => Ok(None),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::WouldBlock)
+                    && path.parent().is_some_and(Path::exists) =>
+            {
+                Ok(None)
+            }
             claimed => claimed.map(Some),
         }
     }
 
     fn try_claim(path: &Path) -> io::Result<Self> {
-        DirBuilder::new().mode(0o700).create(path).or_else(|error| if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })?;
+        DirBuilder::new().mode(0o700).create(path).or_else(|error| {
+            if error.kind() == ErrorKind::AlreadyExists { Ok(()) } else { Err(error) }
+        })?;
         check_private(path)?;
         let lock = File::open(path)?;
         flock(&lock, FlockOperation::NonBlockingLockExclusive)?;
@@ -101,7 +123,11 @@ impl Folder {
         }
         for entry in fs::read_dir(path)? {
             let entry = entry?;
-            if entry.file_type()?.is_dir() { fs::remove_dir_all(entry.path()) } else { fs::remove_file(entry.path()) }?;
+            if entry.file_type()?.is_dir() {
+                fs::remove_dir_all(entry.path())
+            } else {
+                fs::remove_file(entry.path())
+            }?;
         }
         Ok(Self { path: path.into(), _lock: lock })
     }

@@ -83,13 +83,17 @@ impl PageTable {
     /// Notes an access by the device.
     pub fn touch(&self, address: u64, len: u64) {
         let before = self.counters.get();
-        self.counters.set(Paging { page_faults: before.page_faults + self.find(address, len), ..before });
+        self.counters
+            .set(Paging { page_faults: before.page_faults + self.find(address, len), ..before });
     }
 
     /// Finds pages ahead of their use.
     pub fn prefetch(&self, address: u64, len: u64) {
         let before = self.counters.get();
-        self.counters.set(Paging { page_prefetch: before.page_prefetch + self.find(address, len), ..before });
+        self.counters.set(Paging {
+            page_prefetch: before.page_prefetch + self.find(address, len),
+            ..before
+        });
     }
 
     /// Forgets pages that the owner has dropped.
@@ -99,7 +103,10 @@ impl PageTable {
         for page in &dropped {
             present.remove(page);
         }
-        self.counters.set(Paging { page_invalidations: before.page_invalidations + dropped.len() as u64, ..before });
+        self.counters.set(Paging {
+            page_invalidations: before.page_invalidations + dropped.len() as u64,
+            ..before
+        });
     }
 }
 

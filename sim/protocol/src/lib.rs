@@ -12,7 +12,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::retry_on_intr;
-use rustix::net::{self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{
+    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
+};
 use rustix::process::{PTracer, geteuid, set_ptracer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -82,7 +85,8 @@ pub struct Welcome {
 
 /// Connects to the daemon of the fabric in `folder` and lets it reach this process's memory.
 pub fn connect(folder: &Path, hello: &Hello) -> io::Result<(OwnedFd, Welcome, Option<OwnedFd>)> {
-    let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let socket =
+        net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new(folder.join(SOCKET))?;
     retry_on_intr(|| net::connect(&socket, &address))?;
     let daemon = net::sockopt::socket_peercred(&socket)?;
@@ -110,7 +114,12 @@ pub fn send(socket: BorrowedFd, message: &[u8], file: Option<BorrowedFd>) -> io:
     if file.is_some() {
         control.push(SendAncillaryMessage::ScmRights(file.as_slice()));
     }
-    net::sendmsg(socket, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL | SendFlags::DONTWAIT)?;
+    net::sendmsg(
+        socket,
+        &[IoSlice::new(message)],
+        &mut control,
+        SendFlags::NOSIGNAL | SendFlags::DONTWAIT,
+    )?;
     Ok(())
 }
 
@@ -119,7 +128,9 @@ pub fn receive(socket: BorrowedFd, message: &mut [u8]) -> io::Result<Option<Owne
     let mut space = [MaybeUninit::zeroed(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
-    let received = retry_on_intr(|| net::recvmsg(socket, &mut [IoSliceMut::new(message)], &mut control, flags))?;
+    let received = retry_on_intr(|| {
+        net::recvmsg(socket, &mut [IoSliceMut::new(message)], &mut control, flags)
+    })?;
     if received.bytes != message.len() {
         return Err(rustix::io::Errno::CONNRESET.into());
     }

@@ -55,7 +55,12 @@ fn sentinel() -> Result<u64> {
         let hint = (1 << 44 | usize::from_ne_bytes(random) >> 20) & !(page - 1);
         // SAFETY: without `MAP_FIXED` nothing that exists is replaced; the advice is for the new page.
         let address = unsafe {
-            let address = mm::mmap_anonymous(hint as _, page, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE)?;
+            let address = mm::mmap_anonymous(
+                hint as _,
+                page,
+                ProtFlags::READ | ProtFlags::WRITE,
+                MapFlags::PRIVATE,
+            )?;
             mm::madvise(address, page, Advice::LinuxDontFork)?;
             address
         };
@@ -73,19 +78,24 @@ impl Channel {
 
     /// Connects a forked child to the context that it has inherited.
     pub fn inherit(&self) -> Result<(OwnedFd, Self)> {
-        Self::connect(role::INHERIT, self.welcome.context, self.node, self.opener).map_err(|_| Errno::IO)
+        Self::connect(role::INHERIT, self.welcome.context, self.node, self.opener)
+            .map_err(|_| Errno::IO)
     }
 
     fn connect(role: u32, subject: u64, node: u16, opener: Credentials) -> Result<(OwnedFd, Self)> {
         let hello = Hello { version: VERSION, role, subject, sentinel: sentinel()? };
         let connected = ferrule_protocol::connect(paths::folder().ok_or(Errno::NODEV)?, &hello);
-        let (socket, welcome, file) = connected.map_err(|error| match Errno::from_io_error(&error) {
-            Some(Errno::CONNREFUSED | Errno::CONNRESET) | None => Errno::NXIO,
-            Some(errno) => errno,
-        })?;
+        let (socket, welcome, file) =
+            connected.map_err(|error| match Errno::from_io_error(&error) {
+                Some(Errno::CONNREFUSED | Errno::CONNRESET) | None => Errno::NXIO,
+                Some(errno) => errno,
+            })?;
         let mailbox = Mailbox::map(file.ok_or(Errno::MFILE)?.as_fd())?;
         let (turn, is_dead, last_check) = Default::default();
-        Ok((socket, Self { node, opener, pid: getpid(), welcome, mailbox, turn, is_dead, last_check }))
+        Ok((
+            socket,
+            Self { node, opener, pid: getpid(), welcome, mailbox, turn, is_dead, last_check },
+        ))
     }
 
     pub fn has_duty(&self, duty: u32) -> bool {
@@ -97,13 +107,18 @@ impl Channel {
     /// # Safety
     ///
     /// The request's pointers are as [`Mailbox::exchange`] needs them.
-    pub unsafe fn call(&self, socket: BorrowedFd, request: Request) -> Result<Option<(OwnedFd, u64)>> {
+    pub unsafe fn call(
+        &self,
+        socket: BorrowedFd,
+        request: Request,
+    ) -> Result<Option<(OwnedFd, u64)>> {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         if self.is_dead.load(Relaxed) {
             return Err(Errno::IO);
         }
         // SAFETY: the lock gives this thread its turn, and the caller vouches for the pointers.
-        let reply = unsafe { self.mailbox.exchange(socket, request) }.inspect_err(|_| self.is_dead.store(true, Relaxed))?;
+        let reply = unsafe { self.mailbox.exchange(socket, request) }
+            .inspect_err(|_| self.is_dead.store(true, Relaxed))?;
         if reply.errno != 0 {
             return Err(Errno::from_raw_os_error(reply.errno));
         }
@@ -115,7 +130,13 @@ impl Channel {
     }
 
     /// Makes a request that carries no pointer.
-    pub fn notify(&self, socket: BorrowedFd, kind: u32, address: u64, len: u64) -> Result<Option<(OwnedFd, u64)>> {
+    pub fn notify(
+        &self,
+        socket: BorrowedFd,
+        kind: u32,
+        address: u64,
+        len: u64,
+    ) -> Result<Option<(OwnedFd, u64)>> {
         // SAFETY: there is no payload, and the callers' kinds make the daemon list no stores.
         unsafe { self.call(socket, Request { kind, payload_len: 0, address, len }) }
     }

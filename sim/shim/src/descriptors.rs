@@ -10,7 +10,10 @@ use std::cell::UnsafeCell;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::{Acquire, Relaxed, Release}};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64, AtomicUsize,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::sync::{Arc, Once};
 
 use rustix::process::{Pid, getpid};
@@ -47,7 +50,8 @@ struct Table {
 // SAFETY: the entries are reached only by the thread named in `holder`.
 unsafe impl Sync for Table {}
 
-static TABLE: Table = Table { holder: AtomicUsize::new(0), entries: UnsafeCell::new(BTreeMap::new()) };
+static TABLE: Table =
+    Table { holder: AtomicUsize::new(0), entries: UnsafeCell::new(BTreeMap::new()) };
 
 /// Takes the lock, unless this thread has it already: an allocator may call a hook.
 fn lock() -> bool {
@@ -105,7 +109,9 @@ fn identify(fd: c_int) -> Option<(u64, u64)> {
 pub fn insert(fd: c_int, role: Role) {
     static FORK_HANDLERS: Once = Once::new();
     // SAFETY: the handlers live as long as the process, since a preloaded library is never unloaded.
-    FORK_HANDLERS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(lock_for_fork), Some(unlock), Some(unlock)) });
+    FORK_HANDLERS.call_once(|| {
+        _ = unsafe { libc::pthread_atfork(Some(lock_for_fork), Some(unlock), Some(unlock)) }
+    });
     let Some(file) = identify(fd) else { return };
     with_entries(|entries| {
         let (word, bit) = mark(fd);
@@ -160,6 +166,9 @@ pub fn channel_of_context(cmd_fd: c_int) -> Option<Arc<Channel>> {
 
 /// The lowest descriptor from `first` on that may be a device of this process.
 pub fn next_device(first: c_int) -> Option<c_int> {
-    let is_own = |entry: &Entry| matches!(&entry.role, Role::Device(channel) if channel.pid == getpid());
-    with_entries(|entries| entries.range(first..).find(|(_, entry)| is_own(entry)).map(|(&fd, _)| fd))
+    let is_own =
+        |entry: &Entry| matches!(&entry.role, Role::Device(channel) if channel.pid == getpid());
+    with_entries(|entries| {
+        entries.range(first..).find(|(_, entry)| is_own(entry)).map(|(&fd, _)| fd)
+    })
 }

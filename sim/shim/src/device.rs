@@ -57,7 +57,11 @@ impl Device {
             return Ok(self.channel);
         }
         let (socket, channel) = self.channel.inherit()?;
-        let flags = if fcntl_getfd(borrow(self.fd))?.contains(FdFlags::CLOEXEC) { DupFlags::CLOEXEC } else { DupFlags::empty() };
+        let flags = if fcntl_getfd(borrow(self.fd))?.contains(FdFlags::CLOEXEC) {
+            DupFlags::CLOEXEC
+        } else {
+            DupFlags::empty()
+        };
         // SAFETY: the descriptor is open, and is replaced but never closed.
         let mut inherited = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.fd) });
         rustix::io::dup3(socket, &mut inherited, flags)?;
@@ -80,7 +84,11 @@ impl Device {
         }
         // SAFETY: the caller passed a header to `ioctl`, and a header starts with the whole length.
         unsafe {
-            let len = if header.addr() < LOWEST_ADDRESS { 0 } else { header.cast::<u16>().read_unaligned() };
+            let len = if header.addr() < LOWEST_ADDRESS {
+                0
+            } else {
+                header.cast::<u16>().read_unaligned()
+            };
             self.command(kind::IOCTL, header, len.into())
         }
     }
@@ -105,7 +113,8 @@ impl Device {
         if len == 0 || key % rustix::param::page_size() as u64 != 0 {
             return Err(Errno::INVAL);
         }
-        let kind = if flags & libc::MAP_SHARED != 0 { kind::MMAP_SHARED } else { kind::MMAP_PRIVATE };
+        let kind =
+            if flags & libc::MAP_SHARED != 0 { kind::MMAP_SHARED } else { kind::MMAP_PRIVATE };
         self.report(kind, key, len as u64)?.ok_or(Errno::IO)
     }
 
@@ -123,7 +132,9 @@ impl Device {
 #[inline]
 pub fn report_unmapping(address: *mut c_void, len: usize) {
     if REPORTS_UNMAPPING.load(Relaxed) {
-        let mut candidates = std::iter::successors(descriptors::next_device(0), |&fd| descriptors::next_device(fd + 1));
+        let mut candidates = std::iter::successors(descriptors::next_device(0), |&fd| {
+            descriptors::next_device(fd + 1)
+        });
         // One report covers all of the process's regions.
         if let Some(device) = candidates.find_map(Device::find) {
             let _ = device.report(kind::INVALIDATE, address as u64, len as u64);

@@ -4,7 +4,10 @@
 //! prints nothing, and passes every call that is not about a simulated device straight to libc.
 //! Its own system calls bypass libc, so they neither come back here nor disturb `errno`.
 
-#![allow(clippy::missing_safety_doc, reason = "each hook has the contract of the function that it replaces")]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each hook has the contract of the function that it replaces"
+)]
 
 mod channel;
 mod descriptors;

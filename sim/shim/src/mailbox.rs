@@ -4,7 +4,10 @@
 
 use std::os::fd::BorrowedFd;
 use std::ptr;
-use std::sync::atomic::{AtomicU32, Ordering::{Acquire, Relaxed, SeqCst}};
+use std::sync::atomic::{
+    AtomicU32,
+    Ordering::{Acquire, Relaxed, SeqCst},
+};
 use std::time::{Duration, Instant};
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Request, Store, daemon};
@@ -34,7 +37,10 @@ impl Mailbox {
     pub fn map(file: BorrowedFd) -> Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing that exists is replaced.
-        Ok(Self(unsafe { mm::mmap(ptr::null_mut(), layout::LEN, access, MapFlags::SHARED, file, 0) }?.cast()))
+        Ok(Self(
+            unsafe { mm::mmap(ptr::null_mut(), layout::LEN, access, MapFlags::SHARED, file, 0) }?
+                .cast(),
+        ))
     }
 
     fn word(&self, offset: usize) -> &AtomicU32 {
@@ -61,7 +67,11 @@ impl Mailbox {
         // SAFETY: both places are inside the mapping, which the daemon leaves alone between requests.
         unsafe {
             self.0.add(layout::REQUEST).cast::<Request>().write(request);
-            ptr::copy_nonoverlapping(request.address as *const u8, self.0.add(layout::PAYLOAD), request.payload_len as usize);
+            ptr::copy_nonoverlapping(
+                request.address as *const u8,
+                self.0.add(layout::PAYLOAD),
+                request.payload_len as usize,
+            );
         }
         let previous = self.word(layout::REQUEST_NUMBER).fetch_add(1, SeqCst);
         self.wake_daemon(socket, |state| state != daemon::AWAKE);

@@ -10,7 +10,8 @@ use std::sync::OnceLock;
 use ferrule_protocol::FOLDER_VARIABLE;
 
 /// Each has the same path within the fabric's folder.
-const REDIRECTED: [&[u8]; 3] = [b"/sys/class/infiniband", b"/sys/class/infiniband_verbs", b"/dev/infiniband"];
+const REDIRECTED: [&[u8]; 3] =
+    [b"/sys/class/infiniband", b"/sys/class/infiniband_verbs", b"/dev/infiniband"];
 const NODE_PREFIX: &[u8] = b"/dev/infiniband/uverbs";
 
 /// The fabric's folder, if the process runs on one.
@@ -37,6 +38,11 @@ pub unsafe fn redirect(path: *const c_char) -> Option<Redirected> {
     let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
     let is_under = |prefix: &&[u8]| matches!(path.strip_prefix(*prefix), Some([] | [b'/', ..]));
     REDIRECTED.iter().find(|prefix| is_under(prefix))?;
-    let node = path.strip_prefix(NODE_PREFIX).and_then(|index| std::str::from_utf8(index).ok()?.parse().ok());
-    Some(Redirected { path: CString::new([folder()?.as_os_str().as_bytes(), path].concat()).ok()?, node })
+    let node = path
+        .strip_prefix(NODE_PREFIX)
+        .and_then(|index| std::str::from_utf8(index).ok()?.parse().ok());
+    Some(Redirected {
+        path: CString::new([folder()?.as_os_str().as_bytes(), path].concat()).ok()?,
+        node,
+    })
 }

@@ -29,7 +29,9 @@ pub fn detach() -> io::Result<OwnedFd> {
     // of its own, and yielding would no longer pass the processor between it and its clients.
     setpgid(None, None)?;
     std::env::set_current_dir("/")?;
-    let inherited: Vec<i32> = fs::read_dir("/proc/self/fd")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    let inherited: Vec<i32> = fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
     for fd in inherited.into_iter().filter(|&fd| fd > libc::STDERR_FILENO) {
         // SAFETY: nothing in this process has opened a descriptor, so none has an owner.
         unsafe { libc::close(fd) };

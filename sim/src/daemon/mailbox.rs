@@ -47,7 +47,11 @@ impl Mailbox {
         Ok(match kind {
             kind::WRITE => Request::Write { address, len: len as usize, start },
             kind::IOCTL => Request::Ioctl { address, start },
-            kind::MMAP_SHARED | kind::MMAP_PRIVATE => Request::Mmap { key: address, len: len as usize, is_shared: kind == kind::MMAP_SHARED },
+            kind::MMAP_SHARED | kind::MMAP_PRIVATE => Request::Mmap {
+                key: address,
+                len: len as usize,
+                is_shared: kind == kind::MMAP_SHARED,
+            },
             kind::ARMED => Request::Armed { cq_handle: address as u32 },
             kind::INVALIDATE => Request::Invalidate { address, len },
             _ => return Err(refusal!(EINVAL, "there is no request of kind {kind}")),
@@ -56,8 +60,13 @@ impl Mailbox {
 
     /// Writes the reply, and sends the descriptor that goes with it. [`finish`](Self::finish) follows.
     pub fn prepare_reply(&self, socket: BorrowedFd, result: &Result<()>, outcome: &Outcome) {
-        let mut reply = Reply { errno: result.as_ref().err().map_or(0, |refusal| refusal.errno), ..Default::default() };
-        for (address, bytes) in outcome.stores.iter().filter(|(_, bytes)| bytes.len() <= LONGEST_STORE) {
+        let mut reply = Reply {
+            errno: result.as_ref().err().map_or(0, |refusal| refusal.errno),
+            ..Default::default()
+        };
+        for (address, bytes) in
+            outcome.stores.iter().filter(|(_, bytes)| bytes.len() <= LONGEST_STORE)
+        {
             let offset = layout::PAYLOAD + reply.payload_len as usize;
             if offset + size_of::<Store>() + bytes.len() <= layout::LEN {
                 self.memory.write(offset, &Store { address: *address, len: bytes.len() as u64 });
@@ -65,7 +74,11 @@ impl Mailbox {
                 reply.payload_len += (size_of::<Store>() + bytes.len()) as u32;
             }
         }
-        let mapping = outcome.mapping.as_ref().and_then(SharedMemory::backing).map(|(arena, offset)| (arena.as_fd(), offset));
+        let mapping = outcome
+            .mapping
+            .as_ref()
+            .and_then(SharedMemory::backing)
+            .map(|(arena, offset)| (arena.as_fd(), offset));
         let descriptor = outcome.descriptor.as_ref().map(|(file, place)| (file.as_fd(), *place));
         if let Some((file, place)) = mapping.or(descriptor).filter(|_| result.is_ok()) {
             match ferrule_protocol::send(socket, &[0], Some(file)) {

@@ -151,16 +151,27 @@ impl Daemon {
     /// Takes a request from each mailbox, and lets the devices take a step before replying: a client
     /// that goes on may take the processor and spin on memory until that step has happened.
     fn round(&mut self) -> Progress {
-        for (index, channel) in self.channels.iter_mut().enumerate().filter(|(_, channel)| channel.mailbox.has_request()) {
+        for (index, channel) in self
+            .channels
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, channel)| channel.mailbox.has_request())
+        {
             let mut outcome = Outcome::default();
             let request = channel.mailbox.take(&mut self.scratch);
-            let result = request.and_then(|request| self.core.execute(channel.context, &*channel.client, request, &mut outcome));
+            let result = request.and_then(|request| {
+                self.core.execute(channel.context, &*channel.client, request, &mut outcome)
+            });
             if let Some(Peer::Device(stream)) = self.peers.get(&channel.token) {
                 channel.mailbox.prepare_reply(stream.socket.as_fd(), &result, &outcome);
             }
             self.answered.push(index);
         }
-        let mut progress = if self.runs_engine { self.core.driver.progress(&mut self.core.host) } else { Progress::default() };
+        let mut progress = if self.runs_engine {
+            self.core.driver.progress(&mut self.core.host)
+        } else {
+            Progress::default()
+        };
         self.core.deliver_events();
         progress.worked |= !self.answered.is_empty();
         self.answered.drain(..).for_each(|index| self.channels[index].mailbox.finish());
@@ -178,14 +189,23 @@ impl Daemon {
     /// Sleeps until there may be something to do, and says whether it is on a socket.
     fn sleep(&self, now: Time, idle: Duration, progress: Progress) -> bool {
         let nap = progress.polling.then(|| now + (idle / 4).min(LONGEST_NAP));
-        let until = [nap, progress.deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
-        let announce = |state| self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
+        let until =
+            [nap, progress.deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
+        let announce =
+            |state| self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
         announce(if progress.polling { state::NAPPING } else { state::ASLEEP });
         fence(SeqCst);
         let has_request = self.channels.iter().any(|channel| channel.mailbox.has_request());
-        let timeout = Timespec::try_from(if has_request { Duration::ZERO } else { until.saturating_sub(now) });
+        let timeout = Timespec::try_from(if has_request {
+            Duration::ZERO
+        } else {
+            until.saturating_sub(now)
+        });
         // `epoll_wait` would round the time up to a millisecond.
-        let polled = rustix::event::poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.ok().as_ref());
+        let polled = rustix::event::poll(
+            &mut [PollFd::new(&self.epoll, PollFlags::IN)],
+            timeout.ok().as_ref(),
+        );
         announce(state::AWAKE);
         polled != Ok(0) || !self.has_been_used
     }
@@ -201,9 +221,14 @@ impl Daemon {
         self.ready = ready;
 
         // Those who have left count first, so that a run never joins the remains of the one before.
-        let awaits_first = !self.has_been_used && self.core.host.now < self.started + FIRST_USER_WAIT;
-        let is_wanted = !is_stopped && (awaits_first || self.peers.values().any(Peer::keeps_fabric_alive));
-        if is_wanted && has_caller && self.accept().is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE)) {
+        let awaits_first =
+            !self.has_been_used && self.core.host.now < self.started + FIRST_USER_WAIT;
+        let is_wanted =
+            !is_stopped && (awaits_first || self.peers.values().any(Peer::keeps_fabric_alive));
+        if is_wanted
+            && has_caller
+            && self.accept().is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE))
+        {
             // The caller must wait for a descriptor to be freed, and the listener stays ready meanwhile.
             std::thread::sleep(Duration::from_millis(1));
         }

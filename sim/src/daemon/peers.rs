@@ -28,7 +28,10 @@ pub enum Peer {
     Stranger(Stream),
     /// A connection with a [`Channel`], which only wakes the daemon and ends.
     Device(Stream),
-    Control { stream: Stream, holds: bool },
+    Control {
+        stream: Stream,
+        holds: bool,
+    },
     /// A `ferrule run`, which holds the fabric even if its program closes every descriptor.
     Run(#[expect(dead_code, reason = "held open for epoll")] OwnedFd),
 }
@@ -67,8 +70,12 @@ impl Daemon {
     pub(super) fn attend(&mut self, token: Token) {
         let kept = match self.peers.remove(&token) {
             Some(Peer::Stranger(stream)) => self.meet(token, stream),
-            Some(Peer::Control { stream, holds }) => self.answer(token, stream).map(|stream| Peer::Control { stream, holds }),
-            Some(Peer::Device(mut stream)) => stream.fill().map(|()| stream.discard_input()).map(|()| Peer::Device(stream)),
+            Some(Peer::Control { stream, holds }) => {
+                self.answer(token, stream).map(|stream| Peer::Control { stream, holds })
+            }
+            Some(Peer::Device(mut stream)) => {
+                stream.fill().map(|()| stream.discard_input()).map(|()| Peer::Device(stream))
+            }
             Some(Peer::Run(_)) | None => return,
         };
         match kept {
@@ -78,7 +85,9 @@ impl Daemon {
     }
 
     fn close_channel(&mut self, token: Token) {
-        let Some(place) = self.channels.iter().position(|channel| channel.token == token) else { return };
+        let Some(place) = self.channels.iter().position(|channel| channel.token == token) else {
+            return;
+        };
         let closed = self.channels.swap_remove(place);
         if self.channels.iter().all(|channel| channel.context != closed.context) {
             self.core.close(closed.context, &*closed.client);
@@ -88,8 +97,15 @@ impl Daemon {
     fn meet(&mut self, token: Token, mut stream: Stream) -> io::Result<Peer> {
         stream.fill()?;
         let Some(hello) = stream.take::<Hello>() else { return Ok(Peer::Stranger(stream)) };
-        let welcome = self.admit(token, &stream, &hello).unwrap_or_else(|error| Welcome { errno: error.raw_os_error().unwrap_or(libc::EIO), ..Default::default() });
-        let mailbox = self.channels.last().filter(|channel| channel.token == token).and_then(|channel| channel.mailbox.file());
+        let welcome = self.admit(token, &stream, &hello).unwrap_or_else(|error| Welcome {
+            errno: error.raw_os_error().unwrap_or(libc::EIO),
+            ..Default::default()
+        });
+        let mailbox = self
+            .channels
+            .last()
+            .filter(|channel| channel.token == token)
+            .and_then(|channel| channel.mailbox.file());
         ferrule_protocol::send(stream.socket.as_fd(), welcome.as_bytes(), mailbox)?;
         if welcome.errno != 0 {
             return Err(ErrorKind::ConnectionRefused.into());
@@ -139,17 +155,28 @@ impl Daemon {
         let mailbox = Mailbox::new()?;
         let context = if hello.role == role::OPEN {
             let node = NodeId(hello.subject.try_into().map_err(|_| Errno::NXIO)?);
-            self.core.open(node, &*client).map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))?
+            self.core
+                .open(node, &*client)
+                .map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))?
         } else {
-            self.channels.iter().map(|channel| channel.context).find(|context| context.0 == hello.subject).ok_or(Errno::IO)?
+            self.channels
+                .iter()
+                .map(|channel| channel.context)
+                .find(|context| context.0 == hello.subject)
+                .ok_or(Errno::IO)?
         };
         self.channels.push(Channel { token, context, client, identity, mailbox });
         Ok(Welcome { errno: 0, duties: self.duties(), context: context.0 })
     }
 
     fn duties(&self) -> u32 {
-        let arms_by_doorbell = self.settings.kind == DeviceKind::Efa && self.settings.is_on(&ENGINE);
-        let duties = [(duty::YIELD, self.settings.is_on(&YIELD)), (duty::REPORT_ARMING, arms_by_doorbell), (duty::REPORT_UNMAPPING, self.settings.is_on(&ODP))];
+        let arms_by_doorbell =
+            self.settings.kind == DeviceKind::Efa && self.settings.is_on(&ENGINE);
+        let duties = [
+            (duty::YIELD, self.settings.is_on(&YIELD)),
+            (duty::REPORT_ARMING, arms_by_doorbell),
+            (duty::REPORT_UNMAPPING, self.settings.is_on(&ODP)),
+        ];
         duties.into_iter().filter(|&(_, applies)| applies).map(|(duty, _)| duty).sum()
     }
 
@@ -158,7 +185,10 @@ impl Daemon {
         stream.fill()?;
         while let Some(request) = stream.take_message() {
             let (driver, host) = (&mut *self.core.driver, &mut self.core.host);
-            let reply = control::handle(&mut Fabric { settings: &self.settings, driver, host, faults: &self.faults }, &request);
+            let reply = control::handle(
+                &mut Fabric { settings: &self.settings, driver, host, faults: &self.faults },
+                &request,
+            );
             self.core.deliver_events();
             self.keep_house();
             stream.send_message(&reply)?;

@@ -35,7 +35,8 @@ impl Client {
     }
 
     fn is_capable(&self, capability: CapabilitySet) -> bool {
-        rustix::thread::capabilities(Pid::from_raw(self.pid as i32)).is_ok_and(|sets| sets.effective.contains(capability))
+        rustix::thread::capabilities(Pid::from_raw(self.pid as i32))
+            .is_ok_and(|sets| sets.effective.contains(capability))
     }
 
     /// The locked-memory limit in bytes, if one applies.
@@ -44,7 +45,13 @@ impl Client {
             return None;
         }
         let limits = fs::read_to_string(self.proc("limits")).ok()?;
-        limits.lines().find_map(|line| line.strip_prefix("Max locked memory"))?.split_whitespace().next()?.parse().ok()
+        limits
+            .lines()
+            .find_map(|line| line.strip_prefix("Max locked memory"))?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
     }
 }
 
@@ -78,7 +85,11 @@ impl Process for Client {
             }
             if to > next {
                 let (needed, name) = if writable { (b'w', "writable") } else { (b'r', "readable") };
-                require!(permissions.contains(&needed), EFAULT, "the memory at {next:#x} is not {name}");
+                require!(
+                    permissions.contains(&needed),
+                    EFAULT,
+                    "the memory at {next:#x} is not {name}"
+                );
                 next = to;
             }
         }
@@ -92,10 +103,18 @@ impl Process for Client {
         if let Some(limit) = self.memlock_limit() {
             let needed = total * page_size() as u64;
             require!(limit > 0, EPERM, "the locked-memory limit is 0; raise it with ulimit -l");
-            require!(needed <= limit, ENOMEM, "{needed} bytes pinned would pass the locked-memory limit of {limit}; raise ulimit -l, or --set memlock=off");
+            require!(
+                needed <= limit,
+                ENOMEM,
+                "{needed} bytes pinned would pass the locked-memory limit of {limit}; raise ulimit -l, or --set memlock=off"
+            );
         }
         self.pinned_pages.set(total);
-        Ok(Rc::new(Pinned { memory: Rc::clone(&self.memory), pages, total: Rc::clone(&self.pinned_pages) }))
+        Ok(Rc::new(Pinned {
+            memory: Rc::clone(&self.memory),
+            pages,
+            total: Rc::clone(&self.pinned_pages),
+        }))
     }
 
     fn inode(&self, fd: i32) -> Result<u64> {
@@ -106,7 +125,11 @@ impl Process for Client {
         let path = self.proc(&format!("fd/{fd}"));
         let target = fs::read_link(&path).map_err(|_| not_open(fd))?;
         let is_memfd = target.as_os_str().as_encoded_bytes().starts_with(b"/memfd:");
-        require!(is_memfd, EINVAL, "descriptor {fd} is not a memfd, which is the simulator's dmabuf");
+        require!(
+            is_memfd,
+            EINVAL,
+            "descriptor {fd} is not a memfd, which is the simulator's dmabuf"
+        );
         let file = File::options().read(true).write(true).open(path)?;
         let size = file.metadata()?.len();
         Ok((Rc::new(Dmabuf(file)), size))
@@ -156,7 +179,10 @@ impl Memory for Dmabuf {
 
     fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
         let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
-        let written = self.0.write_all_at(body, address).and_then(|()| self.0.write_all_at(last, address + body.len() as u64));
+        let written = self
+            .0
+            .write_all_at(body, address)
+            .and_then(|()| self.0.write_all_at(last, address + body.len() as u64));
         written.map_err(|_| MemoryFault { address })
     }
 }

@@ -37,7 +37,8 @@ impl RemoteMemory {
     /// Returns how many bytes were read after the sentinel. An error means that it was not reached.
     fn get(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
         let mut scratch = 0u8;
-        let local = [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
+        let local =
+            [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
         let remote = [piece(self.sentinel, 1), piece(address, bytes.len())];
         // SAFETY: the local pieces are live and writable, and the kernel checks the remote ones.
         moved(unsafe { libc::process_vm_readv(self.pid, local.as_ptr(), 2, remote.as_ptr(), 2, 0) })
@@ -46,14 +47,24 @@ impl RemoteMemory {
     /// As [`get`](Self::get). The last byte is a piece of its own, so that it lands last.
     fn put(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
         let (scratch, body) = (0u8, bytes.len().saturating_sub(1));
-        let local = [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
-        let remote = [piece(self.sentinel, 1), piece(address, body), piece(address.wrapping_add(body as u64), bytes.len() - body)];
+        let local =
+            [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
+        let remote = [
+            piece(self.sentinel, 1),
+            piece(address, body),
+            piece(address.wrapping_add(body as u64), bytes.len() - body),
+        ];
         // SAFETY: the local pieces are live and only read, and the kernel checks the remote ones.
-        moved(unsafe { libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 3, 0) })
+        moved(unsafe {
+            libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 3, 0)
+        })
     }
 
     fn check(&self, moved: io::Result<usize>, address: u64, len: usize) -> Result<(), MemoryFault> {
-        if matches!(moved.as_ref().map_err(io::Error::raw_os_error), Err(Some(libc::ESRCH | libc::EFAULT))) {
+        if matches!(
+            moved.as_ref().map_err(io::Error::raw_os_error),
+            Err(Some(libc::ESRCH | libc::EFAULT))
+        ) {
             self.is_gone.set(true);
         }
         if moved.is_ok_and(|moved| moved == len) { Ok(()) } else { Err(MemoryFault { address }) }
@@ -76,7 +87,8 @@ impl Memory for RemoteMemory {
         if self.is_gone() || bytes.is_empty() {
             return Ok(());
         }
-        self.check(self.put(address, bytes), address, bytes.len()).or_else(|fault| if self.is_gone() { Ok(()) } else { Err(fault) })
+        self.check(self.put(address, bytes), address, bytes.len())
+            .or_else(|fault| if self.is_gone() { Ok(()) } else { Err(fault) })
     }
 
     fn is_gone(&self) -> bool {

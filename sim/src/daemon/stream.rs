@@ -47,7 +47,8 @@ impl Stream {
 
     /// The next request, if it is whole and the last reply has gone.
     pub fn take_message(&mut self) -> Option<Vec<u8>> {
-        let (len, rest) = u32::read_from_prefix(&self.input).ok().filter(|_| self.output.is_empty())?;
+        let (len, rest) =
+            u32::read_from_prefix(&self.input).ok().filter(|_| self.output.is_empty())?;
         let message = rest.get(..len as usize)?.to_vec();
         self.input.drain(..size_of::<u32>() + message.len());
         Some(message)

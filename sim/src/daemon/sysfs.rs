@@ -36,7 +36,8 @@ pub struct Sysfs {
 
 /// Calls `make`, and again after making the folder if that was missing.
 fn in_folder(path: &Path, make: impl Fn(&Path) -> io::Result<()>) -> io::Result<()> {
-    make(path).or_else(|_| fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| make(path)))
+    make(path)
+        .or_else(|_| fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| make(path)))
 }
 
 fn put(path: &Path, text: &str) -> io::Result<()> {
@@ -49,35 +50,59 @@ fn link(path: &Path, target: &str) -> io::Result<()> {
 
 /// Bytes in groups of two, as GUIDs and GIDs are shown.
 fn grouped(bytes: &[u8]) -> String {
-    bytes.chunks_exact(2).map(|pair| format!("{:02x}{:02x}", pair[0], pair[1])).collect::<Vec<_>>().join(":")
+    bytes
+        .chunks_exact(2)
+        .map(|pair| format!("{:02x}{:02x}", pair[0], pair[1]))
+        .collect::<Vec<_>>()
+        .join(":")
 }
 
 impl Sysfs {
-    pub fn create(fabric: &Path, settings: &Settings, driver: &dyn Driver, now: Time) -> io::Result<Self> {
+    pub fn create(
+        fabric: &Path,
+        settings: &Settings,
+        driver: &dyn Driver,
+        now: Time,
+    ) -> io::Result<Self> {
         let (root, kind) = (fabric.join(SYSFS), settings.kind);
         put(&root.join("class/infiniband_verbs/abi_version"), &ABI_VERSION.to_string())?;
-        let pci_driver = format!("bus/pci/drivers/{}", if kind == DeviceKind::Qib { "ib_qib" } else { kind.name() });
+        let pci_driver = format!(
+            "bus/pci/drivers/{}",
+            if kind == DeviceKind::Qib { "ib_qib" } else { kind.name() }
+        );
         fs::create_dir_all(root.join(&pci_driver))?;
         let mut devices = Vec::new();
         for index in 0..settings.devices() {
-            let (name, uverbs, bus) = (kind.device_name(index), format!("uverbs{index}"), FIRST_BUS + index);
+            let (name, uverbs, bus) =
+                (kind.device_name(index), format!("uverbs{index}"), FIRST_BUS + index);
             let slot = format!("0000:{bus:02x}:00.0");
             let pci = format!("devices/pci0000:{bus:02x}/{slot}");
-            let (folder, verbs) = (root.join(&pci).join("infiniband").join(&name), root.join(&pci).join("infiniband_verbs").join(&uverbs));
+            let (folder, verbs) = (
+                root.join(&pci).join("infiniband").join(&name),
+                root.join(&pci).join("infiniband_verbs").join(&uverbs),
+            );
             link(&folder.join("device"), &format!("../../../{slot}"))?;
             link(&verbs.join("device"), &format!("../../../{slot}"))?;
             link(&root.join(&pci).join("driver"), &format!("../../../{pci_driver}"))?;
             link(&root.join(&pci).join("subsystem"), "../../../bus/pci")?;
             link(&root.join("bus/pci/devices").join(&slot), &format!("../../../{pci}"))?;
-            link(&root.join("class/infiniband").join(&name), &format!("../../{pci}/infiniband/{name}"))?;
-            link(&root.join("class/infiniband_verbs").join(&uverbs), &format!("../../{pci}/infiniband_verbs/{uverbs}"))?;
+            link(
+                &root.join("class/infiniband").join(&name),
+                &format!("../../{pci}/infiniband/{name}"),
+            )?;
+            link(
+                &root.join("class/infiniband_verbs").join(&uverbs),
+                &format!("../../{pci}/infiniband_verbs/{uverbs}"),
+            )?;
 
             let identity = driver.identity(NodeId(index));
             put(&verbs.join("ibdev"), &name)?;
             put(&verbs.join("abi_version"), &identity.abi_version.to_string())?;
             put(&verbs.join("dev"), &format!("{DEVICE_MAJOR}:{}", FIRST_MINOR + u32::from(index)))?;
             in_folder(&fabric.join("dev/infiniband").join(&uverbs), |node| fs::write(node, ""))?;
-            for (path, text) in fixed_files(kind, &name, &identity, &driver.device_attr(NodeId(index))) {
+            for (path, text) in
+                fixed_files(kind, &name, &identity, &driver.device_attr(NodeId(index)))
+            {
                 put(&folder.join(path), &text)?;
             }
             devices.push(Device { folder, shown: None, files: Files::new() });
@@ -94,11 +119,14 @@ impl Sysfs {
             if device.shown.as_ref() == Some(&state) {
                 continue;
             }
-            for (name, text) in port_files(&state.0).into_iter().chain(counter_files(self.kind, &state.1)) {
+            for (name, text) in
+                port_files(&state.0).into_iter().chain(counter_files(self.kind, &state.1))
+            {
                 match device.files.get(&name) {
                     None => put(&device.folder.join(&name), &text)?,
                     Some(old) if *old == text => continue,
-                    Some(_) => put(&self.draft, &text).and_then(|()| fs::rename(&self.draft, device.folder.join(&name)))?,
+                    Some(_) => put(&self.draft, &text)
+                        .and_then(|()| fs::rename(&self.draft, device.folder.join(&name)))?,
                 }
                 device.files.insert(name, text);
             }
@@ -110,9 +138,14 @@ impl Sysfs {
 
 fn fixed_files(kind: DeviceKind, name: &str, identity: &Identity, attr: &QueryDeviceResp) -> Files {
     let (vendor, device, firmware) = (identity.pci_vendor, identity.pci_device, attr.fw_ver);
-    let (node_type, class) = if kind == DeviceKind::Efa { ("unspecified", 0x02_0000) } else { ("CA", 0x02_0800) };
-    let three_parts = format!("{}.{}.{}", firmware >> 32, firmware >> 16 & 0xffff, firmware & 0xffff);
-    let modalias = format!("pci:v{vendor:08X}d{device:08X}sv{vendor:08X}sd{device:08X}bc02sc{:02X}i00", class >> 8 & 0xff);
+    let (node_type, class) =
+        if kind == DeviceKind::Efa { ("unspecified", 0x02_0000) } else { ("CA", 0x02_0800) };
+    let three_parts =
+        format!("{}.{}.{}", firmware >> 32, firmware >> 16 & 0xffff, firmware & 0xffff);
+    let modalias = format!(
+        "pci:v{vendor:08X}d{device:08X}sv{vendor:08X}sd{device:08X}bc02sc{:02X}i00",
+        class >> 8 & 0xff
+    );
     let named = [
         ("node_type", format!("{}: {node_type}", identity.node_type)),
         ("node_guid", grouped(&attr.node_guid.to_ne_bytes())),
@@ -128,24 +161,50 @@ fn fixed_files(kind: DeviceKind, name: &str, identity: &Identity, attr: &QueryDe
         ("device/current_link_speed", "16.0 GT/s PCIe".into()),
         ("device/current_link_width", "16".into()),
     ];
-    let gids = identity.gids.iter().enumerate().map(|(index, gid)| (format!("ports/1/gids/{index}"), grouped(gid)));
-    let pkeys = identity.pkeys.iter().enumerate().map(|(index, pkey)| (format!("ports/1/pkeys/{index}"), format!("{pkey:#06x}")));
+    let gids = identity
+        .gids
+        .iter()
+        .enumerate()
+        .map(|(index, gid)| (format!("ports/1/gids/{index}"), grouped(gid)));
+    let pkeys = identity
+        .pkeys
+        .iter()
+        .enumerate()
+        .map(|(index, pkey)| (format!("ports/1/pkeys/{index}"), format!("{pkey:#06x}")));
     // The model's own files come last, and so replace ours.
-    named.into_iter().chain(identity.files.clone()).map(|(path, text)| (path.into(), text)).chain(gids).chain(pkeys).collect()
+    named
+        .into_iter()
+        .chain(identity.files.clone())
+        .map(|(path, text)| (path.into(), text))
+        .chain(gids)
+        .chain(pkeys)
+        .collect()
 }
 
 fn rate(port: &QueryPortResp) -> String {
     const LANES: [u32; 5] = [1, 4, 8, 12, 2];
-    const SPEEDS: [(u32, &str); 8] = [(25, "SDR"), (50, "DDR"), (100, "QDR"), (100, "FDR10"), (140, "FDR"), (250, "EDR"), (500, "HDR"), (1000, "NDR")];
+    const SPEEDS: [(u32, &str); 8] = [
+        (25, "SDR"),
+        (50, "DDR"),
+        (100, "QDR"),
+        (100, "FDR10"),
+        (140, "FDR"),
+        (250, "EDR"),
+        (500, "HDR"),
+        (1000, "NDR"),
+    ];
     let lanes = LANES.get(port.active_width.trailing_zeros() as usize).unwrap_or(&1);
-    let (tenths, name) = SPEEDS.get(port.active_speed.trailing_zeros() as usize).unwrap_or(&SPEEDS[0]);
+    let (tenths, name) =
+        SPEEDS.get(port.active_speed.trailing_zeros() as usize).unwrap_or(&SPEEDS[0]);
     format!("{} Gb/sec ({lanes}X {name})", f64::from(lanes * tenths) / 10.0)
 }
 
 fn port_files(port: &QueryPortResp) -> Vec<(String, String)> {
-    const PHYSICAL_STATES: [&str; 6] = ["<unknown>", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"];
+    const PHYSICAL_STATES: [&str; 6] =
+        ["<unknown>", "Sleep", "Polling", "Disabled", "PortConfigurationTraining", "LinkUp"];
     const LINK_LAYERS: [&str; 3] = ["Unknown", "InfiniBand", "Ethernet"];
-    let name = |names: &[&'static str], number: u8| *names.get(usize::from(number)).unwrap_or(&names[0]);
+    let name =
+        |names: &[&'static str], number: u8| *names.get(usize::from(number)).unwrap_or(&names[0]);
     let files = [
         ("state", format!("{}: {}", port.state, PortState(port.state.into()))),
         ("phys_state", format!("{}: {}", port.phys_state, name(&PHYSICAL_STATES, port.phys_state))),
@@ -161,12 +220,18 @@ fn port_files(port: &QueryPortResp) -> Vec<(String, String)> {
 }
 
 fn counter_files(kind: DeviceKind, counters: &Counters) -> Vec<(String, String)> {
-    let port_folder = if kind == DeviceKind::Qib { "ports/1/diag_counters" } else { "ports/1/hw_counters" };
+    let port_folder =
+        if kind == DeviceKind::Qib { "ports/1/diag_counters" } else { "ports/1/hw_counters" };
     let mut files = Vec::new();
     for (folder, counters) in [("hw_counters", &counters.device), (port_folder, &counters.port)] {
-        files.extend(counters.iter().map(|(name, value)| (format!("{folder}/{name}"), value.to_string())));
+        files.extend(
+            counters.iter().map(|(name, value)| (format!("{folder}/{name}"), value.to_string())),
+        );
         if !counters.is_empty() && folder.ends_with("hw_counters") {
-            files.push((format!("{folder}/lifespan"), super::HOUSEKEEPING_INTERVAL.as_millis().to_string()));
+            files.push((
+                format!("{folder}/lifespan"),
+                super::HOUSEKEEPING_INTERVAL.as_millis().to_string(),
+            ));
         }
     }
     files

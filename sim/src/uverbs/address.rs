@@ -15,10 +15,18 @@ const MULTICAST_GID_PREFIX: u8 = 0xff;
 
 impl From<wire::AhAttr> for AhAttr {
     fn from(wire: wire::AhAttr) -> Self {
-        let wire::AhAttr { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } = wire;
+        let wire::AhAttr { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } =
+            wire;
         let wire::GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = grh;
         let grh = GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class };
-        Self { grh: (is_global != 0).then_some(grh), dlid, sl, src_path_bits, static_rate, port_num }
+        Self {
+            grh: (is_global != 0).then_some(grh),
+            dlid,
+            sl,
+            src_path_bits,
+            static_rate,
+            port_num,
+        }
     }
 }
 
@@ -27,16 +35,37 @@ impl From<QpDest> for AhAttr {
         let QpDest { dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } = wire;
         let QpDest { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = wire;
         let grh = GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class };
-        Self { grh: (is_global != 0).then_some(grh), dlid, sl, src_path_bits, static_rate, port_num }
+        Self {
+            grh: (is_global != 0).then_some(grh),
+            dlid,
+            sl,
+            src_path_bits,
+            static_rate,
+            port_num,
+        }
     }
 }
 
 impl From<AhAttr> for QpDest {
     fn from(attr: AhAttr) -> Self {
         let AhAttr { grh, dlid, sl, src_path_bits, static_rate, port_num } = attr;
-        let GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class } = grh.unwrap_or_default();
+        let GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class } =
+            grh.unwrap_or_default();
         let is_global = grh.is_some().into();
-        Self { dgid, flow_label, dlid, reserved: 0, sgid_index, hop_limit, traffic_class, sl, src_path_bits, static_rate, is_global, port_num }
+        Self {
+            dgid,
+            flow_label,
+            dlid,
+            reserved: 0,
+            sgid_index,
+            hop_limit,
+            traffic_class,
+            sl,
+            src_path_bits,
+            static_rate,
+            is_global,
+            port_num,
+        }
     }
 }
 
@@ -44,7 +73,12 @@ impl Command<'_> {
     pub fn check_address(&self, address: &AhAttr) -> Result<()> {
         self.check_port(address.port_num.into())?;
         if let Some(grh) = address.grh {
-            require!(self.gid(grh.sgid_index.into())?.is_some(), ENODATA, "GID {} of the port is empty", grh.sgid_index);
+            require!(
+                self.gid(grh.sgid_index.into())?.is_some(),
+                ENODATA,
+                "GID {} of the port is empty",
+                grh.sgid_index
+            );
         }
         Ok(())
     }
@@ -65,8 +99,17 @@ impl Command<'_> {
         }
         require!(self.settings.kind != DeviceKind::Efa, EOPNOTSUPP, "EFA has no multicast");
         require!(qp.kind == QpType::Ud, EINVAL, "only UD QPs join multicast groups");
-        require!(gid[0] == MULTICAST_GID_PREFIX, EINVAL, "a multicast GID starts with 0xff, not {:#x}", gid[0]);
-        require!(MULTICAST_LIDS.contains(&lid), EINVAL, "LID {lid:#x} is outside the multicast range 0xc000 to 0xfffe");
+        require!(
+            gid[0] == MULTICAST_GID_PREFIX,
+            EINVAL,
+            "a multicast GID starts with 0xff, not {:#x}",
+            gid[0]
+        );
+        require!(
+            MULTICAST_LIDS.contains(&lid),
+            EINVAL,
+            "LID {lid:#x} is outside the multicast range 0xc000 to 0xfffe"
+        );
         let number = qp.number;
         self.drive(|driver, call| driver.attach_mcast(call, number, gid, lid))?;
         self.file.handles.qp(qp_handle)?.groups.push((gid, lid));
@@ -76,7 +119,9 @@ impl Command<'_> {
     pub fn detach_mcast(&mut self, qp_handle: Handle, gid: [u8; 16], lid: u16) -> Result<()> {
         let qp = self.file.handles.qp(qp_handle)?;
         let place = qp.groups.iter().position(|&group| group == (gid, lid));
-        qp.groups.swap_remove(place.ok_or_else(|| refusal!(EINVAL, "the QP is in no group with this GID and LID {lid:#x}"))?);
+        qp.groups.swap_remove(place.ok_or_else(|| {
+            refusal!(EINVAL, "the QP is in no group with this GID and LID {lid:#x}")
+        })?);
         let number = qp.number;
         self.drive(|driver, call| driver.detach_mcast(call, number, gid, lid))
     }

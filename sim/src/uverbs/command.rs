@@ -42,7 +42,8 @@ impl Command<'_> {
 
     /// Calls the driver with this command's driver-specific bytes.
     pub fn drive<T>(&mut self, verb: impl FnOnce(&mut dyn Driver, &mut Call) -> T) -> T {
-        let mut call = Call { host: self.host, caller: &self.file.caller, udata: mem::take(&mut self.udata) };
+        let mut call =
+            Call { host: self.host, caller: &self.file.caller, udata: mem::take(&mut self.udata) };
         let result = verb(self.driver, &mut call);
         self.udata = call.udata;
         result
@@ -80,7 +81,11 @@ impl Command<'_> {
     }
 
     pub fn check_port(&self, port: u64) -> Result<()> {
-        require!(port == u64::from(PORT), EINVAL, "there is no port {port}; the device's only port is {PORT}");
+        require!(
+            port == u64::from(PORT),
+            EINVAL,
+            "there is no port {port}; the device's only port is {PORT}"
+        );
         Ok(())
     }
 
@@ -135,7 +140,8 @@ impl Command<'_> {
                 driver.destroy_qp(call, qp.number);
             }
         });
-        let listener = subject.and_then(|subject| self.listeners.remove(&(self.file.caller.node, subject)));
+        let listener =
+            subject.and_then(|subject| self.listeners.remove(&(self.file.caller.node, subject)));
         listener.map(|listener| listener.retire()).unwrap_or_default()
     }
 }

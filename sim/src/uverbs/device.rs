@@ -43,7 +43,11 @@ impl Command<'_> {
         };
         if self.settings.is_on(&ODP) {
             let is_efa = self.settings.kind == DeviceKind::Efa;
-            let per_transport_caps = if is_efa { [0, 0, ODP_MESSAGES] } else { [ODP_EVERYTHING, ODP_WRITES, ODP_MESSAGES] };
+            let per_transport_caps = if is_efa {
+                [0, 0, ODP_MESSAGES]
+            } else {
+                [ODP_EVERYTHING, ODP_WRITES, ODP_MESSAGES]
+            };
             reply.odp_caps = OdpCaps { general_caps: ODP_SUPPORT, per_transport_caps, reserved: 0 };
             reply.device_cap_flags_ex |= DEVICE_ON_DEMAND_PAGING;
         }
@@ -53,8 +57,15 @@ impl Command<'_> {
     /// One entry of the GID table, or `None` if it is empty.
     pub fn gid(&self, index: u64) -> Result<Option<GidEntry>> {
         let gids = &self.device.identity.gids;
-        let gid = gids.get(index as usize).ok_or_else(|| refusal!(EINVAL, "GID index {index} is past the port's {} entries", gids.len()))?;
-        let entry = GidEntry { gid: zerocopy::transmute!(*gid), gid_index: index as u32, port_num: PORT.into(), ..Default::default() };
+        let gid = gids.get(index as usize).ok_or_else(|| {
+            refusal!(EINVAL, "GID index {index} is past the port's {} entries", gids.len())
+        })?;
+        let entry = GidEntry {
+            gid: zerocopy::transmute!(*gid),
+            gid_index: index as u32,
+            port_num: PORT.into(),
+            ..Default::default()
+        };
         Ok((*gid != [0; 16]).then_some(entry))
     }
 }

@@ -99,7 +99,11 @@ impl EventFile {
         let mut unread = vec![0; rustix::io::ioctl_fionread(&self.pipe)? as usize];
         if !unread.is_empty() {
             let path = format!("/proc/self/fd/{}", self.pipe.as_raw_fd());
-            let len = fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?.read(&mut unread)?;
+            let len = fs::File::options()
+                .read(true)
+                .custom_flags(libc::O_NONBLOCK)
+                .open(path)?
+                .read(&mut unread)?;
             unread.truncate(len);
         }
         Ok(unread)
@@ -109,8 +113,12 @@ impl EventFile {
 /// Moves waiting events into their pipes, and forgets the pipes that nobody can read any more.
 pub(super) fn tend(files: &mut HashMap<u64, Rc<EventFile>>) {
     files.values().for_each(|file| file.flush());
-    let mut polled: Vec<_> = files.values().map(|file| PollFd::new(&file.pipe, PollFlags::empty())).collect();
-    if !polled.is_empty() && rustix::event::poll(&mut polled, Some(&Timespec::default())).is_ok_and(|closed| closed > 0) {
+    let mut polled: Vec<_> =
+        files.values().map(|file| PollFd::new(&file.pipe, PollFlags::empty())).collect();
+    if !polled.is_empty()
+        && rustix::event::poll(&mut polled, Some(&Timespec::default()))
+            .is_ok_and(|closed| closed > 0)
+    {
         let closed = files.keys().zip(&polled).filter(|(_, polled)| !polled.revents().is_empty());
         for inode in closed.map(|(&inode, _)| inode).collect::<Vec<_>>() {
             files.remove(&inode);
@@ -132,7 +140,9 @@ impl Stream {
     }
 
     fn retire(self, element: u64) -> u32 {
-        self.file.filter(|_| self.sent != 0).map_or(0, |file| self.sent.wrapping_sub(file.discard(element)))
+        self.file
+            .filter(|_| self.sent != 0)
+            .map_or(0, |file| self.sent.wrapping_sub(file.discard(element)))
     }
 }
 
@@ -153,7 +163,10 @@ impl Listener {
     }
 
     pub fn retire(self) -> Reported {
-        Reported { completions: self.completions.retire(self.user_handle), events: self.events.retire(self.user_handle) }
+        Reported {
+            completions: self.completions.retire(self.user_handle),
+            events: self.events.retire(self.user_handle),
+        }
     }
 }
 
@@ -171,7 +184,11 @@ impl Command<'_> {
         if self.file.event_files.len() % 64 == 63 {
             tend(&mut self.file.event_files);
         }
-        require!(self.file.event_files.len() < MAX_EVENT_FILES, EMFILE, "a context has at most {MAX_EVENT_FILES} completion channels");
+        require!(
+            self.file.event_files.len() < MAX_EVENT_FILES,
+            EMFILE,
+            "a context has at most {MAX_EVENT_FILES} completion channels"
+        );
         let open = || -> io::Result<_> {
             let (reader, pipe) = pipe_with(PipeFlags::CLOEXEC)?;
             rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
@@ -188,13 +205,17 @@ impl Command<'_> {
     }
 
     fn event_file(&self, fd: i32, kind: Kind) -> Result<Rc<EventFile>> {
-        let file = self.file.event_files.get(&self.process.inode(fd)?).filter(|file| file.kind == kind);
-        file.cloned().ok_or_else(|| refusal!(EBADF, "descriptor {fd} is not one of this context's for {kind:?} events"))
+        let file =
+            self.file.event_files.get(&self.process.inode(fd)?).filter(|file| file.kind == kind);
+        file.cloned().ok_or_else(|| {
+            refusal!(EBADF, "descriptor {fd} is not one of this context's for {kind:?} events")
+        })
     }
 
     /// Finds the descriptors that a create names. [`listen`](Self::listen) follows if it succeeds.
     pub fn listener(&self, audience: Audience) -> Result<Listener> {
-        let channel = audience.channel.map(|fd| self.event_file(fd, Kind::Completion)).transpose()?;
+        let channel =
+            audience.channel.map(|fd| self.event_file(fd, Kind::Completion)).transpose()?;
         let events = audience.event_fd.map(|fd| self.event_file(fd, Kind::Async)).transpose()?;
         Ok(Listener {
             user_handle: audience.user_handle,

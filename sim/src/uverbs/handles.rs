@@ -102,7 +102,13 @@ impl Handles {
 
     pub fn remove(&mut self, handle: Handle) -> Result<Object> {
         let entry = self.entry(handle)?;
-        require!(entry.users == 0, EBUSY, "the {} is still used by {} other objects", entry.object.kind().1, entry.users);
+        require!(
+            entry.users == 0,
+            EBUSY,
+            "the {} is still used by {} other objects",
+            entry.object.kind().1,
+            entry.users
+        );
         let in_group = matches!(&entry.object, Object::Qp(qp) if !qp.groups.is_empty());
         require!(!in_group, EBUSY, "the QP is still in a multicast group");
         let entry = self.entries[handle as usize].take().ok_or_else(|| unknown(handle))?;
@@ -115,7 +121,8 @@ impl Handles {
 
     /// Takes every object, each before those that it uses.
     pub fn drain(&mut self) -> Vec<Object> {
-        let mut objects: Vec<_> = std::mem::take(self).entries.into_iter().flatten().map(|entry| entry.object).collect();
+        let mut objects: Vec<_> =
+            std::mem::take(self).entries.into_iter().flatten().map(|entry| entry.object).collect();
         objects.sort_by_key(Object::kind);
         objects
     }
@@ -125,7 +132,10 @@ impl Handles {
     }
 
     fn entry_mut(&mut self, handle: Handle) -> Result<&mut Entry> {
-        self.entries.get_mut(handle as usize).and_then(Option::as_mut).ok_or_else(|| unknown(handle))
+        self.entries
+            .get_mut(handle as usize)
+            .and_then(Option::as_mut)
+            .ok_or_else(|| unknown(handle))
     }
 
     lookups! {

@@ -1,6 +1,8 @@
 //! The methods of the verbs ioctl.
 
-use ferrule_abi::uverbs::ioctl::{self, CoreSupport, CounterChange, CounterEntry, DRIVER_NAMESPACE, Method, Object as Kind};
+use ferrule_abi::uverbs::ioctl::{
+    self, CoreSupport, CounterChange, CounterEntry, DRIVER_NAMESPACE, Method, Object as Kind,
+};
 use ferrule_abi::uverbs::{DestroyCqResp, GidEntry, QpCap, QueryPortResp, QueryPortRespEx};
 use ferrule_abi::verbs::{Access, Advice, AdviseFlags, CountedOps, Sge};
 use zerocopy::IntoBytes;
@@ -21,7 +23,9 @@ type Handler = fn(&mut Command, &Arguments) -> Result<()>;
 pub(super) fn find(method: Method) -> Option<(Handler, u16)> {
     use ioctl as id;
     let (handler, last): (Handler, u16) = match method {
-        id::invoke_write::METHOD => (|command, arguments| command.invoke_write(arguments), id::invoke_write::WRITE_CMD),
+        id::invoke_write::METHOD => {
+            (|command, arguments| command.invoke_write(arguments), id::invoke_write::WRITE_CMD)
+        }
         id::get_context::METHOD => (get_context, id::get_context::CORE_SUPPORT),
         id::query_context::METHOD => (query_context, id::query_context::CORE_SUPPORT),
         id::alloc_async_event::METHOD => (alloc_async_event, id::alloc_async_event::FD_HANDLE),
@@ -36,14 +40,23 @@ pub(super) fn find(method: Method) -> Option<(Handler, u16)> {
         id::reg_dmabuf_mr::METHOD => (reg_dmabuf_mr, id::reg_dmabuf_mr::RESP_RKEY),
         id::query_mr::METHOD => (query_mr, id::query_mr::RESP_IOVA),
         id::advise_mr::METHOD => (advise_mr, id::advise_mr::SGE_LIST),
-        id::query_comp_cntr_caps::METHOD => (query_counter_caps, id::query_comp_cntr_caps::SUPPORTED_QP_ATTACH_OPS),
+        id::query_comp_cntr_caps::METHOD => {
+            (query_counter_caps, id::query_comp_cntr_caps::SUPPORTED_QP_ATTACH_OPS)
+        }
         id::create_comp_cntr::METHOD => (create_counter, id::create_comp_cntr::HANDLE),
         id::modify_comp_cntr::METHOD => (modify_counter, id::modify_comp_cntr::VALUE),
         id::read_comp_cntr::METHOD => (read_counter, id::read_comp_cntr::RESP_VALUE),
         id::attach_comp_cntr::METHOD => (attach_counter, id::attach_comp_cntr::OP_MASK),
-        id::destroy_cq::METHOD | id::destroy_qp::METHOD | id::destroy_srq::METHOD => (destroy, id::destroy_cq::RESP),
-        id::destroy_pd::METHOD | id::destroy_mr::METHOD | id::destroy_ah::METHOD | id::destroy_comp_cntr::METHOD => (destroy, id::destroy_pd::HANDLE),
-        Method { object: Kind::MR, id: DRIVER_NAMESPACE.. } => return Some((driver_region_method, 0)),
+        id::destroy_cq::METHOD | id::destroy_qp::METHOD | id::destroy_srq::METHOD => {
+            (destroy, id::destroy_cq::RESP)
+        }
+        id::destroy_pd::METHOD
+        | id::destroy_mr::METHOD
+        | id::destroy_ah::METHOD
+        | id::destroy_comp_cntr::METHOD => (destroy, id::destroy_pd::HANDLE),
+        Method { object: Kind::MR, id: DRIVER_NAMESPACE.. } => {
+            return Some((driver_region_method, 0));
+        }
         _ => return None,
     };
     Some((handler, last + 1))
@@ -57,7 +70,11 @@ fn get_context(command: &mut Command, arguments: &Arguments) -> Result<()> {
 fn query_context(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::get_context::{CORE_SUPPORT, NUM_COMP_VECTORS};
     // Neither driver can describe a context to a process that imports it.
-    require!(arguments.method == ioctl::get_context::METHOD, EOPNOTSUPP, "this device's contexts cannot be imported");
+    require!(
+        arguments.method == ioctl::get_context::METHOD,
+        EOPNOTSUPP,
+        "this device's contexts cannot be imported"
+    );
     command.output(arguments, NUM_COMP_VECTORS, &{ command.device.identity.num_comp_vectors })?;
     command.output(arguments, CORE_SUPPORT, &CoreSupport::OPTIONAL_MR_ACCESS)
 }
@@ -74,7 +91,11 @@ fn query_port(command: &mut Command, arguments: &Arguments) -> Result<()> {
     command.check_port(arguments.value::<u8>(PORT_NUM)?.into())?;
     let legacy_resp = command.driver.port_attr(command.node());
     let active_speed_ex = legacy_resp.active_speed.into();
-    command.output(arguments, RESP, &QueryPortRespEx { legacy_resp, active_speed_ex, ..Default::default() })
+    command.output(
+        arguments,
+        RESP,
+        &QueryPortRespEx { legacy_resp, active_speed_ex, ..Default::default() },
+    )
 }
 
 fn query_port_speed(command: &mut Command, arguments: &Arguments) -> Result<()> {
@@ -88,11 +109,18 @@ fn query_port_speed(command: &mut Command, arguments: &Arguments) -> Result<()> 
 fn query_gid_table(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::query_gid_table::{ENTRY_SIZE, FLAGS, RESP_ENTRIES, RESP_NUM_ENTRIES};
     require!(arguments.value_or_zero::<u32>(FLAGS)? == 0, EINVAL, "the GID query has flags set");
-    let (entry_size, room) = (arguments.value::<usize>(ENTRY_SIZE)?, arguments.get(RESP_ENTRIES)?.len());
+    let (entry_size, room) =
+        (arguments.value::<usize>(ENTRY_SIZE)?, arguments.get(RESP_ENTRIES)?.len());
     let indexes = 0..command.device.identity.gids.len() as u64;
     let entries: Vec<_> = indexes.filter_map(|index| command.gid(index).ok().flatten()).collect();
-    let fits = entry_size != 0 && room % entry_size == 0 && room / entry_size >= entries.len().max(1);
-    require!(fits, EINVAL, "{room} bytes cannot hold {} GID entries of {entry_size}", entries.len());
+    let fits =
+        entry_size != 0 && room % entry_size == 0 && room / entry_size >= entries.len().max(1);
+    require!(
+        fits,
+        EINVAL,
+        "{room} bytes cannot hold {} GID entries of {entry_size}",
+        entries.len()
+    );
     let mut table = Vec::new();
     for entry in &entries {
         table.extend(entry.as_bytes().iter().copied().chain(std::iter::repeat(0)).take(entry_size));
@@ -107,7 +135,8 @@ fn query_gid_entry(command: &mut Command, arguments: &Arguments) -> Result<()> {
     require!(arguments.value::<u32>(FLAGS)? == 0, EINVAL, "the GID query has flags set");
     command.check_port(arguments.value(PORT)?)?;
     let index = arguments.value(GID_INDEX)?;
-    let entry = command.gid(index)?.ok_or_else(|| refusal!(ENODATA, "GID {index} of the port is empty"))?;
+    let entry =
+        command.gid(index)?.ok_or_else(|| refusal!(ENODATA, "GID {index} of the port is empty"))?;
     command.output(arguments, RESP_ENTRY, &entry)
 }
 
@@ -118,24 +147,41 @@ fn cq_buffer(command: &Command, arguments: &Arguments) -> Result<Option<Buffer>>
     match (arguments.find(BUF_UMEM), has(BUFFER_VA), arguments.number(BUFFER_FD)?) {
         (None, false, None) if !has(BUFFER_LENGTH) && !has(BUFFER_OFFSET) => Ok(None),
         (Some(described), false, None) => command.described_buffer(described).map(Some),
-        (None, true, None) if !has(BUFFER_OFFSET) => Ok(Some(Buffer { dmabuf: None, start: arguments.value(BUFFER_VA)?, len: arguments.value(BUFFER_LENGTH)? })),
-        (None, false, dmabuf @ Some(_)) => Ok(Some(Buffer { dmabuf, start: arguments.value(BUFFER_OFFSET)?, len: arguments.value(BUFFER_LENGTH)? })),
+        (None, true, None) if !has(BUFFER_OFFSET) => Ok(Some(Buffer {
+            dmabuf: None,
+            start: arguments.value(BUFFER_VA)?,
+            len: arguments.value(BUFFER_LENGTH)?,
+        })),
+        (None, false, dmabuf @ Some(_)) => Ok(Some(Buffer {
+            dmabuf,
+            start: arguments.value(BUFFER_OFFSET)?,
+            len: arguments.value(BUFFER_LENGTH)?,
+        })),
         _ => Err(refusal!(EINVAL, "the attributes of a CQ's buffer contradict each other")),
     }
 }
 
 fn create_cq(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    use ioctl::create_cq::{COMP_CHANNEL, COMP_VECTOR, CQE, EVENT_FD, FLAGS, RESP_CQE, USER_HANDLE};
+    use ioctl::create_cq::{
+        COMP_CHANNEL, COMP_VECTOR, CQE, EVENT_FD, FLAGS, RESP_CQE, USER_HANDLE,
+    };
     arguments.expect_outputs::<u32>(&[RESP_CQE])?;
-    let audience = Audience { user_handle: arguments.value(USER_HANDLE)?, channel: arguments.number(COMP_CHANNEL)?, event_fd: arguments.number(EVENT_FD)? };
+    let audience = Audience {
+        user_handle: arguments.value(USER_HANDLE)?,
+        channel: arguments.number(COMP_CHANNEL)?,
+        event_fd: arguments.number(EVENT_FD)?,
+    };
     let init = CqInit {
         cqe: arguments.value(CQE)?,
         comp_vector: arguments.value(COMP_VECTOR)?,
         flags: arguments.value_or_zero(FLAGS)?,
-        buffer: cq_buffer(command, arguments)?.map(|buffer| command.pin(buffer, true)).transpose()?,
+        buffer: cq_buffer(command, arguments)?
+            .map(|buffer| command.pin(buffer, true))
+            .transpose()?,
     };
     command.creating(arguments, |command| {
-        let created = command.with_udata(arguments, |command| command.create_cq(&init, audience))?;
+        let created =
+            command.with_udata(arguments, |command| command.create_cq(&init, audience))?;
         command.output(arguments, RESP_CQE, &created.cqe).map(|()| created.cq_handle)
     })
 }
@@ -144,7 +190,8 @@ fn create_qp(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::create_qp as id;
     arguments.expect_outputs::<QpCap>(&[id::RESP_CAP])?;
     arguments.expect_outputs::<u32>(&[id::RESP_QP_NUM])?;
-    let is_plain = [id::XRCD_HANDLE, id::IND_TABLE_HANDLE].iter().all(|&id| arguments.find(id).is_none());
+    let is_plain =
+        [id::XRCD_HANDLE, id::IND_TABLE_HANDLE].iter().all(|&id| arguments.find(id).is_none());
     require!(is_plain, EINVAL, "this device has no XRC domains or indirection tables");
     let flags: u32 = arguments.value_or_zero(id::FLAGS)?;
     let new = NewQp {
@@ -156,11 +203,16 @@ fn create_qp(command: &mut Command, arguments: &Arguments) -> Result<()> {
         cap: command.input_struct(arguments.get(id::CAP)?)?,
         sq_sig_all: flags & ioctl::QP_CREATE_SQ_SIG_ALL != 0,
         create_flags: flags & !ioctl::QP_CREATE_SQ_SIG_ALL,
-        audience: Audience { user_handle: arguments.value(id::USER_HANDLE)?, channel: None, event_fd: arguments.number(id::EVENT_FD)? },
+        audience: Audience {
+            user_handle: arguments.value(id::USER_HANDLE)?,
+            channel: None,
+            event_fd: arguments.number(id::EVENT_FD)?,
+        },
     };
     command.creating(arguments, |command| {
         let created = command.with_udata(arguments, |command| command.create_qp(&new))?;
-        let granted = &created.as_bytes()[std::mem::offset_of!(ferrule_abi::uverbs::CreateQpResp, max_send_wr)..];
+        let granted = &created.as_bytes()
+            [std::mem::offset_of!(ferrule_abi::uverbs::CreateQpResp, max_send_wr)..];
         command.output(arguments, id::RESP_CAP, &read_padded::<QpCap>(granted))?;
         command.output(arguments, id::RESP_QP_NUM, &created.qpn).map(|()| created.qp_handle)
     })
@@ -170,11 +222,20 @@ fn create_srq(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::create_srq as id;
     arguments.expect_outputs::<u32>(&[id::RESP_MAX_WR, id::RESP_MAX_SGE])?;
     require!(arguments.value::<u32>(id::TYPE)? == 0, EOPNOTSUPP, "this device has only basic SRQs");
-    let attr = SrqAttr { max_wr: arguments.value(id::MAX_WR)?, max_sge: arguments.value(id::MAX_SGE)?, srq_limit: arguments.value(id::LIMIT)? };
-    let audience = Audience { user_handle: arguments.value(id::USER_HANDLE)?, channel: None, event_fd: arguments.number(id::EVENT_FD)? };
+    let attr = SrqAttr {
+        max_wr: arguments.value(id::MAX_WR)?,
+        max_sge: arguments.value(id::MAX_SGE)?,
+        srq_limit: arguments.value(id::LIMIT)?,
+    };
+    let audience = Audience {
+        user_handle: arguments.value(id::USER_HANDLE)?,
+        channel: None,
+        event_fd: arguments.number(id::EVENT_FD)?,
+    };
     let pd = arguments.handle(id::PD_HANDLE)?;
     command.creating(arguments, |command| {
-        let created = command.with_udata(arguments, |command| command.create_srq(pd, &attr, audience))?;
+        let created =
+            command.with_udata(arguments, |command| command.create_srq(pd, &attr, audience))?;
         command.output(arguments, id::RESP_MAX_WR, &created.max_wr)?;
         command.output(arguments, id::RESP_MAX_SGE, &created.max_sge).map(|()| created.srq_handle)
     })
@@ -188,36 +249,84 @@ struct Registration {
     keys: [u16; 2],
 }
 
-fn register(command: &mut Command, arguments: &Arguments, buffer: Buffer, ids: &Registration) -> Result<()> {
+fn register(
+    command: &mut Command,
+    arguments: &Arguments,
+    buffer: Buffer,
+    ids: &Registration,
+) -> Result<()> {
     arguments.expect_outputs::<u32>(&ids.keys)?;
-    let (pd, iova, access) = (arguments.handle(ids.pd)?, arguments.value(ids.iova)?, Access(arguments.value(ids.access)?));
+    let (pd, iova, access) = (
+        arguments.handle(ids.pd)?,
+        arguments.value(ids.iova)?,
+        Access(arguments.value(ids.access)?),
+    );
     command.creating(arguments, |command| {
-        let created = command.with_udata(arguments, |command| command.reg_mr(pd, buffer, iova, access))?;
-        ids.keys.iter().try_for_each(|&id| command.output(arguments, id, &created.lkey)).map(|()| created.mr_handle)
+        let created =
+            command.with_udata(arguments, |command| command.reg_mr(pd, buffer, iova, access))?;
+        ids.keys
+            .iter()
+            .try_for_each(|&id| command.output(arguments, id, &created.lkey))
+            .map(|()| created.mr_handle)
     })
 }
 
 fn reg_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::reg_mr as id;
-    require!(arguments.find(id::DMA_HANDLE).is_none(), EOPNOTSUPP, "this device has no DMA handles");
+    require!(
+        arguments.find(id::DMA_HANDLE).is_none(),
+        EOPNOTSUPP,
+        "this device has no DMA handles"
+    );
     let dmabuf = arguments.number(id::FD)?;
-    let (start, other) = if dmabuf.is_some() { (id::FD_OFFSET, id::ADDR) } else { (id::ADDR, id::FD_OFFSET) };
-    require!(arguments.find(other).is_none(), EINVAL, "a region has either an address or an offset in a dmabuf");
-    let buffer = Buffer { dmabuf, start: arguments.value(start)?, len: arguments.value(id::LENGTH)? };
-    register(command, arguments, buffer, &Registration { pd: id::PD_HANDLE, iova: id::IOVA, access: id::ACCESS_FLAGS, keys: [id::RESP_LKEY, id::RESP_RKEY] })
+    let (start, other) =
+        if dmabuf.is_some() { (id::FD_OFFSET, id::ADDR) } else { (id::ADDR, id::FD_OFFSET) };
+    require!(
+        arguments.find(other).is_none(),
+        EINVAL,
+        "a region has either an address or an offset in a dmabuf"
+    );
+    let buffer =
+        Buffer { dmabuf, start: arguments.value(start)?, len: arguments.value(id::LENGTH)? };
+    register(
+        command,
+        arguments,
+        buffer,
+        &Registration {
+            pd: id::PD_HANDLE,
+            iova: id::IOVA,
+            access: id::ACCESS_FLAGS,
+            keys: [id::RESP_LKEY, id::RESP_RKEY],
+        },
+    )
 }
 
 fn reg_dmabuf_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::reg_dmabuf_mr as id;
     let fd = arguments.value::<u32>(id::FD)? as i32;
-    let buffer = Buffer { dmabuf: Some(fd), start: arguments.value(id::OFFSET)?, len: arguments.value(id::LENGTH)? };
-    register(command, arguments, buffer, &Registration { pd: id::PD_HANDLE, iova: id::IOVA, access: id::ACCESS_FLAGS, keys: [id::RESP_LKEY, id::RESP_RKEY] })
+    let buffer = Buffer {
+        dmabuf: Some(fd),
+        start: arguments.value(id::OFFSET)?,
+        len: arguments.value(id::LENGTH)?,
+    };
+    register(
+        command,
+        arguments,
+        buffer,
+        &Registration {
+            pd: id::PD_HANDLE,
+            iova: id::IOVA,
+            access: id::ACCESS_FLAGS,
+            keys: [id::RESP_LKEY, id::RESP_RKEY],
+        },
+    )
 }
 
 fn query_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::query_mr as id;
     let key = command.file.handles.mr(arguments.handle(id::HANDLE)?)?;
-    let (len, iova) = command.host.regions.get(key).map_or((0, 0), |region| (region.len, region.iova));
+    let (len, iova) =
+        command.host.regions.get(key).map_or((0, 0), |region| (region.len, region.iova));
     command.output(arguments, id::RESP_LKEY, &key.0)?;
     command.output(arguments, id::RESP_RKEY, &key.0)?;
     command.output(arguments, id::RESP_LENGTH, &len)?;
@@ -227,14 +336,25 @@ fn query_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
 fn advise_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::advise_mr::{ADVICE, FLAGS, PD_HANDLE, SGE_LIST};
     let list = command.input(arguments.get(SGE_LIST)?)?;
-    require!(!list.is_empty() && list.len() % size_of::<Sge>() == 0, EINVAL, "advice needs one or more whole SGEs");
+    require!(
+        !list.is_empty() && list.len() % size_of::<Sge>() == 0,
+        EINVAL,
+        "advice needs one or more whole SGEs"
+    );
     let ranges: Vec<Sge> = list.chunks_exact(size_of::<Sge>()).map(read_padded).collect();
-    command.advise_mr(arguments.handle(PD_HANDLE)?, Advice(arguments.value(ADVICE)?), AdviseFlags(arguments.value(FLAGS)?), &ranges)
+    command.advise_mr(
+        arguments.handle(PD_HANDLE)?,
+        Advice(arguments.value(ADVICE)?),
+        AdviseFlags(arguments.value(FLAGS)?),
+        &ranges,
+    )
 }
 
 fn driver_region_method(command: &mut Command, arguments: &Arguments) -> Result<()> {
     let key = command.file.handles.mr(arguments.handle(DRIVER_NAMESPACE)?)?;
-    command.with_driver_attrs(arguments, |command, attrs| command.drive(|driver, call| driver.region_method(call, arguments.method.id, key, attrs)))
+    command.with_driver_attrs(arguments, |command, attrs| {
+        command.drive(|driver, call| driver.region_method(call, arguments.method.id, key, attrs))
+    })
 }
 
 fn query_counter_caps(command: &mut Command, arguments: &Arguments) -> Result<()> {
@@ -247,7 +367,9 @@ fn query_counter_caps(command: &mut Command, arguments: &Arguments) -> Result<()
 
 fn create_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
     command.creating(arguments, |command| {
-        let counter = command.with_driver_attrs(arguments, |command, attrs| command.drive(|driver, call| driver.create_counter(call, attrs)))?;
+        let counter = command.with_driver_attrs(arguments, |command, attrs| {
+            command.drive(|driver, call| driver.create_counter(call, attrs))
+        })?;
         Ok(command.file.handles.insert(Object::Counter(counter), &[]))
     })
 }
@@ -255,14 +377,25 @@ fn create_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
 fn modify_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::modify_comp_cntr::{ENTRY, HANDLE, OP, VALUE};
     let counter = command.file.handles.counter(arguments.handle(HANDLE)?)?;
-    let (entry, change, value) = (CounterEntry(arguments.value(ENTRY)?), CounterChange(arguments.value(OP)?), arguments.value(VALUE)?);
-    require!(entry.name().is_some() && change.name().is_some(), EINVAL, "a counter has no entry {entry} or change {change}");
+    let (entry, change, value) = (
+        CounterEntry(arguments.value(ENTRY)?),
+        CounterChange(arguments.value(OP)?),
+        arguments.value(VALUE)?,
+    );
+    require!(
+        entry.name().is_some() && change.name().is_some(),
+        EINVAL,
+        "a counter has no entry {entry} or change {change}"
+    );
     command.drive(|driver, call| driver.modify_counter(call, counter, entry, change, value))
 }
 
 fn read_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::read_comp_cntr::{ENTRY, HANDLE, RESP_VALUE};
-    let (counter, entry) = (command.file.handles.counter(arguments.handle(HANDLE)?)?, CounterEntry(arguments.value(ENTRY)?));
+    let (counter, entry) = (
+        command.file.handles.counter(arguments.handle(HANDLE)?)?,
+        CounterEntry(arguments.value(ENTRY)?),
+    );
     require!(entry.name().is_some(), EINVAL, "a counter has no entry {entry}");
     let value = command.drive(|driver, call| driver.read_counter(call, counter, entry))?;
     command.output(arguments, RESP_VALUE, &value)
@@ -270,7 +403,11 @@ fn read_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
 
 fn attach_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::attach_comp_cntr::{CNTR_HANDLE, HANDLE, OP_MASK};
-    command.attach_counter(arguments.handle(HANDLE)?, arguments.handle(CNTR_HANDLE)?, CountedOps(arguments.value(OP_MASK)?))
+    command.attach_counter(
+        arguments.handle(HANDLE)?,
+        arguments.handle(CNTR_HANDLE)?,
+        CountedOps(arguments.value(OP_MASK)?),
+    )
 }
 
 /// Every destroy has its handle first. Those of objects with events report them second.
@@ -278,7 +415,9 @@ fn destroy(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::destroy_cq::{HANDLE, RESP};
     let (handle, handles) = (arguments.handle(HANDLE)?, &mut command.file.handles);
     match arguments.method.object {
-        Kind::CQ => handles.cq(handle).and_then(|_| arguments.expect_outputs::<DestroyCqResp>(&[RESP])),
+        Kind::CQ => {
+            handles.cq(handle).and_then(|_| arguments.expect_outputs::<DestroyCqResp>(&[RESP]))
+        }
         Kind::QP => handles.qp(handle).and_then(|_| arguments.expect_outputs::<u32>(&[RESP])),
         Kind::SRQ => handles.srq(handle).and_then(|_| arguments.expect_outputs::<u32>(&[RESP])),
         Kind::PD => handles.pd(handle).map(drop),
@@ -288,7 +427,14 @@ fn destroy(command: &mut Command, arguments: &Arguments) -> Result<()> {
     }?;
     let read = command.destroy(handle)?;
     match arguments.method.object {
-        Kind::CQ => command.output(arguments, RESP, &DestroyCqResp { comp_events_reported: read.completions, async_events_reported: read.events }),
+        Kind::CQ => command.output(
+            arguments,
+            RESP,
+            &DestroyCqResp {
+                comp_events_reported: read.completions,
+                async_events_reported: read.events,
+            },
+        ),
         _ => command.output(arguments, RESP, &read.events),
     }
 }

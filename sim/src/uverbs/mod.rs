@@ -120,20 +120,50 @@ impl Core {
     pub fn new(settings: &Settings, faults: &Faults) -> std::result::Result<Self, String> {
         let driver = match settings.kind {
             settings::DeviceKind::Efa => crate::efa::build(settings, faults),
-            settings::DeviceKind::Hfi1 | settings::DeviceKind::Qib => crate::rvt::build(settings, faults),
+            settings::DeviceKind::Hfi1 | settings::DeviceKind::Qib => {
+                crate::rvt::build(settings, faults)
+            }
         }?;
-        let describe = |index| Device { identity: driver.identity(NodeId(index)), hooks: faults.device(&settings.kind.device_name(index)) };
+        let describe = |index| Device {
+            identity: driver.identity(NodeId(index)),
+            hooks: faults.device(&settings.kind.device_name(index)),
+        };
         let devices = (0..settings.devices()).map(describe).collect();
-        Ok(Self { driver, host: Host::default(), settings: settings.clone(), devices, files: HashMap::new(), listeners: HashMap::new(), last_context: 0 })
+        Ok(Self {
+            driver,
+            host: Host::default(),
+            settings: settings.clone(),
+            devices,
+            files: HashMap::new(),
+            listeners: HashMap::new(),
+            last_context: 0,
+        })
     }
 
     /// Opens a device node.
     pub fn open(&mut self, node: NodeId, process: &dyn Process) -> Result<ContextId> {
-        require!(usize::from(node.0) < self.devices.len(), ENXIO, "the fabric has no device {}", node.0);
+        require!(
+            usize::from(node.0) < self.devices.len(),
+            ENXIO,
+            "the fabric has no device {}",
+            node.0
+        );
         self.last_context += 1;
         let context = ContextId(self.last_context);
-        let caller = Caller { node, context, pid: process.pid(), memory: process.memory(), mappings: Mappings::new()? };
-        let file = File { caller, has_context: false, handles: Handles::default(), event_files: HashMap::new(), default_events: None };
+        let caller = Caller {
+            node,
+            context,
+            pid: process.pid(),
+            memory: process.memory(),
+            mappings: Mappings::new()?,
+        };
+        let file = File {
+            caller,
+            has_context: false,
+            handles: Handles::default(),
+            event_files: HashMap::new(),
+            default_events: None,
+        };
         self.files.insert(context, file);
         Ok(context)
     }
@@ -148,7 +178,13 @@ impl Core {
     }
 
     /// Carries out a request.
-    pub fn execute(&mut self, context: ContextId, process: &dyn Process, request: Request, outcome: &mut Outcome) -> Result<()> {
+    pub fn execute(
+        &mut self,
+        context: ContextId,
+        process: &dyn Process,
+        request: Request,
+        outcome: &mut Outcome,
+    ) -> Result<()> {
         let mut command = self.command(context, process, outcome)?;
         let result = match request {
             Request::Write { address, len, start } => command.write(address, len, start),
@@ -161,15 +197,25 @@ impl Core {
             }
         };
         // libibverbs provokes these three on purpose, to learn what the kernel offers.
-        if let Some(refusal) = result.as_ref().err().filter(|refusal| ![libc::ENOSPC, libc::ENOTTY, libc::EPROTONOSUPPORT].contains(&refusal.errno)) {
+        if let Some(refusal) = result.as_ref().err().filter(|refusal| {
+            ![libc::ENOSPC, libc::ENOTTY, libc::EPROTONOSUPPORT].contains(&refusal.errno)
+        }) {
             command.device.hooks.refused(refusal.errno, format_args!("{refusal}"));
         }
         self.deliver_events();
         result
     }
 
-    fn command<'a>(&'a mut self, context: ContextId, process: &'a dyn Process, outcome: &'a mut Outcome) -> Result<Command<'a>> {
-        let file = self.files.get_mut(&context).ok_or_else(|| refusal!(EIO, "the device has been closed"))?;
+    fn command<'a>(
+        &'a mut self,
+        context: ContextId,
+        process: &'a dyn Process,
+        outcome: &'a mut Outcome,
+    ) -> Result<Command<'a>> {
+        let file = self
+            .files
+            .get_mut(&context)
+            .ok_or_else(|| refusal!(EIO, "the device has been closed"))?;
         // After a fork, one open device serves several processes.
         (file.caller.pid, file.caller.memory) = (process.pid(), process.memory());
         Ok(Command {
@@ -212,15 +258,22 @@ impl Core {
 
 fn tell_all(files: &HashMap<ContextId, File>, node: NodeId, kind: EventType) {
     let on_device = files.values().filter(|file| file.caller.node == node);
-    on_device.flat_map(|file| file.event_files.values()).for_each(|events| events.raise_for_port(kind));
+    on_device
+        .flat_map(|file| file.event_files.values())
+        .for_each(|events| events.raise_for_port(kind));
 }
 
 impl Command<'_> {
     fn mmap(&mut self, key: u64, len: usize, is_shared: bool) -> Result<()> {
         self.require_context()?;
         self.admit(fault::Call::Mmap)?;
-        let mapped = if is_shared { self.file.caller.mappings.map(key, len) } else { Err(refusal!(EINVAL, "queues must be mapped with MAP_SHARED")) };
-        self.outcome.mapping = Some(mapped.inspect_err(|_| self.driver.mmap_refused(self.file.caller.node))?);
+        let mapped = if is_shared {
+            self.file.caller.mappings.map(key, len)
+        } else {
+            Err(refusal!(EINVAL, "queues must be mapped with MAP_SHARED"))
+        };
+        self.outcome.mapping =
+            Some(mapped.inspect_err(|_| self.driver.mmap_refused(self.file.caller.node))?);
         Ok(())
     }
 }

@@ -55,20 +55,43 @@ fn refuse_advice(error: KeyError) -> Refusal {
 }
 
 impl Command<'_> {
-    pub fn advise_mr(&mut self, pd_handle: Handle, advice: Advice, flags: AdviseFlags, ranges: &[Sge]) -> Result<()> {
+    pub fn advise_mr(
+        &mut self,
+        pd_handle: Handle,
+        advice: Advice,
+        flags: AdviseFlags,
+        ranges: &[Sge],
+    ) -> Result<()> {
         let pd = self.file.handles.pd(pd_handle)?;
-        require!(self.settings.is_on(&ODP), EOPNOTSUPP, "this device takes no advice; the simulator does with --set odp=on");
+        require!(
+            self.settings.is_on(&ODP),
+            EOPNOTSUPP,
+            "this device takes no advice; the simulator does with --set odp=on"
+        );
         require!(AdviseFlags::all().contains(flags), EINVAL, "advice flags {flags} are unknown");
         require!(advice.name().is_some(), EOPNOTSUPP, "advice {advice} is unknown");
         let writes = advice == Advice::PREFETCH_WRITE;
         let needed = if writes { Access::LOCAL_WRITE } else { Access::empty() };
         let resolve = |range: &Sge| {
-            let span = self.host.regions.resolve(self.node(), pd, Key(range.lkey), range.addr, range.length.into(), needed).map_err(refuse_advice)?;
-            span.memory.page_table().ok_or_else(|| refusal!(EINVAL, "region {} was registered without IBV_ACCESS_ON_DEMAND", Key(range.lkey)))?;
+            let span = self
+                .host
+                .regions
+                .resolve(self.node(), pd, Key(range.lkey), range.addr, range.length.into(), needed)
+                .map_err(refuse_advice)?;
+            span.memory.page_table().ok_or_else(|| {
+                refusal!(
+                    EINVAL,
+                    "region {} was registered without IBV_ACCESS_ON_DEMAND",
+                    Key(range.lkey)
+                )
+            })?;
             Ok(span)
         };
         for span in ranges.iter().map(resolve).collect::<Result<Vec<_>>>()? {
-            match (self.process.check_mapped(span.address, span.len, writes), span.memory.page_table()) {
+            match (
+                self.process.check_mapped(span.address, span.len, writes),
+                span.memory.page_table(),
+            ) {
                 (Ok(()), Some(pages)) => pages.prefetch(span.address, span.len),
                 // Without the flag, advice is best effort.
                 (Err(refusal), _) if flags.contains(AdviseFlags::FLUSH) => return Err(refusal),
@@ -81,6 +104,7 @@ impl Command<'_> {
     /// Invalidates a range in every on-demand region of the calling process.
     pub fn invalidate(&self, address: u64, len: u64) {
         let own = self.host.regions.iter().filter(|(_, region)| region.pid == self.process.pid());
-        own.filter_map(|(_, region)| region.memory.page_table()).for_each(|pages| pages.invalidate(address, len));
+        own.filter_map(|(_, region)| region.memory.page_table())
+            .for_each(|pages| pages.invalidate(address, len));
     }
 }

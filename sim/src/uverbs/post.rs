@@ -24,29 +24,51 @@ struct List<'a> {
 impl<'a> List<'a> {
     /// All three posts have [`PostSend`]'s layout. `Request` is the least that `wqe_size` may be.
     fn parse<Request>(input: &'a [u8]) -> Result<Self> {
-        let short = || refusal!(ENOSPC, "a post of {} bytes is shorter than its counts imply", input.len());
+        let short =
+            || refusal!(ENOSPC, "a post of {} bytes is shorter than its counts imply", input.len());
         let (body, rest) = PostSend::read_from_prefix(input).map_err(|_| short())?;
-        let (requests, rest) = rest.split_at_checked(body.wqe_size as usize * body.wr_count as usize).ok_or_else(short)?;
-        let (sges, rest) = rest.split_at_checked(size_of::<Sge>() * body.sge_count as usize).ok_or_else(short)?;
+        let (requests, rest) = rest
+            .split_at_checked(body.wqe_size as usize * body.wr_count as usize)
+            .ok_or_else(short)?;
+        let (sges, rest) =
+            rest.split_at_checked(size_of::<Sge>() * body.sge_count as usize).ok_or_else(short)?;
         require!(rest.iter().all(|&byte| byte == 0), EOPNOTSUPP, "a post ends with unknown bytes");
-        require!(body.wqe_size as usize >= size_of::<Request>(), EINVAL, "requests of {} bytes are too short", body.wqe_size);
-        Ok(Self { body, requests, sges: sges.chunks_exact(size_of::<Sge>()).map(read_padded).collect() })
+        require!(
+            body.wqe_size as usize >= size_of::<Request>(),
+            EINVAL,
+            "requests of {} bytes are too short",
+            body.wqe_size
+        );
+        Ok(Self {
+            body,
+            requests,
+            sges: sges.chunks_exact(size_of::<Sge>()).map(read_padded).collect(),
+        })
     }
 
     /// Each request with its own part of the scatter lists.
-    fn requests<Request: FromBytes + IntoBytes>(&self, num_sge: fn(&Request) -> u32) -> impl Iterator<Item = Result<(Request, &[Sge])>> {
+    fn requests<Request: FromBytes + IntoBytes>(
+        &self,
+        num_sge: fn(&Request) -> u32,
+    ) -> impl Iterator<Item = Result<(Request, &[Sge])>> {
         let mut rest = &self.sges[..];
         self.requests.chunks_exact(self.body.wqe_size as usize).map(move |bytes| {
             let request = read_padded(bytes);
             let own;
-            (own, rest) = rest.split_at_checked(num_sge(&request) as usize).ok_or_else(|| refusal!(EINVAL, "the requests have more SGEs than the post's {}", self.sges.len()))?;
+            (own, rest) = rest.split_at_checked(num_sge(&request) as usize).ok_or_else(|| {
+                refusal!(EINVAL, "the requests have more SGEs than the post's {}", self.sges.len())
+            })?;
             Ok((request, own))
         })
     }
 
     fn receives(&self) -> Result<Vec<RecvWr<'_>>> {
         let requests = self.requests::<wire::RecvWr>(|request| request.num_sge);
-        requests.map(|request| request.map(|(request, sg_list)| RecvWr { wr_id: request.wr_id, sg_list })).collect()
+        requests
+            .map(|request| {
+                request.map(|(request, sg_list)| RecvWr { wr_id: request.wr_id, sg_list })
+            })
+            .collect()
     }
 }
 
@@ -66,7 +88,9 @@ fn target(request: &wire::SendWr, kind: QpType, handles: &Handles) -> Result<Tar
             let (remote_addr, compare_add, swap, rkey) = request.wr.as_atomic();
             Target::Atomic { remote_addr, rkey, compare_add, swap }
         }
-        (_, opcode) => return Err(refusal!(EINVAL, "opcode {opcode} cannot be posted from user space")),
+        (_, opcode) => {
+            return Err(refusal!(EINVAL, "opcode {opcode} cannot be posted from user space"));
+        }
     })
 }
 
@@ -78,11 +102,24 @@ impl Command<'_> {
         let decode = |request: Result<(wire::SendWr, _)>| {
             let (request, sg_list) = request?;
             let wire::SendWr { wr_id, opcode, send_flags, ex, .. } = request;
-            let has_word = matches!(opcode, WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM | WrOpcode::SEND_WITH_INV);
+            let has_word = matches!(
+                opcode,
+                WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM | WrOpcode::SEND_WITH_INV
+            );
             let target = target(&request, kind, &self.file.handles)?;
-            Ok(SendWr { wr_id, opcode, send_flags, imm_data: if has_word { ex } else { 0 }, target, sg_list })
+            Ok(SendWr {
+                wr_id,
+                opcode,
+                send_flags,
+                imm_data: if has_word { ex } else { 0 },
+                target,
+                sg_list,
+            })
         };
-        let requests = list.requests(|request: &wire::SendWr| request.num_sge).map(decode).collect::<Result<Vec<_>>>()?;
+        let requests = list
+            .requests(|request: &wire::SendWr| request.num_sge)
+            .map(decode)
+            .collect::<Result<Vec<_>>>()?;
         Ok(self.drive(|driver, call| driver.post_send(call, number, &requests)))
     }
 

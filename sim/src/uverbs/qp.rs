@@ -65,15 +65,30 @@ impl Command<'_> {
         let (number, cap) = self.drive(|driver, call| driver.create_qp(call, &init))?;
         self.listen(Subject::Qp(number), listener);
         let uses: Vec<_> = [new.pd, new.send_cq, new.recv_cq].into_iter().chain(new.srq).collect();
-        let qp = Qp { number, kind: init.qp_type, groups: Vec::new(), counted: CountedOps::empty() };
+        let qp =
+            Qp { number, kind: init.qp_type, groups: Vec::new(), counted: CountedOps::empty() };
         let qp_handle = self.file.handles.insert(Object::Qp(qp), &uses);
         let QpCap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } = cap;
-        Ok(CreateQpResp { qp_handle, qpn: number.0, max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data, reserved: 0 })
+        Ok(CreateQpResp {
+            qp_handle,
+            qpn: number.0,
+            max_send_wr,
+            max_recv_wr,
+            max_send_sge,
+            max_recv_sge,
+            max_inline_data,
+            reserved: 0,
+        })
     }
 
     pub fn modify_qp(&mut self, wire: &ModifyQp, known: QpAttrMask) -> Result<()> {
         let mut mask = wire.attr_mask;
-        require!(known.contains(mask), EOPNOTSUPP, "QP attributes {} are unknown to this command", QpAttrMask(mask.0 & !known.0));
+        require!(
+            known.contains(mask),
+            EOPNOTSUPP,
+            "QP attributes {} are unknown to this command",
+            QpAttrMask(mask.0 & !known.0)
+        );
         let qp = self.file.handles.qp(wire.qp_handle)?.number;
         let psn_mask = if self.settings.kind == DeviceKind::Efa { u32::MAX } else { PSN_MASK };
         let mut attr = QpAttr {
@@ -121,10 +136,19 @@ impl Command<'_> {
         if mask.contains(QpAttrMask::ALT_PATH) {
             self.check_port(attr.alt_port_num.into())?;
             self.check_address(&attr.alt_ah_attr)?;
-            require!(self.settings.kind != DeviceKind::Efa, EINVAL, "only InfiniBand ports have alternate paths");
+            require!(
+                self.settings.kind != DeviceKind::Efa,
+                EINVAL,
+                "only InfiniBand ports have alternate paths"
+            );
         }
         if mask.contains(QpAttrMask::QKEY) && attr.qkey & CONTROLLED_QKEY != 0 {
-            require!(self.process.may_use_controlled_qkeys(), EPERM, "Q_Key {:#x} has its top bit set, which needs CAP_NET_RAW", attr.qkey);
+            require!(
+                self.process.may_use_controlled_qkeys(),
+                EPERM,
+                "Q_Key {:#x} has its top bit set, which needs CAP_NET_RAW",
+                attr.qkey
+            );
         }
         Ok(())
     }
@@ -166,11 +190,25 @@ impl Command<'_> {
         })
     }
 
-    pub fn attach_counter(&mut self, qp_handle: Handle, counter_handle: Handle, operations: CountedOps) -> Result<()> {
+    pub fn attach_counter(
+        &mut self,
+        qp_handle: Handle,
+        counter_handle: Handle,
+        operations: CountedOps,
+    ) -> Result<()> {
         let counter = self.file.handles.counter(counter_handle)?;
         let &mut Qp { number, counted, .. } = self.file.handles.qp(qp_handle)?;
-        require!(!operations.is_empty() && CountedOps::all().contains(operations), EINVAL, "a counter cannot count operations {operations}");
-        require!(!counted.intersects(operations), EBUSY, "operations {} of the QP already have a counter", counted & operations);
+        require!(
+            !operations.is_empty() && CountedOps::all().contains(operations),
+            EINVAL,
+            "a counter cannot count operations {operations}"
+        );
+        require!(
+            !counted.intersects(operations),
+            EBUSY,
+            "operations {} of the QP already have a counter",
+            counted & operations
+        );
         self.drive(|driver, call| driver.attach_counter(call, number, counter, operations))?;
         self.file.handles.qp(qp_handle)?.counted |= operations;
         self.file.handles.link(qp_handle, counter_handle);

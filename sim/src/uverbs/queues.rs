@@ -13,7 +13,12 @@ use crate::{fault, require};
 impl Command<'_> {
     pub fn create_cq(&mut self, init: &CqInit, audience: Audience) -> Result<CreateCqResp> {
         let vectors = self.device.identity.num_comp_vectors;
-        require!(init.comp_vector < vectors, EINVAL, "completion vector {} is past the device's {vectors}", init.comp_vector);
+        require!(
+            init.comp_vector < vectors,
+            EINVAL,
+            "completion vector {} is past the device's {vectors}",
+            init.comp_vector
+        );
         let listener = self.listener(audience)?;
         self.admit(fault::Call::Cq)?;
         let (cq, cqe) = self.drive(|driver, call| driver.create_cq(call, init))?;
@@ -27,7 +32,12 @@ impl Command<'_> {
         Ok(())
     }
 
-    pub fn create_srq(&mut self, pd_handle: Handle, attr: &SrqAttr, audience: Audience) -> Result<CreateSrqResp> {
+    pub fn create_srq(
+        &mut self,
+        pd_handle: Handle,
+        attr: &SrqAttr,
+        audience: Audience,
+    ) -> Result<CreateSrqResp> {
         let pd = self.file.handles.pd(pd_handle)?;
         let listener = self.listener(audience)?;
         self.admit(fault::Call::Srq)?;

@@ -27,15 +27,20 @@ pub(super) struct Buffer {
 impl Buffer {
     fn pages(&self) -> Result<u64> {
         let page = page_size() as u64;
-        let end = self.start.checked_add(self.len).and_then(|end| end.checked_next_multiple_of(page));
-        let end = end.ok_or_else(|| refusal!(EINVAL, "{} bytes at {:#x} wrap around", self.len, self.start))?;
+        let end =
+            self.start.checked_add(self.len).and_then(|end| end.checked_next_multiple_of(page));
+        let end = end.ok_or_else(|| {
+            refusal!(EINVAL, "{} bytes at {:#x} wrap around", self.len, self.start)
+        })?;
         require!(self.len > 0, EINVAL, "no bytes can be pinned at {:#x}", self.start);
         Ok(end / page - self.start / page)
     }
 }
 
 fn needs_writing(access: Access) -> bool {
-    access.intersects(Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC | Access::MW_BIND)
+    access.intersects(
+        Access::LOCAL_WRITE | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC | Access::MW_BIND,
+    )
 }
 
 impl Command<'_> {
@@ -50,7 +55,13 @@ impl Command<'_> {
         let pages = buffer.pages()?;
         let memory = if let Some(fd) = buffer.dmabuf {
             let (memory, size) = self.process.dmabuf(fd)?;
-            require!(buffer.start + buffer.len <= size, EINVAL, "{} bytes at offset {} are past the dmabuf's {size}", buffer.len, buffer.start);
+            require!(
+                buffer.start + buffer.len <= size,
+                EINVAL,
+                "{} bytes at offset {} are past the dmabuf's {size}",
+                buffer.len,
+                buffer.start
+            );
             memory
         } else {
             let memory = self.process.pin(pages)?;
@@ -63,17 +74,44 @@ impl Command<'_> {
     fn check_access(&self, access: Access, buffer: Buffer) -> Result<()> {
         require!(Access::all().contains(access), EINVAL, "access flags {access} are unknown");
         let changes = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
-        require!(!changes || access.contains(Access::LOCAL_WRITE), EINVAL, "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too");
-        require!(!access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT), EOPNOTSUPP, "this device cannot flush regions");
+        require!(
+            !changes || access.contains(Access::LOCAL_WRITE),
+            EINVAL,
+            "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too"
+        );
+        require!(
+            !access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT),
+            EOPNOTSUPP,
+            "this device cannot flush regions"
+        );
         let can_page = self.settings.is_on(&ODP) && buffer.dmabuf.is_none();
-        require!(can_page || !access.contains(Access::ON_DEMAND), EOPNOTSUPP, "this device has no on-demand paging; the simulator offers it with --set odp=on");
-        require!(buffer.dmabuf.is_none() || self.driver.supports_dmabuf(), EOPNOTSUPP, "this device cannot register dmabufs");
+        require!(
+            can_page || !access.contains(Access::ON_DEMAND),
+            EOPNOTSUPP,
+            "this device has no on-demand paging; the simulator offers it with --set odp=on"
+        );
+        require!(
+            buffer.dmabuf.is_none() || self.driver.supports_dmabuf(),
+            EOPNOTSUPP,
+            "this device cannot register dmabufs"
+        );
         Ok(())
     }
 
-    pub fn reg_mr(&mut self, pd_handle: Handle, buffer: Buffer, iova: u64, access: Access) -> Result<RegMrResp> {
+    pub fn reg_mr(
+        &mut self,
+        pd_handle: Handle,
+        buffer: Buffer,
+        iova: u64,
+        access: Access,
+    ) -> Result<RegMrResp> {
         let page = page_size() as u64;
-        require!(buffer.start % page == iova % page, EINVAL, "iova {iova:#x} and the memory at {:#x} differ in their offset within a page", buffer.start);
+        require!(
+            buffer.start % page == iova % page,
+            EINVAL,
+            "iova {iova:#x} and the memory at {:#x} differ in their offset within a page",
+            buffer.start
+        );
         self.check_access(access, buffer)?;
         let mut region = Region {
             node: self.node(),
@@ -92,7 +130,11 @@ impl Command<'_> {
             self.driver.create_refused(region.node, fault::Call::Mr);
         })?;
         let key = self.host.regions.insert(region);
-        Ok(RegMrResp { mr_handle: self.file.handles.insert(Object::Mr(key), &[pd_handle]), lkey: key.0, rkey: key.0 })
+        Ok(RegMrResp {
+            mr_handle: self.file.handles.insert(Object::Mr(key), &[pd_handle]),
+            lkey: key.0,
+            rkey: key.0,
+        })
     }
 
     fn back(&self, buffer: Buffer, access: Access) -> Result<Rc<dyn Memory>> {

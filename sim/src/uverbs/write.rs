@@ -37,7 +37,13 @@ pub(super) struct Frame<'a> {
 impl Frame<'_> {
     fn read<T: FromBytes + IntoBytes>(&self) -> Result<T> {
         let is_known = self.body.iter().skip(size_of::<T>()).all(|&byte| byte == 0);
-        require!(is_known, EOPNOTSUPP, "{} has unknown bytes after its first {}", self.cmd, size_of::<T>());
+        require!(
+            is_known,
+            EOPNOTSUPP,
+            "{} has unknown bytes after its first {}",
+            self.cmd,
+            size_of::<T>()
+        );
         Ok(read_padded(self.body))
     }
 
@@ -78,10 +84,19 @@ fn shape(cmd: Cmd) -> Option<Shape> {
         Cmd::QUERY_SRQ => of::<wire::QuerySrq>(false),
         Cmd::DESTROY_SRQ => of::<wire::DestroySrq>(false),
         // Extended commands have grown, and still take what their first versions sent.
-        Cmd::EX_QUERY_DEVICE => extended(size_of::<wire::ExQueryDevice>(), size_of::<wire::QueryDeviceResp>() + 8),
-        Cmd::EX_CREATE_CQ => extended(size_of::<wire::ExCreateCq>(), size_of::<wire::ExCreateCqResp>()),
-        Cmd::EX_CREATE_QP => extended(std::mem::offset_of!(wire::ExCreateQp, create_flags), size_of::<wire::ExCreateQpResp>()),
-        Cmd::EX_MODIFY_QP => extended(size_of::<wire::ModifyQp>(), size_of::<wire::ExModifyQpResp>()),
+        Cmd::EX_QUERY_DEVICE => {
+            extended(size_of::<wire::ExQueryDevice>(), size_of::<wire::QueryDeviceResp>() + 8)
+        }
+        Cmd::EX_CREATE_CQ => {
+            extended(size_of::<wire::ExCreateCq>(), size_of::<wire::ExCreateCqResp>())
+        }
+        Cmd::EX_CREATE_QP => extended(
+            std::mem::offset_of!(wire::ExCreateQp, create_flags),
+            size_of::<wire::ExCreateQpResp>(),
+        ),
+        Cmd::EX_MODIFY_QP => {
+            extended(size_of::<wire::ModifyQp>(), size_of::<wire::ExModifyQpResp>())
+        }
         _ => return None,
     })
 }
@@ -91,7 +106,14 @@ fn channel(user_handle: u64, fd: i32) -> Audience {
 }
 
 fn new_qp(wire: &wire::ExCreateQp) -> NewQp {
-    let &wire::ExCreateQp { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data, .. } = wire;
+    let &wire::ExCreateQp {
+        max_send_wr,
+        max_recv_wr,
+        max_send_sge,
+        max_recv_sge,
+        max_inline_data,
+        ..
+    } = wire;
     NewQp {
         pd: wire.pd_handle,
         send_cq: wire.send_cq_handle,
@@ -108,20 +130,28 @@ fn new_qp(wire: &wire::ExCreateQp) -> NewQp {
 impl Command<'_> {
     /// The shape of a command that this kernel has.
     pub fn shape(&self, cmd: Cmd) -> Result<Shape> {
-        let is_withdrawn = matches!(cmd, Cmd::CREATE_CQ | Cmd::EX_CREATE_CQ) && self.settings.is_on(&IOCTL_ONLY_CQ);
-        shape(cmd).filter(|_| !is_withdrawn).ok_or_else(|| refusal!(EOPNOTSUPP, "this device has no command {cmd}"))
+        let is_withdrawn = matches!(cmd, Cmd::CREATE_CQ | Cmd::EX_CREATE_CQ)
+            && self.settings.is_on(&IOCTL_ONLY_CQ);
+        shape(cmd)
+            .filter(|_| !is_withdrawn)
+            .ok_or_else(|| refusal!(EOPNOTSUPP, "this device has no command {cmd}"))
     }
 
     /// Splits what was written into its parts, and runs it.
     pub fn write(&mut self, address: u64, len: usize, start: &[u8]) -> Result<()> {
-        require!(self.settings.text(&COMMANDS) != Some("ioctl"), EACCES, "this kernel takes commands only by ioctl");
+        require!(
+            self.settings.text(&COMMANDS) != Some("ioctl"),
+            EACCES,
+            "this kernel takes commands only by ioctl"
+        );
         let malformed = || refusal!(EINVAL, "a write of {len} bytes does not match its header");
         if len > MAX_LEN {
             return Err(malformed());
         }
         let bytes = self.fetch(address, len, start)?;
         let (header, rest) = CmdHeader::read_from_prefix(&bytes).map_err(|_| malformed())?;
-        let (cmd, in_words, out_words) = (header.command, usize::from(header.in_words), usize::from(header.out_words));
+        let (cmd, in_words, out_words) =
+            (header.command, usize::from(header.in_words), usize::from(header.out_words));
         require!(cmd.0 & !0x8000_00ff == 0, EINVAL, "command {:#x} has unknown flags", cmd.0);
         let shape = self.shape(cmd)?;
 
@@ -134,14 +164,23 @@ impl Command<'_> {
             }
             let (body, input) = rest.split_at(in_words * 8);
             let frame = Frame { cmd, body, reply_at: more.response, reply_room: out_words * 8 };
-            require!(body.len() >= shape.body && (!has_room || frame.reply_room >= shape.reply), ENOSPC, "{cmd} or its reply is too short");
+            require!(
+                body.len() >= shape.body && (!has_room || frame.reply_room >= shape.reply),
+                ENOSPC,
+                "{cmd} or its reply is too short"
+            );
             (frame, input, usize::from(more.provider_out_words) * 8)
         } else {
             if in_words * 4 != len {
                 return Err(malformed());
             }
-            require!(rest.len() >= shape.body && out_words * 4 >= shape.reply, ENOSPC, "{cmd} or its reply is too short");
-            let (body, input) = rest.split_at(if shape.has_udata { shape.body } else { rest.len() });
+            require!(
+                rest.len() >= shape.body && out_words * 4 >= shape.reply,
+                ENOSPC,
+                "{cmd} or its reply is too short"
+            );
+            let (body, input) =
+                rest.split_at(if shape.has_udata { shape.body } else { rest.len() });
             let room = if shape.reply == 0 { 0 } else { out_words * 4 };
             let reply_room = if shape.has_udata { shape.reply } else { room };
             (Frame { cmd, body, reply_at: read_padded(body), reply_room }, input, room - reply_room)
@@ -177,12 +216,33 @@ impl Command<'_> {
         }
         self.require_context()?;
         match frame.cmd {
-            Cmd::POST_SEND => self.post_send(frame.body).and_then(|posted| self.reply_to_post(frame, posted)),
-            Cmd::POST_RECV => self.post_recv(frame.body).and_then(|posted| self.reply_to_post(frame, posted)),
-            Cmd::POST_SRQ_RECV => self.post_srq_recv(frame.body).and_then(|posted| self.reply_to_post(frame, posted)),
-            Cmd::CREATE_COMP_CHANNEL | Cmd::CREATE_CQ | Cmd::EX_CREATE_CQ | Cmd::RESIZE_CQ | Cmd::POLL_CQ | Cmd::REQ_NOTIFY_CQ | Cmd::DESTROY_CQ => self.run_on_cq(frame),
-            Cmd::CREATE_QP | Cmd::EX_CREATE_QP | Cmd::MODIFY_QP | Cmd::EX_MODIFY_QP | Cmd::QUERY_QP | Cmd::ATTACH_MCAST | Cmd::DETACH_MCAST | Cmd::DESTROY_QP => self.run_on_qp(frame),
-            Cmd::CREATE_SRQ | Cmd::MODIFY_SRQ | Cmd::QUERY_SRQ | Cmd::DESTROY_SRQ => self.run_on_srq(frame),
+            Cmd::POST_SEND => {
+                self.post_send(frame.body).and_then(|posted| self.reply_to_post(frame, posted))
+            }
+            Cmd::POST_RECV => {
+                self.post_recv(frame.body).and_then(|posted| self.reply_to_post(frame, posted))
+            }
+            Cmd::POST_SRQ_RECV => {
+                self.post_srq_recv(frame.body).and_then(|posted| self.reply_to_post(frame, posted))
+            }
+            Cmd::CREATE_COMP_CHANNEL
+            | Cmd::CREATE_CQ
+            | Cmd::EX_CREATE_CQ
+            | Cmd::RESIZE_CQ
+            | Cmd::POLL_CQ
+            | Cmd::REQ_NOTIFY_CQ
+            | Cmd::DESTROY_CQ => self.run_on_cq(frame),
+            Cmd::CREATE_QP
+            | Cmd::EX_CREATE_QP
+            | Cmd::MODIFY_QP
+            | Cmd::EX_MODIFY_QP
+            | Cmd::QUERY_QP
+            | Cmd::ATTACH_MCAST
+            | Cmd::DETACH_MCAST
+            | Cmd::DESTROY_QP => self.run_on_qp(frame),
+            Cmd::CREATE_SRQ | Cmd::MODIFY_SRQ | Cmd::QUERY_SRQ | Cmd::DESTROY_SRQ => {
+                self.run_on_srq(frame)
+            }
             Cmd::QUERY_DEVICE | Cmd::EX_QUERY_DEVICE | Cmd::QUERY_PORT => self.run_query(frame),
             _ => self.run_in_domain(frame),
         }
@@ -190,10 +250,16 @@ impl Command<'_> {
 
     fn run_query(&mut self, frame: &Frame) -> Result<()> {
         match frame.cmd {
-            Cmd::QUERY_DEVICE => frame.read::<wire::QueryDevice>().and_then(|_| self.reply(frame, self.query_device())),
+            Cmd::QUERY_DEVICE => frame
+                .read::<wire::QueryDevice>()
+                .and_then(|_| self.reply(frame, self.query_device())),
             Cmd::EX_QUERY_DEVICE => {
                 let body: wire::ExQueryDevice = frame.read()?;
-                require!(body.comp_mask == 0 && body.reserved == 0, EINVAL, "the device query has reserved fields set");
+                require!(
+                    body.comp_mask == 0 && body.reserved == 0,
+                    EINVAL,
+                    "the device query has reserved fields set"
+                );
                 let reply = self.query_device_ex(frame.reply_room)?;
                 self.reply(frame, reply)
             }
@@ -244,14 +310,24 @@ impl Command<'_> {
             }
             Cmd::CREATE_CQ => {
                 let body: wire::CreateCq = frame.read()?;
-                let init = CqInit { cqe: body.cqe, comp_vector: body.comp_vector, ..Default::default() };
+                let init =
+                    CqInit { cqe: body.cqe, comp_vector: body.comp_vector, ..Default::default() };
                 let reply = self.create_cq(&init, channel(body.user_handle, body.comp_channel))?;
                 self.reply(frame, reply)
             }
             Cmd::EX_CREATE_CQ => {
                 let body: wire::ExCreateCq = frame.read()?;
-                require!(body.comp_mask == 0 && body.reserved == 0, EINVAL, "the CQ has reserved fields set");
-                let init = CqInit { cqe: body.cqe, comp_vector: body.comp_vector, flags: body.flags, buffer: None };
+                require!(
+                    body.comp_mask == 0 && body.reserved == 0,
+                    EINVAL,
+                    "the CQ has reserved fields set"
+                );
+                let init = CqInit {
+                    cqe: body.cqe,
+                    comp_vector: body.comp_vector,
+                    flags: body.flags,
+                    buffer: None,
+                };
                 let base = self.create_cq(&init, channel(body.user_handle, body.comp_channel))?;
                 let response_length = frame.response_length::<wire::ExCreateCqResp>();
                 self.reply(frame, wire::ExCreateCqResp { base, comp_mask: 0, response_length })
@@ -274,7 +350,13 @@ impl Command<'_> {
             _ => {
                 let handle = frame.read::<wire::DestroyCq>()?.cq_handle;
                 let read = self.file.handles.cq(handle).and_then(|_| self.destroy(handle))?;
-                self.reply(frame, wire::DestroyCqResp { comp_events_reported: read.completions, async_events_reported: read.events })
+                self.reply(
+                    frame,
+                    wire::DestroyCqResp {
+                        comp_events_reported: read.completions,
+                        async_events_reported: read.events,
+                    },
+                )
             }
         }
     }
@@ -284,25 +366,38 @@ impl Command<'_> {
             Cmd::CREATE_QP => {
                 // After its reply address, the old command is the start of the extended one.
                 let body: wire::CreateQp = frame.read()?;
-                let reply = self.create_qp(&new_qp(&read_padded(&body.as_bytes()[size_of::<u64>()..])))?;
+                let reply =
+                    self.create_qp(&new_qp(&read_padded(&body.as_bytes()[size_of::<u64>()..])))?;
                 self.reply(frame, reply)
             }
             Cmd::EX_CREATE_QP => {
                 let body: wire::ExCreateQp = frame.read()?;
-                require!(body.comp_mask == 0 && body.reserved == 0, EINVAL, "the QP has reserved fields set, or an indirection table");
+                require!(
+                    body.comp_mask == 0 && body.reserved == 0,
+                    EINVAL,
+                    "the QP has reserved fields set, or an indirection table"
+                );
                 let base = self.create_qp(&new_qp(&body))?;
                 let response_length = frame.response_length::<wire::ExCreateQpResp>();
                 self.reply(frame, wire::ExCreateQpResp { base, comp_mask: 0, response_length })
             }
-            Cmd::MODIFY_QP => self.modify_qp(&frame.read()?, QpAttrMask::all() - QpAttrMask::RATE_LIMIT),
+            Cmd::MODIFY_QP => {
+                self.modify_qp(&frame.read()?, QpAttrMask::all() - QpAttrMask::RATE_LIMIT)
+            }
             Cmd::EX_MODIFY_QP => {
                 self.modify_qp(&frame.read::<wire::ExModifyQp>()?.base, QpAttrMask::all())?;
                 let response_length = frame.response_length::<wire::ExModifyQpResp>();
                 self.reply(frame, wire::ExModifyQpResp { comp_mask: 0, response_length })
             }
-            Cmd::QUERY_QP => self.query_qp(&frame.read()?).and_then(|reply| self.reply(frame, reply)),
-            Cmd::ATTACH_MCAST => frame.read().and_then(|body: wire::AttachMcast| self.attach_mcast(body.qp_handle, body.gid, body.mlid)),
-            Cmd::DETACH_MCAST => frame.read().and_then(|body: wire::DetachMcast| self.detach_mcast(body.qp_handle, body.gid, body.mlid)),
+            Cmd::QUERY_QP => {
+                self.query_qp(&frame.read()?).and_then(|reply| self.reply(frame, reply))
+            }
+            Cmd::ATTACH_MCAST => frame.read().and_then(|body: wire::AttachMcast| {
+                self.attach_mcast(body.qp_handle, body.gid, body.mlid)
+            }),
+            Cmd::DETACH_MCAST => frame.read().and_then(|body: wire::DetachMcast| {
+                self.detach_mcast(body.qp_handle, body.gid, body.mlid)
+            }),
             _ => {
                 let handle = frame.read::<wire::DestroyQp>()?.qp_handle;
                 self.file.handles.qp(handle)?;
@@ -315,24 +410,29 @@ impl Command<'_> {
     fn run_on_srq(&mut self, frame: &Frame) -> Result<()> {
         match frame.cmd {
             Cmd::CREATE_SRQ => {
-                let wire::CreateSrq { user_handle, pd_handle, max_wr, max_sge, srq_limit, .. } = frame.read()?;
+                let wire::CreateSrq { user_handle, pd_handle, max_wr, max_sge, srq_limit, .. } =
+                    frame.read()?;
                 let audience = Audience { user_handle, ..Default::default() };
-                let reply = self.create_srq(pd_handle, &SrqAttr { max_wr, max_sge, srq_limit }, audience)?;
+                let reply =
+                    self.create_srq(pd_handle, &SrqAttr { max_wr, max_sge, srq_limit }, audience)?;
                 self.reply(frame, reply)
             }
             Cmd::MODIFY_SRQ => {
                 let wire::ModifySrq { srq_handle, attr_mask, max_wr, srq_limit } = frame.read()?;
-                let (srq, attr) = (self.file.handles.srq(srq_handle)?, SrqAttr { max_wr, max_sge: 0, srq_limit });
+                let (srq, attr) =
+                    (self.file.handles.srq(srq_handle)?, SrqAttr { max_wr, max_sge: 0, srq_limit });
                 self.drive(|driver, call| driver.modify_srq(call, srq, &attr, attr_mask))
             }
             Cmd::QUERY_SRQ => {
                 let srq = self.file.handles.srq(frame.read::<wire::QuerySrq>()?.srq_handle)?;
-                let SrqAttr { max_wr, max_sge, srq_limit } = self.drive(|driver, call| driver.query_srq(call, srq))?;
+                let SrqAttr { max_wr, max_sge, srq_limit } =
+                    self.drive(|driver, call| driver.query_srq(call, srq))?;
                 self.reply(frame, wire::QuerySrqResp { max_wr, max_sge, srq_limit, reserved: 0 })
             }
             _ => {
                 let handle = frame.read::<wire::DestroySrq>()?.srq_handle;
-                let events_reported = self.file.handles.srq(handle).and_then(|_| self.destroy(handle))?.events;
+                let events_reported =
+                    self.file.handles.srq(handle).and_then(|_| self.destroy(handle))?.events;
                 self.reply(frame, wire::DestroySrqResp { events_reported })
             }
         }

@@ -15,15 +15,28 @@ use crate::paths::redirect;
 const NODE_MODE: u32 = libc::S_IFCHR | 0o666;
 
 /// Makes a call on what `dir` and `path` really name. If it succeeds on a device, gives its minor.
-unsafe fn inspect(dir: c_int, path: Path, call: impl FnOnce(Path) -> c_int) -> (c_int, Option<u32>) {
+unsafe fn inspect(
+    dir: c_int,
+    path: Path,
+    call: impl FnOnce(Path) -> c_int,
+) -> (c_int, Option<u32>) {
     // SAFETY: the caller passed this to libc as a path.
     let (redirected, is_empty) = unsafe { (redirect(path), path.is_null() || *path == 0) };
     let result = call(redirected.as_ref().map_or(path, |redirected| redirected.path.as_ptr()));
-    let node = if is_empty { Device::find(dir).map(|device| device.node()) } else { redirected.and_then(|redirected| redirected.node) };
+    let node = if is_empty {
+        Device::find(dir).map(|device| device.node())
+    } else {
+        redirected.and_then(|redirected| redirected.node)
+    };
     (result, node.filter(|_| result == 0).map(|node| FIRST_MINOR + u32::from(node)))
 }
 
-unsafe fn status(dir: c_int, path: Path, out: *mut libc::stat, call: impl FnOnce(Path) -> c_int) -> c_int {
+unsafe fn status(
+    dir: c_int,
+    path: Path,
+    out: *mut libc::stat,
+    call: impl FnOnce(Path) -> c_int,
+) -> c_int {
     // SAFETY: the caller vouches for the path, and a call that succeeded has filled `out`.
     unsafe {
         let (result, minor) = inspect(dir, path, call);

@@ -6,7 +6,10 @@
 
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::transmute_copy;
-use std::sync::atomic::{AtomicUsize, Ordering::{AcqRel, Acquire}};
+use std::sync::atomic::{
+    AtomicUsize,
+    Ordering::{AcqRel, Acquire},
+};
 
 use ferrule_abi::verbs::{Context, Cq, CqEx, PollCqAttr, Wc};
 use ferrule_protocol::duty;
@@ -39,7 +42,11 @@ unsafe fn wrap<F: Copy>(slot: *mut Option<F>, wrappers: [F; 32]) {
     unsafe {
         let Some(function) = *slot else { return };
         let address: usize = transmute_copy(&function);
-        let claims = |entry: &AtomicUsize| entry.compare_exchange(0, address, AcqRel, Acquire).map_or_else(|held| held == address, |_| true);
+        let claims = |entry: &AtomicUsize| {
+            entry
+                .compare_exchange(0, address, AcqRel, Acquire)
+                .map_or_else(|held| held == address, |_| true)
+        };
         if let Some(number) = WRAPPED.iter().position(claims) {
             *slot = Some(wrappers[number]);
         }
@@ -81,8 +88,13 @@ unsafe extern "C" fn start_poll<const N: usize>(cq: *mut CqEx, attr: *mut PollCq
 unsafe extern "C" fn req_notify_cq<const N: usize>(cq: *mut Cq, solicited_only: c_int) -> c_int {
     // SAFETY: the arguments are the caller's, and a CQ that was just armed is alive.
     unsafe {
-        match (wrapped::<ferrule_abi::verbs::ReqNotifyCqFn>(N)(cq, solicited_only), Device::find((*(*cq).context).cmd_fd)) {
-            (0, Some(device)) => device.report_arming((*cq).handle).map_or_else(Errno::raw_os_error, |()| 0),
+        match (
+            wrapped::<ferrule_abi::verbs::ReqNotifyCqFn>(N)(cq, solicited_only),
+            Device::find((*(*cq).context).cmd_fd),
+        ) {
+            (0, Some(device)) => {
+                device.report_arming((*cq).handle).map_or_else(Errno::raw_os_error, |()| 0)
+            }
             (result, _) => result,
         }
     }
@@ -90,7 +102,10 @@ unsafe extern "C" fn req_notify_cq<const N: usize>(cq: *mut Cq, solicited_only: 
 
 type CreateCqExFn = unsafe extern "C" fn(*mut Context, *mut c_void) -> *mut CqEx;
 
-unsafe extern "C" fn create_cq_ex<const N: usize>(context: *mut Context, attr: *mut c_void) -> *mut CqEx {
+unsafe extern "C" fn create_cq_ex<const N: usize>(
+    context: *mut Context,
+    attr: *mut c_void,
+) -> *mut CqEx {
     // SAFETY: the arguments are the caller's, and the result is null or a new CQ.
     unsafe { wrap_cq(wrapped::<CreateCqExFn>(N)(context, attr)) }
 }
@@ -128,11 +143,15 @@ unsafe extern "C" fn ibv_open_device(device: *mut c_void) -> *mut Context {
     // SAFETY: the symbol has this type. Its result is null or a context that no other thread has
     // yet, at the end of a `verbs_context`, as it is in every libibverbs that ferrule supports.
     unsafe {
-        let next: Option<unsafe extern "C" fn(*mut c_void) -> *mut Context> = transmute_copy(&hidden(c"libibverbs.so.1", c"ibv_open_device"));
+        let next: Option<unsafe extern "C" fn(*mut c_void) -> *mut Context> =
+            transmute_copy(&hidden(c"libibverbs.so.1", c"ibv_open_device"));
         let context = next.map_or_else(|| fail(Errno::NOSYS), |open| open(device));
         if !context.is_null() && has_duty(context, duty::YIELD) {
             wrap(&raw mut (*context).ops.poll_cq, instances!(poll_cq));
-            wrap(context.cast::<Option<CreateCqExFn>>().sub(CREATE_CQ_EX_WORDS), instances!(create_cq_ex));
+            wrap(
+                context.cast::<Option<CreateCqExFn>>().sub(CREATE_CQ_EX_WORDS),
+                instances!(create_cq_ex),
+            );
         }
         if !context.is_null() && has_duty(context, duty::REPORT_ARMING) {
             wrap(&raw mut (*context).ops.req_notify_cq, instances!(req_notify_cq));
@@ -142,11 +161,21 @@ unsafe extern "C" fn ibv_open_device(device: *mut c_void) -> *mut Context {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn efadv_create_cq(context: *mut Context, attr: *mut c_void, efa_attr: *mut c_void, len: u32) -> *mut CqEx {
+unsafe extern "C" fn efadv_create_cq(
+    context: *mut Context,
+    attr: *mut c_void,
+    efa_attr: *mut c_void,
+    len: u32,
+) -> *mut CqEx {
     type Create = unsafe extern "C" fn(*mut Context, *mut c_void, *mut c_void, u32) -> *mut CqEx;
     // SAFETY: the symbol has this type, the arguments are the caller's, and the result is null or new.
     unsafe {
         let next: Option<Create> = transmute_copy(&hidden(c"libefa.so.1", c"efadv_create_cq"));
-        wrap_cq(next.map_or_else(|| fail(Errno::OPNOTSUPP), |create| create(context, attr, efa_attr, len)))
+        wrap_cq(
+            next.map_or_else(
+                || fail(Errno::OPNOTSUPP),
+                |create| create(context, attr, efa_attr, len),
+            ),
+        )
     }
 }

@@ -128,10 +128,10 @@ macro_rules! events {
 }
 
 events! {
-    /// The program created a QP. `srq` is the handle of its shared receive queue, if `has_srq`.
-    CreateQp = "create_qp" { qpn: u32, qp_type: u32, has_srq: bool, srq: u32, signal_all: bool }
-    /// The program destroyed a QP, or reset it. Either discards its outstanding requests.
-    DiscardQp = "discard_qp" { qpn: u32, destroyed: bool }
+    /// The program moved a QP to `state`. If `has_srq`, `srq` is the handle of its receive queue.
+    ModifyQp = "modify_qp" { qpn: u32, qp_type: u32, state: u32, has_srq: bool, srq: u32 }
+    /// The program destroyed a QP.
+    DestroyQp = "destroy_qp" { qpn: u32 }
     /// The provider accepted a send request.
     PostSend = "post_send" {
         qpn: u32, wr_id: u64, opcode: u32, send_flags: u32, length: u64, num_sge: u32,
@@ -174,6 +174,8 @@ events! {
     UsdmaWe = "usdma_we" { queue: u64, state: u32, result: i32 }
     /// A fault rule dropped a packet, on transmit or on receive.
     Fault = "fault" { qpn: u32, opcode: u8, transmit: bool }
+    /// A real hfi1 dropped a packet on receive, in receive context `context` (`hfi1_fault_packet`).
+    FaultPacket = "fault_packet" { context: u32, length: u32 }
     /// Why the simulator completed a request in error.
     Cause = "cause" { qpn: u32, wr_id: u64, status: u32, vendor_err: u32, reason: Reason }
     /// Why the simulator refused a command.

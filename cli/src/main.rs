@@ -2,10 +2,14 @@
 
 mod doctor;
 mod explain;
+mod fabric;
+mod fault;
 mod generate;
 mod run;
+mod stat;
 mod sysfs;
 mod table;
+mod trace;
 
 use std::error::Error;
 use std::io;
@@ -39,6 +43,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::RunArgs),
+    Stat(stat::StatArgs),
+    /// Run a program, and record its posts and completions
+    #[command(after_help = trace::EXAMPLES)]
+    Trace(trace::TraceArgs),
+    Fault(fault::FaultArgs),
     Explain(explain::ExplainArgs),
     Doctor(doctor::DoctorArgs),
     #[command(hide = true)]
@@ -51,6 +60,9 @@ fn dispatch(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(args) => return run::run(&args),
         Command::Serve(args) => run::serve(&args)?,
+        Command::Stat(args) => stat::run(&args)?,
+        Command::Trace(args) => return trace::run(&args),
+        Command::Fault(args) => fault::run(args)?,
         Command::Explain(args) => explain::run(&args)?,
         Command::Doctor(args) => return doctor::run(&args),
         Command::Generate(args) => generate::run(&args, Cli::command())?,

@@ -121,9 +121,12 @@ pub struct Port {
 }
 
 impl Port {
-    /// The driver's counters.
+    /// The driver's counters, which qib keeps under another name.
     pub fn hw_counters(&self) -> Counters {
-        counters(self.path.join("hw_counters"))
+        ["hw_counters", "diag_counters"]
+            .iter()
+            .flat_map(|it| counters(self.path.join(it)))
+            .collect()
     }
 
     /// The counters that InfiniBand defines, which EFA lacks.

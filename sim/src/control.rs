@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::driver::{Driver, NodeId};
 use crate::fault::{Action, Faults, Hit, Rule, RuleReport};
 use crate::host::Host;
+use crate::region::{Key, Paging, Region};
 use crate::settings::{DeviceKind, Settings};
 
 /// What a request may act on.
@@ -228,6 +229,22 @@ impl Fabric<'_> {
     }
 
     fn regions(&self) -> Vec<RegionCounters> {
-        Vec::new()
+        let describe = |(key, region): (Key, &Region)| {
+            let Paging { page_faults, page_invalidations, page_prefetch } = region.paging()?;
+            Some(RegionCounters {
+                device: self.settings.kind.device_name(region.node.0),
+                mrn: key.0,
+                pid: Some(region.pid),
+                length: Some(region.len),
+                counters: vec![
+                    ("page_faults".into(), page_faults),
+                    ("page_invalidations".into(), page_invalidations),
+                    ("page_prefetch".into(), page_prefetch),
+                ],
+            })
+        };
+        let mut regions: Vec<_> = self.host.regions.iter().filter_map(describe).collect();
+        regions.sort_by_key(|region| (region.pid, region.mrn));
+        regions
     }
 }

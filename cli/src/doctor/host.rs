@@ -32,7 +32,7 @@ pub fn locked_memory() -> Finding {
 /// Starts a fabric of its own, and opens a device on it.
 pub fn simulator() -> Finding {
     const CHECK: Check = Check("simulator");
-    if let Ok(fabric) = std::env::var("FERRULE_FABRIC") {
+    if let Some(fabric) = crate::fabric::enclosing() {
         return CHECK.ok(format!("this command runs on the simulated fabric {fabric:?}"));
     }
     let fabric = format!("doctor-{}", std::process::id());

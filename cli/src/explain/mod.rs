@@ -2,6 +2,7 @@
 
 mod efa;
 mod errno;
+mod recent;
 mod wc;
 
 use std::io::{self, Write};
@@ -9,14 +10,17 @@ use std::io::{self, Write};
 use clap::{Args, Subcommand};
 
 use crate::Result;
+use crate::fabric::FabricArg;
 use crate::table::Table;
+pub use errno::name as errno_name;
 
 const EXAMPLES: &str = "\
 Examples:
   ferrule explain efa 15                 The vendor_err of an EFA completion
   ferrule explain wc retry_exc_err       The status of any completion
   ferrule explain errno EOPNOTSUPP       What a verbs call returned
-  ferrule explain efa                    Every EFA status, in one line each";
+  ferrule explain efa                    Every EFA status, in one line each
+  ferrule explain recent                 Why the simulator has just failed something";
 
 /// Give the meaning, likely causes and cure of an error
 #[derive(Args)]
@@ -34,6 +38,8 @@ enum Topic {
     Wc(Query),
     /// The errno of a verbs call
     Errno(Query),
+    /// The latest errors on a simulated fabric, each with its exact cause
+    Recent(FabricArg),
 }
 
 #[derive(Args)]
@@ -145,5 +151,6 @@ pub fn run(args: &ExplainArgs) -> Result<()> {
         Topic::Efa(query) => efa::catalogue().answer(query, out),
         Topic::Wc(query) => wc::catalogue().answer(query, out),
         Topic::Errno(query) => errno::catalogue().answer(query, out),
+        Topic::Recent(fabric) => recent::print(fabric, out),
     }
 }

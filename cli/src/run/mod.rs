@@ -145,6 +145,7 @@ impl Launch {
                     .into(),
             );
         }
+        args.fault.iter().try_for_each(|rule| crate::fault::check(rule))?;
         let libraries = Libraries::locate()?;
         let mut launch = Self {
             words: args.command.clone(),
@@ -158,10 +159,11 @@ impl Launch {
         }
         if let Some(settings) = settings {
             launch.preload(launch.libraries.private("libferrule-shim.so")?);
-            let connection =
+            let mut connection =
                 Connection::join(&args.fabric_name(settings.kind)?, &settings, |folder| {
                     serve::start(folder, &settings)
                 })?;
+            crate::fault::install(&mut connection, &args.fault)?;
             let inherited = connection.inheritable()?;
             launch.fabric = Some((connection, inherited));
         }

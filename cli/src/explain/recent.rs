@@ -1,0 +1,36 @@
+//! `ferrule explain recent`: the simulator's own reasons for its latest errors.
+
+use std::io::Write;
+
+use ferrule_abi::verbs::WcStatus;
+use ferrule_sim::control::{RecentError, Request, Symptom};
+
+use super::errno_name;
+use crate::Result;
+use crate::fabric::{FabricArg, ask};
+
+/// Prints them, oldest first.
+pub fn print(fabric: &FabricArg, out: &mut impl Write) -> Result<()> {
+    let errors: Vec<RecentError> = ask(&mut fabric.connect()?, &Request::RecentErrors)?;
+    if errors.is_empty() {
+        writeln!(out, "No call or request has failed on this fabric.")?;
+    }
+    let now = ferrule_trace_ring::now();
+    for RecentError { time, device, symptom, reason } in errors {
+        write!(out, "{:.1} s ago, {device}: ", now.saturating_sub(time) as f64 / 1e9)?;
+        match symptom {
+            Symptom::Completion { qp_num, wr_id, status, vendor_err } => {
+                write!(out, "QP {qp_num} completed request {wr_id:#x} with {}", WcStatus(status))?;
+                if vendor_err != 0 {
+                    write!(out, " (vendor_err {vendor_err})")?;
+                }
+            }
+            Symptom::Errno(errno) => match errno_name(errno) {
+                Some(name) => write!(out, "a call failed with {name}")?,
+                None => write!(out, "a call failed with errno {errno}")?,
+            },
+        }
+        writeln!(out, ": {reason}")?;
+    }
+    Ok(())
+}

@@ -16,12 +16,14 @@
 pub mod barrier;
 pub mod boundary;
 mod errno;
+pub mod foreign;
 pub mod heap;
 pub mod kernel;
 mod library;
 pub mod lock;
 pub mod log;
 pub mod mapping;
+pub mod mmio;
 pub mod objects;
 mod provider;
 

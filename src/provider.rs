@@ -103,12 +103,32 @@ pub trait Provider: Sized + Sync + 'static {
     /// The application has read an asynchronous event of `qp`.
     fn qp_event(_qp: &Qp<Self>, _event: EventType) {}
 
+    /// `ibv_destroy_qp`: must call `destroy`, which is the kernel's half.
+    fn destroy_qp(qp: &Qp<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        destroy().map(|()| Self::qp_destroyed(qp))
+    }
+
     /// The kernel has destroyed `qp`: let go of every [`Hold`] of it.
     fn qp_destroyed(_qp: &Qp<Self>) {}
 
     /// `ibv_query_qp_data_in_order`.
     fn data_in_order(_qp: &Qp<Self>, _opcode: WrOpcode) -> DataInOrder {
         DataInOrder::empty()
+    }
+
+    /// Posts the whole list, or does nothing and leaves it to [`post_send`](Self::post_send).
+    ///
+    /// This and the other `try_` methods are for common cases that need no call and few registers.
+    /// Each has a C function to itself, which then saves none.
+    #[inline(always)]
+    fn try_post_send(_qp: &Qp<Self>, _first: SendWr<'_, Self>) -> bool {
+        false
+    }
+
+    /// Posts the whole list, or does nothing and leaves it to [`post_recv`](Self::post_recv).
+    #[inline(always)]
+    fn try_post_recv(_qp: &Qp<Self>, _first: RecvWr<'_>) -> bool {
+        false
     }
 
     /// `ibv_post_send`.

@@ -29,6 +29,11 @@ pub trait Batch {
 
     /// Begins a batch. `sharing` says whether the lock was really taken.
     fn start(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, sharing: Sharing);
+    /// Posts the batch, or does nothing and leaves it to [`complete`](Self::complete).
+    #[inline(always)]
+    fn try_complete(_qp: &Qp<Self::Provider>, _draft: &mut Self::Draft) -> bool {
+        false
+    }
     /// Posts the batch, or returns its first error.
     fn complete(qp: &Qp<Self::Provider>, draft: &mut Self::Draft) -> Result<()>;
     /// Discards the batch.
@@ -57,6 +62,11 @@ pub trait Batch {
         Self::fail(draft, refuse!(EOPNOTSUPP, "the device has no {opcode}"));
     }
 
+    /// Gives the last request one buffer.
+    #[inline(always)]
+    fn set_sge(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, sge: Sge) {
+        Self::set_sges(qp, draft, &[sge]);
+    }
     /// Gives the last request its buffers.
     fn set_sges(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, sges: &[Sge]);
     /// Gives the last request data to carry itself.
@@ -134,7 +144,19 @@ unsafe extern "C" fn start<B: Batch, const SHARED: bool>(qp: *mut QpEx) {
     forget(draft);
 }
 
-unsafe extern "C" fn complete<B: Batch>(qp: *mut QpEx) -> c_int {
+unsafe extern "C" fn complete<B: Batch>(head: *mut QpEx) -> c_int {
+    // SAFETY: by the verbs contract.
+    let (qp, mut draft) = unsafe { building::<B>(head) };
+    if !B::try_complete(qp, &mut draft) {
+        // SAFETY: the lock is still held, and `draft` is not used again.
+        return unsafe { complete_any::<B>(head) };
+    }
+    drop(ManuallyDrop::into_inner(draft));
+    0
+}
+
+#[inline(never)]
+unsafe extern "C" fn complete_any<B: Batch>(qp: *mut QpEx) -> c_int {
     // SAFETY: by the verbs contract.
     let (qp, draft) = unsafe { building::<B>(qp) };
     let outcome = B::complete(qp, &mut *ManuallyDrop::into_inner(draft));
@@ -190,7 +212,7 @@ steps! {
         B::atomic(qp, draft, WrOpcode::ATOMIC_FETCH_AND_ADD, target)
     }
     fn set_sge(lkey: u32, addr: u64, length: u32) {
-        B::set_sges(qp, draft, &[Sge { addr, length, lkey }])
+        B::set_sge(qp, draft, Sge { addr, length, lkey })
     }
     fn set_sge_list(count: usize, first: *const Sge) {
         // SAFETY: by the verbs contract.

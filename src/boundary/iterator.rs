@@ -4,7 +4,7 @@
 //! entries keep it, so that a provider sees only a `&mut` to what it guards.
 
 use core::ffi::c_int;
-use core::mem::{ManuallyDrop, forget};
+use core::mem::ManuallyDrop;
 
 use ferrule_abi::verbs::{CqEx, CqExOps, PollCqAttr, WcFields, WcFlags, WcOpcode, WcStatus};
 
@@ -39,6 +39,20 @@ pub trait CqIterator {
         cursor: &mut Self::Cursor,
     ) -> Result<Option<(u64, WcStatus)>> {
         Self::next(cq, cursor)
+    }
+
+    /// Moves to the first completion if it is a success, and returns its id. Otherwise does
+    /// nothing, and leaves it to [`first`](Self::first).
+    #[inline(always)]
+    fn try_first(_cq: &Cq<Self::Provider>, _cursor: &mut Self::Cursor) -> Option<u64> {
+        None
+    }
+
+    /// Moves to the next completion if it is a success, and returns its id, or `Some(None)` if there
+    /// is none. Otherwise does nothing, and leaves it to [`next`](Self::next).
+    #[inline(always)]
+    fn try_next(_cq: &Cq<Self::Provider>, _cursor: &mut Self::Cursor) -> Option<Option<u64>> {
+        None
     }
 
     /// Ends a walk.
@@ -164,20 +178,44 @@ unsafe extern "C" fn bad_mask<I: CqIterator>(cq: *mut CqEx, attr: *mut PollCqAtt
 }
 
 #[inline(never)]
-unsafe extern "C" fn begin<I: CqIterator, const SHARED: bool>(cq: *mut CqEx) -> c_int {
+unsafe extern "C" fn begin<I: CqIterator, const SHARED: bool>(head: *mut CqEx) -> c_int {
     // SAFETY: as in `start`.
-    let cq = unsafe { Cq::<I::Provider>::from_raw(cq) };
-    let mut cursor = I::lock(cq).enter(if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE });
+    let cq = unsafe { Cq::<I::Provider>::from_raw(head) };
+    let sharing = if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE };
+    let mut cursor = ManuallyDrop::new(I::lock(cq).enter(sharing));
+    // SAFETY: the lock is held, and `cursor` is not used again.
+    let Some(wr_id) = I::try_first(cq, &mut cursor) else { return unsafe { begin_any::<I>(head) } };
+    cq.set_current(wr_id, WcStatus::SUCCESS);
+    0
+}
+
+#[inline(never)]
+unsafe extern "C" fn begin_any<I: CqIterator>(cq: *mut CqEx) -> c_int {
+    // SAFETY: `begin` has taken the lock.
+    let (cq, mut cursor) = unsafe { walking::<I>(cq) };
     let step = I::first(cq, &mut cursor);
-    if matches!(step, Ok(Some(_))) {
-        forget(cursor);
-    } else {
-        drop(cursor);
+    if !matches!(step, Ok(Some(_))) {
+        drop(ManuallyDrop::into_inner(cursor));
     }
     show::<I::Provider>(cq, "ibv_start_poll", step)
 }
 
-unsafe extern "C" fn next<I: CqIterator>(cq: *mut CqEx) -> c_int {
+unsafe extern "C" fn next<I: CqIterator>(head: *mut CqEx) -> c_int {
+    // SAFETY: by the verbs contract.
+    let (cq, mut cursor) = unsafe { walking::<I>(head) };
+    match I::try_next(cq, &mut cursor) {
+        Some(Some(wr_id)) => {
+            cq.set_current(wr_id, WcStatus::SUCCESS);
+            0
+        }
+        Some(None) => libc::ENOENT,
+        // SAFETY: as above, and `cursor` is not used again.
+        None => unsafe { next_any::<I>(head) },
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn next_any<I: CqIterator>(cq: *mut CqEx) -> c_int {
     // SAFETY: by the verbs contract.
     let (cq, mut cursor) = unsafe { walking::<I>(cq) };
     show::<I::Provider>(cq, "ibv_next_poll", I::next(cq, &mut cursor))

@@ -18,6 +18,11 @@ use crate::{Provider, Result, refuse};
 const RETURN_CAPS: u32 = 1;
 
 impl<'a, P: Provider> QpRequest<'a, P> {
+    /// The same request with the capacities that the provider has rounded up.
+    pub fn with_cap(&self, cap: verbs::QpCap) -> Self {
+        Self { cap, ..*self }
+    }
+
     /// Reads the argument of `ibv_create_qp`.
     ///
     /// # Safety
@@ -221,7 +226,7 @@ pub(super) unsafe extern "C" fn data_in_order<P: Provider>(
 }
 
 pub(super) unsafe extern "C" fn destroy<P: Provider>(qp: *mut verbs::Qp) -> c_int {
-    let destroy = |qp: &Qp<P>| qp.destroy().map(|()| P::qp_destroyed(qp));
+    let destroy = |qp: &Qp<P>| P::destroy_qp(qp, || qp.destroy());
     // SAFETY: by the verbs contract.
     unsafe { super::destroy("ibv_destroy_qp", qp, destroy) }
 }
@@ -232,6 +237,22 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     bad_wr: *mut SendWr<'_, P>,
 ) -> c_int {
     let Some(first) = first else { return 0 };
+    // SAFETY: by the verbs contract.
+    unsafe {
+        if P::try_post_send(Qp::<P>::from_raw(qp), first) {
+            0
+        } else {
+            post_send_list::<P>(qp, first, bad_wr)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_send_list<P: Provider>(
+    qp: *mut verbs::Qp,
+    first: SendWr<'_, P>,
+    bad_wr: *mut SendWr<'_, P>,
+) -> c_int {
     // SAFETY: by the verbs contract.
     unsafe {
         let qp = Qp::<P>::from_raw(qp);
@@ -245,6 +266,22 @@ pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     bad_wr: *mut RecvWr<'_>,
 ) -> c_int {
     let Some(first) = first else { return 0 };
+    // SAFETY: by the verbs contract.
+    unsafe {
+        if P::try_post_recv(Qp::<P>::from_raw(qp), first) {
+            0
+        } else {
+            post_recv_list::<P>(qp, first, bad_wr)
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_recv_list<P: Provider>(
+    qp: *mut verbs::Qp,
+    first: RecvWr<'_>,
+    bad_wr: *mut RecvWr<'_>,
+) -> c_int {
     // SAFETY: by the verbs contract.
     unsafe {
         let qp = Qp::<P>::from_raw(qp);

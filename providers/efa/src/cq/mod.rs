@@ -1,0 +1,198 @@
+//! Completion queues: their creation, their doorbell and their lock.
+
+mod memory;
+mod poll;
+mod walk;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicUsize};
+
+use ferrule_abi::efa::command::{CreateCq, CreateCqResponse, DeviceCaps};
+use ferrule_abi::efa::doorbell::CqDoorbell;
+use ferrule_abi::efa::io::WIDE_CQE_SIZE;
+use ferrule_abi::verbs::{CqFlags, WcFields};
+use ferrule_core::kernel::DriverData;
+use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::mmio::Doorbell;
+use ferrule_core::objects::{self, Context, CqRequest, Hold, New, Pd};
+use ferrule_core::{Result, refuse};
+pub use memory::{CqMemory, ExternalRing};
+pub use poll::poll;
+use walk::Walk;
+
+use crate::Efa;
+use crate::device::Device;
+use crate::efadv::{Extension, efadv_cq};
+use crate::queue::completion::Lanes;
+use crate::queue::cqe::Cqe;
+use crate::queue::table::{CqKey, Reader};
+
+/// An EFA CQ.
+pub type Cq = objects::Cq<Efa>;
+
+/// What `efadv_create_cq` can add to a request.
+#[derive(Default)]
+pub struct CqOptions {
+    /// Whether receives from unknown senders carry their GID.
+    pub source_gid: bool,
+    /// Whether the application will ask if a completion is unsolicited.
+    pub unsolicited: bool,
+    /// The application's own memory for the ring.
+    pub external: Option<ExternalRing>,
+}
+
+/// What the CQ's lock guards.
+pub struct Cursor {
+    /// The way to each QP's requests.
+    pub reader: Reader<'static>,
+    /// The completion that the iterator is on.
+    current: Cqe,
+    /// The iterator has seen the entries up to here written, and passed the barrier since.
+    run_end: u32,
+}
+
+/// What we keep for a CQ.
+pub struct CqState {
+    /// The rings.
+    pub lanes: Lanes<'static>,
+    cursor: Lock<Cursor>,
+    sharing: Sharing,
+    /// The thread that is between `ibv_start_poll` and `ibv_end_poll`, or 0.
+    walker: AtomicUsize,
+    /// Present if the CQ has a completion channel.
+    pub doorbell: Option<Doorbell>,
+    events: AtomicU8,
+    /// This CQ in the QP table.
+    pub key: CqKey,
+    /// What `lanes` points into.
+    pub memory: CqMemory,
+    /// What `efadv_cq_from_ibv_cq_ex` returns.
+    pub extension: Extension<efadv_cq>,
+    _domain: Option<Hold<Pd>>,
+}
+
+fn check(device: &Device, request: &CqRequest<'_>, options: &CqOptions) -> Result<()> {
+    if options.source_gid {
+        device.require(DeviceCaps::CQ_WITH_SGID, "source GIDs (EFADV_WC_EX_WITH_SGID)")?;
+    }
+    if options.unsolicited {
+        let feature = "unsolicited receives (EFADV_WC_EX_WITH_IS_UNSOLICITED)";
+        device.require(DeviceCaps::UNSOLICITED_WRITE_RECV, feature)?;
+    }
+    let fields = request.fields.unwrap_or_default().difference(WcFields::STANDARD);
+    if !fields.is_empty() {
+        return Err(refuse!(
+            EOPNOTSUPP,
+            "EFA's completions lack {fields}; ask for IBV_WC_STANDARD_FLAGS at most"
+        ));
+    }
+    let flags = request.flags.difference(CqFlags::SINGLE_THREADED);
+    if !flags.is_empty() {
+        return Err(refuse!(
+            EOPNOTSUPP,
+            "flags has {flags}, and EFA knows only SINGLE_THREADED; clear the rest"
+        ));
+    }
+    if request.has_channel() {
+        device.require(DeviceCaps::CQ_NOTIFICATIONS, "completion channels")?;
+    }
+    if options.external.is_some() {
+        device.require(DeviceCaps::CQ_WITH_EXT_MEM, "CQs in a dmabuf")?;
+    }
+    Ok(())
+}
+
+fn command(device: &Device, request: &CqRequest<'_>, options: &CqOptions) -> CreateCq {
+    let wide_ids = device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID);
+    let flag = |wanted, flag| if wanted { flag } else { 0 };
+    CreateCq {
+        // An RDMA write's length needs the wide entry, and any QP may come to use this CQ.
+        cq_entry_size: WIDE_CQE_SIZE as u32,
+        num_sub_cqs: device.sub_cqs,
+        flags: flag(request.has_channel(), CreateCq::WITH_COMPLETION_CHANNEL)
+            | flag(options.source_gid, CreateCq::WITH_SGID)
+            | flag(wide_ids, CreateCq::WITH_SQ_COMP_64_BIT_REQ_ID),
+        ..Default::default()
+    }
+}
+
+/// Creates a CQ.
+pub fn create(
+    context: &'static Context<Efa>,
+    request: &CqRequest<'_>,
+    options: CqOptions,
+) -> Result<Hold<Cq>> {
+    let (kernel, device) = (context.kernel(), &context.device);
+    check(device, request, &options)?;
+    let asked = request.depth as i32;
+    let depth = request
+        .depth
+        .checked_next_power_of_two()
+        .ok_or_else(|| refuse!(EINVAL, "cqe is {asked}; ask for 1 to max_cqe entries"))?;
+
+    let (command, mut reply) = (command(device, request, &options), CreateCqResponse::default());
+    let buffer = options.external.as_ref().map(|external| external.buffer);
+    let mut cq =
+        New::create_cq(kernel, request, depth, buffer, DriverData::new(&command, &mut reply))?;
+    let (memory, lanes) =
+        CqMemory::map(kernel, &reply, options.external, device.sub_cqs, cq.depth())?;
+    let doorbell = (reply.comp_mask & CreateCqResponse::HAS_DOORBELL != 0)
+        .then(|| Doorbell::map(kernel, "CQ doorbell", reply.db_mmap_key, reply.db_off))
+        .transpose()?;
+
+    let (fields, sharing) = (request.fields.unwrap_or_default(), request.sharing());
+    match lanes.is_single() {
+        true => cq.set_iterator::<Walk<true>>(fields, sharing),
+        false => cq.set_iterator::<Walk<false>>(fields, sharing),
+    }
+    let reader = context.table.reader();
+    Ok(cq.finish(CqState {
+        lanes,
+        key: reader.key(),
+        cursor: Lock::new(Cursor { reader, current: Cqe::default(), run_end: 0 }),
+        sharing,
+        walker: AtomicUsize::new(0),
+        doorbell,
+        events: AtomicU8::new(0),
+        memory,
+        extension: Extension::of_cq(options.source_gid, options.unsolicited),
+        _domain: request.domain.and_then(Pd::hold_parent),
+    }))
+}
+
+impl CqState {
+    #[inline(always)]
+    fn ring(&self, doorbell: &Doorbell, arm: bool) {
+        let (consumed, sequence) = (self.lanes.consumed(), self.events.load(Relaxed));
+        doorbell.ring(CqDoorbell { consumed, sequence, arm }.to_bits());
+    }
+
+    /// Tells the device how far the CQ has been polled, if it wants to know.
+    #[inline(always)]
+    fn report_progress(&self) {
+        if let Some(doorbell) = &self.doorbell {
+            self.ring(doorbell, false);
+        }
+    }
+
+    /// Asks for an event at the next completion.
+    pub fn arm(&self, solicited_only: bool) -> Result<()> {
+        if solicited_only {
+            return Err(refuse!(
+                EOPNOTSUPP,
+                "EFA has no solicited events; pass solicited_only = 0"
+            ));
+        }
+        let doorbell = self.doorbell.as_ref().ok_or_else(|| {
+            refuse!(EOPNOTSUPP, "the CQ has no completion channel; pass one when you create it")
+        })?;
+        self.ring(doorbell, true);
+        Ok(())
+    }
+
+    /// Notes an event, which the next arming must mention. A CQ has one event at a time, as only
+    /// its reader arms it again, so this needs no read-modify-write.
+    pub fn count_event(&self) {
+        self.events.store(self.events.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+}

@@ -1,0 +1,148 @@
+//! The provider's answer to each verb that `ferrule_core` leaves to it.
+
+use std::collections::TryReserveError;
+use std::ffi::CStr;
+use std::fmt;
+use std::mem::MaybeUninit;
+
+use ferrule_abi::efa::command::{AllocPdResponse, CreateAhResponse, DeviceCaps};
+use ferrule_abi::efa::{self, PCI_DEVICES, PCI_VENDOR, io};
+use ferrule_abi::uverbs::DriverId;
+use ferrule_abi::verbs::driver::MatchEntry;
+use ferrule_abi::verbs::{DataInOrder, DeviceAttrEx, QpCap, QpType, Wc, WrOpcode};
+use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
+use ferrule_core::kernel::Kernel;
+use ferrule_core::objects::{Context, CqRequest, Hold, QpChange, QpRequest};
+use ferrule_core::{Errno, Provider, Result, refuse};
+
+use crate::cq::{self, Cq, CqOptions, CqState};
+use crate::device::Device;
+use crate::qp::{self, Qp, QpOptions, QpState};
+use crate::queue::table::QpTable;
+
+/// An open EFA device.
+pub struct Efa {
+    /// Its limits.
+    pub device: Device,
+    /// Its QPs, by number.
+    pub table: QpTable,
+}
+
+/// The errno for an allocation that failed.
+pub fn out_of_memory(error: TryReserveError) -> Errno {
+    refuse!(ENOMEM, "{error}; ask for shallower queues, or free some memory")
+}
+
+impl Provider for Efa {
+    const NAME: &'static CStr = c"efa";
+    const DRIVER: DriverId = DriverId::EFA;
+    const ABI_VERSION: u32 = efa::KERNEL_ABI_VERSION;
+    const MATCHES: &'static [MatchEntry] = &{
+        let mut table = [MatchEntry::END; PCI_DEVICES.len() + 2];
+        table[0] = MatchEntry::driver(DriverId::EFA);
+        let mut index = 0;
+        while index < PCI_DEVICES.len() {
+            table[index + 1] = MatchEntry::pci(PCI_VENDOR, PCI_DEVICES[index]);
+            index += 1;
+        }
+        table
+    };
+
+    type Cq = CqState;
+    type Qp = QpState;
+    type PdReply = AllocPdResponse;
+    type AhReply = CreateAhResponse;
+
+    fn open(kernel: &'static Kernel) -> Result<Self> {
+        let device = Device::open(kernel)?;
+        Ok(Self { table: QpTable::new(device.max_qp).map_err(out_of_memory)?, device })
+    }
+
+    fn add_ops(ops: &mut Ops<Self>) {
+        ops.completion_counters();
+    }
+
+    fn firmware_version(raw: u64, text: &mut dyn fmt::Write) -> fmt::Result {
+        let [a, b, c, d, ..] = raw.to_le_bytes();
+        write!(text, "{a}.{b}.{c}.{d}")
+    }
+
+    fn adjust_limits(&self, attr: &mut DeviceAttrEx) {
+        let fits = self.device.max_llq_size / io::WQE_SIZE as u32;
+        attr.orig_attr.max_qp_wr = attr.orig_attr.max_qp_wr.min(fits);
+    }
+
+    fn create_cq(context: &'static Context<Self>, request: &CqRequest<'_>) -> Result<Hold<Cq>> {
+        cq::create(context, request, CqOptions::default())
+    }
+
+    #[inline(always)]
+    fn cq_is_empty(cq: &Cq) -> bool {
+        cq.lanes.is_empty()
+    }
+
+    #[inline(always)]
+    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+        cq::poll(cq, out)
+    }
+
+    fn arm_cq(cq: &Cq, solicited_only: bool) -> Result<()> {
+        cq.arm(solicited_only)
+    }
+
+    fn cq_event(cq: &Cq) {
+        cq.count_event();
+    }
+
+    fn check_qp_type(qp_type: QpType) -> Result<()> {
+        if qp_type == QpType::UD {
+            return Ok(());
+        }
+        Err(refuse!(
+            EOPNOTSUPP,
+            "the QP type is {qp_type}, and EFA offers only UD and SRD; for SRD call efadv_create_qp_ex"
+        ))
+    }
+
+    fn create_qp(
+        context: &'static Context<Self>,
+        request: &QpRequest<'_, Self>,
+    ) -> Result<(Hold<Qp>, QpCap)> {
+        qp::create(context, request, QpOptions::default())
+    }
+
+    fn modify_qp(qp: &Qp, change: &QpChange) -> Result<()> {
+        qp::modify(qp, change)
+    }
+
+    fn destroy_qp(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        qp.retire(destroy)
+    }
+
+    fn data_in_order(qp: &Qp, _opcode: WrOpcode) -> DataInOrder {
+        match qp.device.caps.contains(DeviceCaps::DATA_POLLING_128) {
+            true => DataInOrder::ALIGNED_128_BYTES,
+            false => DataInOrder::empty(),
+        }
+    }
+
+    #[inline(always)]
+    fn try_post_send(qp: &Qp, first: SendWr<'_, Self>) -> bool {
+        qp::post::try_send(qp, first)
+    }
+
+    #[inline(always)]
+    fn post_send<'a>(qp: &Qp, first: SendWr<'a, Self>) -> Posted<SendWr<'a, Self>> {
+        qp::post::send(qp, first)
+    }
+
+    #[inline(always)]
+    fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
+        qp::post::try_receive(qp, first)
+    }
+
+    #[inline(always)]
+    fn post_recv<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+        qp::post::receive(qp, first)
+    }
+}

@@ -72,7 +72,6 @@ builders! { |provider, qp|
     wr_send() => begin(provider, qp, WrOpcode::SEND);
     wr_send_imm(immediate: u32) => begin(provider, qp, WrOpcode::SEND_WITH_IMM);
     wr_send_inv(key: u32) => begin(provider, qp, WrOpcode::SEND_WITH_INV);
-    wr_send_tso(header: *mut c_void, size: u16, segment: u16) => begin(provider, qp, WrOpcode::TSO);
     wr_rdma_read(key: u32, address: u64) => begin(provider, qp, WrOpcode::RDMA_READ);
     wr_rdma_write(key: u32, address: u64) => begin(provider, qp, WrOpcode::RDMA_WRITE);
     wr_rdma_write_imm(key: u32, address: u64, immediate: u32) =>
@@ -81,9 +80,6 @@ builders! { |provider, qp|
         begin(provider, qp, WrOpcode::ATOMIC_CMP_AND_SWP);
     wr_atomic_fetch_add(key: u32, address: u64, add: u64) =>
         begin(provider, qp, WrOpcode::ATOMIC_FETCH_AND_ADD);
-    wr_bind_mw(window: *mut c_void, key: u32, binding: *const c_void) =>
-        begin(provider, qp, WrOpcode::BIND_MW);
-    wr_local_inv(key: u32) => begin(provider, qp, WrOpcode::LOCAL_INV);
     wr_set_sge(key: u32, address: u64, length: u32) =>
         provider.set_data(length.into(), 1, SendFlags::empty());
     wr_set_sge_list(count: usize, list: *const Sge) =>

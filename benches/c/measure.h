@@ -1,0 +1,48 @@
+/*
+ * One case of the benchmark, and its measured region. Under callgrind only that region is counted,
+ * and of it only the code outside this executable.
+ */
+#pragma once
+
+#include "session.h"
+
+/* What the queues of a case look like. Consecutive cases of one shape share their queues. */
+struct shape {
+    unsigned qps;
+    /* Requests in flight on each QP in a round. */
+    unsigned depth;
+    unsigned sges;
+    unsigned max_inline;
+    unsigned ud;
+    unsigned thread_domain;
+};
+
+struct task {
+    char operation[32];
+    /* Requests or completions in one call; 0 for an empty poll. */
+    unsigned batch;
+    /* Bytes sent inline; 0 for none. */
+    unsigned inline_bytes;
+    struct shape shape;
+};
+
+extern struct session session;
+
+/* What the measured regions of the current case have added up to. */
+extern struct tally {
+    uint64_t calls, nanoseconds, allocations, system_calls, heap_bytes, mapped_bytes;
+} tally;
+
+bool is(const struct task *task, const char *operation);
+
+/* These do nothing unless `measured`, so that one loop serves as subject and as preparation. */
+void region_start(bool measured);
+void region_end(bool measured, unsigned calls);
+
+/* Each runs one round of the task and checks its results. */
+void efa_round(const struct task *task);
+void rvt_round(const struct task *task);
+void threads_round(const struct task *task);
+void create_round(const struct task *task);
+/* Leaves the shape's QPs ready and idle, for measuring the simulator. */
+void hold_round(const struct task *task);

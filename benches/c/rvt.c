@@ -1,0 +1,175 @@
+/*
+ * A round on hfi1. The tap answers POST_SEND itself, so sends cost their user-space part alone,
+ * without libc's wrapper.
+ */
+#include "measure.h"
+#include "require.h"
+#include "rvt_device.h"
+
+enum { MAX_DEPTH = 4096, TEMPLATES = 64, EMPTY_POLLS = 4096, REMOTE_KEY = 0x4321 };
+
+#define REMOTE_ADDRESS 0x7f1200003400
+
+static struct shape shape;
+static struct ibv_cq *cq;
+static struct ibv_qp *qp;
+static struct rvt_ring cq_ring, rq_ring;
+
+static struct ibv_sge sges[TEMPLATES];
+static struct ibv_send_wr sends[TEMPLATES];
+static struct ibv_recv_wr receives[TEMPLATES];
+static struct ibv_wc completions[MAX_DEPTH];
+static unsigned sends_seen;
+
+static uint64_t wr_id_of(unsigned request)
+{
+    return 0xfeed00000000beef + ((uint64_t)(request % TEMPLATES) << 24);
+}
+
+static void build_queues(const struct task *task)
+{
+    if (qp) {
+        REQUIRE_EQUAL(ibv_destroy_qp(qp), 0);
+        REQUIRE_EQUAL(ibv_destroy_cq(cq), 0);
+    }
+    shape = task->shape;
+    REQUIRE(shape.depth <= MAX_DEPTH);
+    struct ibv_pd *pd = shape.thread_domain ? thread_domain(session.pd) : session.pd;
+    if (shape.thread_domain)
+        cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(
+            session.context, &(struct ibv_cq_init_attr_ex){.cqe = shape.depth,
+                                                           .comp_mask = IBV_CQ_INIT_ATTR_MASK_PD,
+                                                           .parent_domain = pd}));
+    else
+        cq = ibv_create_cq(session.context, shape.depth, NULL, NULL, 0);
+    REQUIRE(cq);
+    cq_ring = rvt_cq_adopt(cq);
+    struct ibv_qp_init_attr attr = rvt_qp_attributes(cq, shape.depth);
+    attr.cap.max_recv_sge = 1;
+    qp = ibv_create_qp(pd, &attr);
+    REQUIRE(qp);
+    rq_ring = rvt_rq_adopt(attr.cap.max_recv_wr, attr.cap.max_recv_sge);
+    make_ready(qp);
+}
+
+static void build_requests(unsigned batch)
+{
+    for (unsigned i = 0; i < TEMPLATES; i++) {
+        bool last = (i + 1) % batch == 0;
+        sges[i] = (struct ibv_sge){(uintptr_t)session.buffer + i * 64, 8, session.mr->lkey};
+        sends[i] = (struct ibv_send_wr){
+            .wr_id = wr_id_of(i),
+            .next = last ? NULL : &sends[i + 1],
+            .sg_list = &sges[i],
+            .num_sge = 1,
+            .opcode = IBV_WR_RDMA_WRITE,
+            .send_flags = IBV_SEND_SIGNALED,
+            .wr.rdma = {REMOTE_ADDRESS + i, REMOTE_KEY},
+        };
+        receives[i] =
+            (struct ibv_recv_wr){wr_id_of(i), last ? NULL : &receives[i + 1], &sges[i], 1};
+    }
+}
+
+static bool same_sge(const struct ibv_sge *left, const struct ibv_sge *right)
+{
+    return left->addr == right->addr && left->length == right->length && left->lkey == right->lkey;
+}
+
+/* Runs inside the measured region, so it must call no library. */
+static int accept_sends(struct command *command)
+{
+    REQUIRE_EQUAL(command->number, IB_USER_VERBS_CMD_POST_SEND);
+    struct rvt_sends posted = rvt_sends(command);
+
+    REQUIRE_EQUAL(posted.qp_handle, qp->handle);
+    for (unsigned i = 0; i < posted.count; i++) {
+        const struct ibv_send_wr *expected = &sends[sends_seen++ % TEMPLATES];
+        const struct ib_uverbs_send_wr *request = &posted.requests[i];
+        REQUIRE(request->wr_id == expected->wr_id && request->num_sge == 1 &&
+                request->opcode == IBV_WR_RDMA_WRITE && request->send_flags == IBV_SEND_SIGNALED &&
+                request->wr.rdma.remote_addr == expected->wr.rdma.remote_addr &&
+                request->wr.rdma.rkey == REMOTE_KEY &&
+                same_sge(&posted.sges[i], expected->sg_list));
+    }
+    rvt_answer_sends(command, 0);
+    tally.system_calls++;
+    return 0;
+}
+
+static void post_sends(unsigned calls, unsigned batch)
+{
+    struct ibv_send_wr *bad;
+    int errors = 0;
+
+    sends_seen = 0;
+    tap.before_command = accept_sends;
+    region_start(true);
+    for (unsigned call = 0; call < calls; call++)
+        errors |= ibv_post_send(qp, &sends[call * batch % TEMPLATES], &bad);
+    region_end(true, calls);
+    tap.before_command = NULL;
+    REQUIRE_EQUAL(errors, 0);
+    REQUIRE_EQUAL(sends_seen, calls * batch);
+}
+
+static void post_receives(unsigned calls, unsigned batch)
+{
+    struct ibv_recv_wr *bad;
+    int errors = 0;
+
+    region_start(true);
+    for (unsigned call = 0; call < calls; call++)
+        errors |= ibv_post_recv(qp, &receives[call * batch % TEMPLATES], &bad);
+    region_end(true, calls);
+    REQUIRE_EQUAL(errors, 0);
+    for (unsigned i = 0; i < calls * batch; i++) {
+        const struct rvt_receive *receive = rvt_rq_take(&rq_ring);
+        REQUIRE(receive && receive->wr_id == wr_id_of(i) && receive->sge_count == 1 &&
+                same_sge(receive->sges, &sges[i % TEMPLATES]));
+    }
+    REQUIRE_EQUAL(rvt_ring_pending(&rq_ring), 0);
+}
+
+static void poll_completions(unsigned calls, unsigned batch)
+{
+    int polled = 0;
+
+    memset(completions, 0xff, calls * batch * sizeof(*completions));
+    for (unsigned i = 0; i < calls * batch; i++)
+        REQUIRE(rvt_cq_push(&cq_ring, &(struct ib_uverbs_wc){.wr_id = wr_id_of(i),
+                                                             .opcode = IBV_WC_RECV,
+                                                             .byte_len = i,
+                                                             .qp_num = qp->qp_num,
+                                                             .slid = 5}));
+    region_start(true);
+    for (unsigned call = 0; call < calls; call++)
+        polled += ibv_poll_cq(cq, batch ? batch : 16, &completions[call * batch]);
+    region_end(true, calls);
+    REQUIRE_EQUAL(polled, calls * batch);
+    REQUIRE_EQUAL(rvt_ring_pending(&cq_ring), 0);
+    for (int i = 0; i < polled; i++) {
+        const struct ibv_wc *wc = &completions[i];
+        REQUIRE(wc->wr_id == wr_id_of(i) && wc->status == IBV_WC_SUCCESS &&
+                wc->opcode == IBV_WC_RECV && wc->byte_len == (unsigned)i &&
+                wc->qp_num == qp->qp_num && wc->slid == 5);
+    }
+}
+
+void rvt_round(const struct task *task)
+{
+    if (memcmp(&shape, &task->shape, sizeof(shape)))
+        build_queues(task);
+    if (task->batch == 0) {
+        poll_completions(EMPTY_POLLS, 0);
+        return;
+    }
+    unsigned calls = shape.depth / task->batch;
+    build_requests(task->batch);
+    if (is(task, "post_send"))
+        post_sends(calls, task->batch);
+    else if (is(task, "post_recv"))
+        post_receives(calls, task->batch);
+    else
+        poll_completions(calls, task->batch);
+}

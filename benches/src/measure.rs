@@ -1,0 +1,172 @@
+//! Runs the cases on each provider and collects the figures in rows.
+
+use std::path::{Path, PathBuf};
+
+use ferrule_test_rig::Subject;
+
+use crate::case::{Adapter, Case, Group, Rivals};
+use crate::worker::{Reply, Worker};
+use crate::{callgrind, strace};
+
+/// The columns of the table. Ours is last.
+pub const SUBJECTS: [Subject; 3] = [Subject::C_SYSTEM, Subject::C_NEWEST, Subject::OURS_SYSTEM];
+pub const OURS: usize = 2;
+
+/// How often each provider takes its turn at a case when it is timed.
+const TURNS: usize = 9;
+/// About how many requests are in a turn.
+const REQUESTS_IN_A_TURN: u32 = 40_000;
+
+/// One provider's figures for one call.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    pub instructions: Option<f64>,
+    pub atomics: Option<f64>,
+    pub nanoseconds: Option<f64>,
+    pub allocations: Option<f64>,
+    pub system_calls: Option<f64>,
+    /// The heap and the mapped queues together.
+    pub bytes: Option<f64>,
+    pub heap_bytes: Option<f64>,
+}
+
+/// Picks one of the [`Figures`].
+pub type Metric = fn(&Figures) -> Option<f64>;
+
+pub struct Row {
+    pub case: Case,
+    pub figures: [Figures; 3],
+}
+
+impl Row {
+    pub fn ours(&self, metric: Metric) -> Option<f64> {
+        metric(&self.figures[OURS])
+    }
+
+    /// Ours over the better of the C providers.
+    pub fn ratio(&self, metric: Metric) -> Option<f64> {
+        let best = self.figures[..OURS].iter().filter_map(metric).reduce(f64::min)?;
+        Some(self.ours(metric)? / best)
+    }
+
+    fn runs_on(&self, column: usize) -> bool {
+        column == OURS
+            || self.case.rivals == Rivals::Both
+            || (self.case.rivals == Rivals::Newest && SUBJECTS[column] == Subject::C_NEWEST)
+    }
+}
+
+pub struct Bench {
+    pub rows: Vec<Row>,
+    program: PathBuf,
+    /// The indexes in [`SUBJECTS`] to measure.
+    columns: Vec<usize>,
+}
+
+impl Bench {
+    pub fn new(cases: Vec<Case>, columns: Vec<usize>) -> Self {
+        let rows = cases.into_iter().map(|case| Row { case, figures: Default::default() });
+        Self { rows: rows.collect(), program: ferrule_test_rig::program("benches/c"), columns }
+    }
+
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
+    /// Counts instructions, leaving callgrind's dumps in `folder`.
+    pub fn count(&mut self, folder: &Path) {
+        let counted = |group| !matches!(group, Group::Threads | Group::Create);
+        self.for_each_process(counted, |column, adapter, program, rows| {
+            let output = folder.join(format!("{adapter:?}-{column}").to_lowercase());
+            let replies = replies(column, adapter, &callgrind::tool(&output), program, rows);
+            for (index, (row, reply)) in rows.iter_mut().zip(replies).enumerate() {
+                let counts = callgrind::read(&output, index, program);
+                let figures = &mut row.figures[column];
+                figures.instructions = Some(counts.instructions as f64 / reply.calls);
+                figures.atomics = Some(counts.atomics as f64 / reply.calls);
+                figures.allocations = Some(reply.allocations);
+                figures.system_calls = Some(reply.system_calls);
+            }
+        });
+    }
+
+    /// Counts the system calls and memory of new objects, leaving strace's logs in `folder`.
+    pub fn create(&mut self, folder: &Path) {
+        self.for_each_process(
+            |group| group == Group::Create,
+            |column, adapter, program, rows| {
+                let log = folder.join(format!("{adapter:?}-{column}.strace").to_lowercase());
+                let replies = replies(column, adapter, &strace::tool(&log), program, rows);
+                for ((row, reply), others) in rows.iter_mut().zip(replies).zip(strace::read(&log)) {
+                    let figures = &mut row.figures[column];
+                    figures.system_calls = Some(reply.system_calls + f64::from(others));
+                    figures.bytes = Some(reply.heap_bytes + reply.mapped_bytes);
+                    figures.heap_bytes = Some(reply.heap_bytes);
+                }
+            },
+        );
+    }
+
+    /// Times each case with the providers taking turns, and keeps each one's median turn.
+    pub fn time(&mut self) {
+        let timed = |group| !matches!(group, Group::Scaling | Group::Create);
+        for adapter in Adapter::ALL {
+            let mut workers: [Option<Worker>; 3] = Default::default();
+            let start =
+                |column: usize| Worker::start(SUBJECTS[column], adapter, &[], &self.program);
+            let rows = self.rows.iter_mut();
+            for row in rows.filter(|row| row.case.adapter == adapter && timed(row.case.group)) {
+                let rounds = match row.case.group {
+                    Group::Threads => 1,
+                    _ => REQUESTS_IN_A_TURN.div_ceil(row.case.requests()),
+                };
+                let mut turns: [Vec<f64>; 3] = Default::default();
+                for _ in 0..TURNS {
+                    for &column in self.columns.iter().filter(|&&column| row.runs_on(column)) {
+                        let worker = workers[column].get_or_insert_with(|| start(column));
+                        turns[column].push(worker.run(&row.case, rounds).nanoseconds);
+                    }
+                }
+                for (figures, turns) in row.figures.iter_mut().zip(turns) {
+                    figures.nanoseconds = median(turns);
+                }
+            }
+        }
+    }
+
+    /// Calls `measure` once for each provider and adapter that has rows in the `wanted` groups.
+    fn for_each_process(
+        &mut self,
+        wanted: impl Fn(Group) -> bool,
+        measure: impl Fn(usize, Adapter, &Path, &mut [&mut Row]),
+    ) {
+        for &column in &self.columns {
+            for adapter in Adapter::ALL {
+                let rows = self.rows.iter_mut().filter(|row| {
+                    row.case.adapter == adapter && wanted(row.case.group) && row.runs_on(column)
+                });
+                let mut rows: Vec<_> = rows.collect();
+                if !rows.is_empty() {
+                    measure(column, adapter, &self.program, &mut rows);
+                }
+            }
+        }
+    }
+}
+
+/// Runs one round of each row under `tool`, and waits for the tool to finish.
+fn replies(
+    column: usize,
+    adapter: Adapter,
+    tool: &[std::ffi::OsString],
+    program: &Path,
+    rows: &[&mut Row],
+) -> Vec<Reply> {
+    let mut worker = Worker::start(SUBJECTS[column], adapter, tool, program);
+    rows.iter().map(|row| worker.run(&row.case, 1)).collect()
+}
+
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}

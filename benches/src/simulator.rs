@@ -1,0 +1,181 @@
+//! The simulator beside TCP on loopback, with the distribution's own programs on both.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::thread::{scope, sleep};
+use std::time::{Duration, Instant};
+
+use ferrule_harness::{Device, Pair, Port, Run, Sim};
+use ferrule_test_rig::Subject;
+
+use crate::case::{self, Adapter};
+use crate::measure::median;
+use crate::target::Limit::{AtLeast, AtMost};
+use crate::target::Verdict;
+use crate::worker::Worker;
+
+/// Each figure is the median of this many runs.
+const RUNS: usize = 3;
+const IDLE_QPS: u32 = 1000;
+const CROWD_PAIRS: usize = 16;
+const RC_PINGPONG: &str = "ibv_rc_pingpong -s 64";
+const EFA_PINGPONG: &str = "ibv_ud_pingpong -s 64 -g 0";
+
+/// `program` is the benchmark's own, which holds the idle QPs.
+pub fn judge(program: &Path) -> Vec<Verdict> {
+    let tcp = Tcp::measure();
+    let mut verdicts = vec![
+        Verdict::reported("TCP on loopback: round trip in µs", tcp.round_trip),
+        Verdict::reported("TCP on loopback: GB/s in 1 MiB messages", tcp.bandwidth / 1e9),
+    ];
+    let mut add = |what: String, measured, limit| {
+        verdicts.push(Verdict::new(format!("Simulated {what}"), measured, limit));
+    };
+    for (device, line) in [
+        (Device::Hfi1, RC_PINGPONG),
+        (Device::Hfi1, "ibv_ud_pingpong -s 64"),
+        (Device::Efa, EFA_PINGPONG),
+    ] {
+        let ratio = round_trip(&Sim::new(device), line) / tcp.round_trip;
+        add(format!("{}, round trip over TCP's", title(device, line)), ratio, AtMost(2.0));
+    }
+    // perftest reports half of a round trip, in the column of the median.
+    let line = "ib_write_lat -s 64 -n 2000 -F";
+    let ratio = 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip;
+    add(format!("{}, round trip over TCP's", title(Device::Hfi1, line)), ratio, AtMost(20.0));
+    for (device, line) in [
+        (Device::Hfi1, "ib_write_bw -s 1048576 -n 1000 -F --report_gbits"),
+        (Device::Efa, "ib_read_bw -s 1048576 -n 1000 -F --report_gbits -c SRD -x 0"),
+    ] {
+        let ratio = perftest(device, line, 3) * 1e9 / 8.0 / tcp.bandwidth;
+        add(format!("{} of 1 MiB, bandwidth over TCP's", title(device, line)), ratio, AtLeast(0.8));
+    }
+    for (adapter, line) in [(Adapter::Hfi1, RC_PINGPONG), (Adapter::Efa, EFA_PINGPONG)] {
+        let (slowdown, load) = beside_idle_qps(adapter, line, program);
+        let kind = adapter.device().kind();
+        add(
+            format!("{kind}: round trip with 1,000 idle QPs over that without"),
+            slowdown,
+            AtMost(2.0),
+        );
+        add(format!("{kind}: percent of a core for 1,000 idle QPs"), load * 100.0, AtMost(2.0));
+    }
+    add("hfi1: processes of 32 that finish a pingpong at once".into(), crowd(), AtLeast(32.0));
+    add("efa: time of `ferrule run -- true` over ibv_devices".into(), start_up(), AtMost(20.0));
+    verdicts
+}
+
+fn title(device: Device, line: &str) -> String {
+    format!("{}: {}", device.kind(), line.split(' ').next().unwrap_or(line))
+}
+
+fn median_of(runs: usize, mut run: impl FnMut() -> f64) -> f64 {
+    median((0..runs).map(|_| run()).collect()).expect("at least one run")
+}
+
+/// The number in `column` of the last line that `is_result` picks.
+fn figure(output: &str, is_result: impl Fn(&str) -> bool, column: usize) -> f64 {
+    let line = output.lines().rfind(|line| is_result(line));
+    let number = line.and_then(|line| line.split_whitespace().nth(column)?.parse().ok());
+    number.unwrap_or_else(|| panic!("no figure in column {column} of\n{output}"))
+}
+
+struct Tcp {
+    /// In microseconds.
+    round_trip: f64,
+    /// In bytes a second.
+    bandwidth: f64,
+}
+
+impl Tcp {
+    fn measure() -> Self {
+        let port = Port::reserve();
+        let qperf = || {
+            let mut command = Command::new("qperf");
+            command.args(["--listen_port", &port.number().to_string()]);
+            command
+        };
+        let mut server = qperf().start();
+        server.wait_until("qperf listens", |_| port.is_listening());
+        let test = |name, size| {
+            median_of(RUNS, || {
+                let options =
+                    ["127.0.0.1", "--time", "1", "--unify_units", "--msg_size", size, name];
+                figure(&qperf().args(options).succeeds().stdout, |line| line.contains('='), 2)
+            })
+        };
+        // qperf's latency is one way, in nanoseconds.
+        Self { round_trip: test("tcp_lat", "64") * 2.0 / 1e3, bandwidth: test("tcp_bw", "1048576") }
+    }
+}
+
+/// In microseconds.
+fn round_trip(sim: &Sim, pingpong: &str) -> f64 {
+    median_of(RUNS, || {
+        let pair = Pair::of(|| sim.line(&format!("{pingpong} -n 10000")));
+        figure(&pair.client.stdout, |line| line.ends_with("usec/iter"), 6)
+    })
+}
+
+fn perftest(device: Device, line: &str, column: usize) -> f64 {
+    let sim = Sim::new(device);
+    let is_result =
+        |line: &str| line.trim_start().starts_with(|first: char| first.is_ascii_digit());
+    median_of(RUNS, || figure(&Pair::of(|| sim.line(line)).client.stdout, is_result, column))
+}
+
+/// How many times longer a round trip takes, and what part of a core the idle daemon uses.
+fn beside_idle_qps(adapter: Adapter, pingpong: &str, program: &Path) -> (f64, f64) {
+    let sim = Sim::new(adapter.device());
+    let alone = round_trip(&sim, pingpong);
+    let mut holder = Worker::from_command(Subject::OURS_SYSTEM, sim.command(program));
+    holder.run(&case::idle_qps(adapter, IDLE_QPS), 1);
+    let slowdown = round_trip(&sim, pingpong) / alone;
+
+    sleep(Duration::from_millis(500));
+    let (start, used) = (Instant::now(), daemon_time(&sim));
+    sleep(Duration::from_secs(2));
+    (slowdown, (daemon_time(&sim) - used).div_duration_f64(start.elapsed()))
+}
+
+/// The processor time of every thread of the fabric's daemon.
+fn daemon_time(sim: &Sim) -> Duration {
+    let folders =
+        |path: &Path| fs::read_dir(path).into_iter().flatten().flatten().map(|e| e.path());
+    let is_daemon = |process: &std::path::PathBuf| {
+        let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
+        let words: Vec<_> = line.split('\0').collect();
+        words.get(1) == Some(&"serve") && words.contains(&sim.fabric())
+    };
+    let daemon = folders(Path::new("/proc")).find(is_daemon).expect("find the fabric's daemon");
+    let threads = folders(&daemon.join("task")).map(|thread| {
+        let statistics = fs::read_to_string(thread.join("schedstat")).expect("read schedstat");
+        Duration::from_nanos(figure(&statistics, |_| true, 0) as u64)
+    });
+    threads.sum()
+}
+
+/// How many processes finish when many pairs run on one fabric at once.
+fn crowd() -> f64 {
+    let sim = Sim::new(Device::Hfi1);
+    let pair = || Pair::of(|| sim.line(&format!("{RC_PINGPONG} -c -n 5000")));
+    let finished = scope(|scope| {
+        let pairs: Vec<_> = (0..CROWD_PAIRS).map(|_| scope.spawn(pair)).collect();
+        pairs.into_iter().filter_map(|pair| pair.join().ok()).count()
+    });
+    2.0 * finished as f64
+}
+
+/// Each run starts a fabric of its own.
+fn start_up() -> f64 {
+    let seconds = |mut command: Command| {
+        let start = Instant::now();
+        // Without a device, ibv_devices fails. It has done its work by then.
+        command.output().expect("start a program");
+        start.elapsed().as_secs_f64()
+    };
+    Sim::new(Device::Efa).command("true").succeeds();
+    let ferrule = median_of(15, || seconds(Sim::new(Device::Efa).command("true")));
+    ferrule / median_of(15, || seconds(Command::new("ibv_devices")))
+}

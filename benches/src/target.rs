@@ -1,0 +1,125 @@
+//! The targets, judged on one run's figures. A target whose figures are missing is left out.
+
+use crate::case::{self, Group};
+use crate::measure::{Metric, Row};
+
+pub const INSTRUCTIONS: Metric = |figures| figures.instructions;
+pub const TIME: Metric = |figures| figures.nanoseconds;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    AtMost(f64),
+    AtLeast(f64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub what: String,
+    pub measured: f64,
+    /// `None` for a figure that is only reported.
+    pub limit: Option<Limit>,
+}
+
+impl Verdict {
+    pub fn new(what: impl Into<String>, measured: f64, limit: Limit) -> Self {
+        Self { what: what.into(), measured, limit: Some(limit) }
+    }
+
+    pub fn reported(what: impl Into<String>, measured: f64) -> Self {
+        Self { what: what.into(), measured, limit: None }
+    }
+
+    pub fn is_met(&self) -> bool {
+        match self.limit {
+            Some(Limit::AtMost(limit)) => self.measured <= limit,
+            Some(Limit::AtLeast(limit)) => self.measured >= limit,
+            None => true,
+        }
+    }
+}
+
+pub fn judge(rows: &[Row]) -> Vec<Verdict> {
+    use Limit::{AtLeast, AtMost};
+
+    let of = |group| rows.iter().filter(move |row| row.case.group == group);
+    let mean = |what: &str, group, metric, limit| {
+        Some(Verdict::new(what, geometric_mean(rows, group, metric)?, AtMost(limit)))
+    };
+    let worst = |what: &str, group, figure: &dyn Fn(&Row) -> Option<f64>, limit| {
+        highest(what, of(group), figure, limit)
+    };
+    let instructions = |row: &Row| row.ratio(INSTRUCTIONS);
+    let data_path =
+        rows.iter().filter(|row| !matches!(row.case.group, Group::Create | Group::Traced));
+    let empty_polls = data_path.clone().filter(|row| row.case.batch() == 0);
+    let atomics = |row: &Row| row.ours(|figures| figures.atomics);
+    let system_calls = |row: &Row| row.ours(|f| f.system_calls).filter(|_| row.case.batch() == 64);
+    let memory = |row: &Row| {
+        row.ratio(|figures| figures.bytes)
+            .filter(|_| row.case.is("new_qp") || row.case.is("new_cq"))
+    };
+    let growth = |row: &Row| {
+        let twin = case::smaller_twin(&row.case)?;
+        let twin = of(Group::Scaling).find(|other| other.case.name == twin)?;
+        Some(row.ours(INSTRUCTIONS)? / twin.ours(INSTRUCTIONS)?)
+    };
+    let threads = of(Group::Threads).find_map(|row| row.ratio(TIME)).map(|ratio| {
+        Verdict::new("A poster and a poller thread, rate over C's", ratio.recip(), AtLeast(2.0))
+    });
+    [
+        mean("EFA instructions over C's, geometric mean", Group::Efa, INSTRUCTIONS, 0.42),
+        mean("EFA time over C's, geometric mean", Group::Efa, TIME, 0.45),
+        worst("EFA instructions over C's", Group::Efa, &instructions, 0.70),
+        mean("hfi1 instructions over C's, geometric mean", Group::Hfi1, INSTRUCTIONS, 0.45),
+        worst("hfi1 instructions over C's", Group::Hfi1, &instructions, 0.90),
+        worst("hfi1 system calls for 64 requests", Group::Hfi1, &system_calls, 1.0),
+        worst("Harder cases, instructions over C's", Group::Harder, &instructions, 0.60),
+        worst(
+            "Growth in instructions with ten times the QPs or depth",
+            Group::Scaling,
+            &growth,
+            1.1,
+        ),
+        threads,
+        highest("Atomics in an empty poll", empty_polls, &atomics, 0.0),
+        worst("Atomics in a call under a thread domain", Group::ThreadDomain, &atomics, 0.0),
+        highest(
+            "Allocations in a post or poll",
+            data_path,
+            &|row| row.ours(|f| f.allocations),
+            0.0,
+        ),
+        worst(
+            "System calls for a new object over C's",
+            Group::Create,
+            &|row| row.ratio(|f| f.system_calls),
+            1.0,
+        ),
+        worst("Memory of a QP or CQ over C's", Group::Create, &memory, 1.25),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+/// Of our ratios in a group, if every case of the group has one.
+pub fn geometric_mean(rows: &[Row], group: Group, metric: Metric) -> Option<f64> {
+    let rows = rows.iter().filter(|row| row.case.group == group);
+    let logarithms = rows.map(|row| Some(row.ratio(metric)?.ln())).collect::<Option<Vec<_>>>()?;
+    let expected = case::all().iter().filter(|case| case.group == group).count();
+    (logarithms.len() == expected).then(|| (logarithms.iter().sum::<f64>() / expected as f64).exp())
+}
+
+/// The highest figure among `rows`, naming its case if that tells the reader anything.
+fn highest<'a>(
+    what: &str,
+    rows: impl Iterator<Item = &'a Row>,
+    figure: &dyn Fn(&Row) -> Option<f64>,
+    limit: f64,
+) -> Option<Verdict> {
+    let figures: Vec<_> = rows.filter_map(|row| Some((figure(row)?, &row.case.name))).collect();
+    let &(measured, name) = figures.iter().max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let all_equal = figures.iter().all(|&(other, _)| other == measured);
+    let what = if all_equal { what.to_owned() } else { format!("{what}, worst ({name})") };
+    Some(Verdict::new(what, measured, Limit::AtMost(limit)))
+}

@@ -1,0 +1,53 @@
+#include "footprint.h"
+
+#include "heap.h"
+#include "require.h"
+#include "tap.h"
+
+#include <dirent.h>
+
+static int64_t mapped_bytes(void)
+{
+    FILE *maps = fopen("/proc/self/maps", "r");
+    unsigned long start, end;
+    char permissions[5];
+    int64_t bytes = 0;
+
+    REQUIRE(maps);
+    while (fscanf(maps, "%lx-%lx %4s%*[^\n]", &start, &end, permissions) == 3)
+        if (permissions[3] == 's')
+            bytes += end - start;
+    fclose(maps);
+    return bytes;
+}
+
+static int64_t descriptors(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    int64_t count = 0;
+
+    REQUIRE(folder);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count;
+}
+
+struct footprint footprint(void)
+{
+    tap_below = true;
+    struct footprint footprint = {heap_in_use(), mapped_bytes(), descriptors()};
+    tap_below = false;
+    return footprint;
+}
+
+void require_footprint(struct footprint before, const char *what)
+{
+    struct footprint after = footprint();
+
+    if (memcmp(&before, &after, sizeof(before)))
+        FAIL("%s leaked %lld bytes of heap, %lld mapped bytes and %lld descriptors", what,
+             (long long)(after.heap_bytes - before.heap_bytes),
+             (long long)(after.mapped_bytes - before.mapped_bytes),
+             (long long)(after.descriptors - before.descriptors));
+}

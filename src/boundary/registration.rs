@@ -21,7 +21,6 @@ macro_rules! register {
         static REGISTRATION: $crate::boundary::Registration<$provider> =
             $crate::boundary::Registration::new();
 
-        #[cfg(not(test))]
         #[allow(unsafe_code, reason = "the loader calls what is in this section")]
         #[unsafe(link_section = ".init_array")]
         #[used]

@@ -12,6 +12,15 @@ use crate::{Errno, Result, copy_fields, explain, refuse};
 pub struct QpChange(pub(crate) ModifyQp);
 
 impl QpChange {
+    /// A move to `state` that sets nothing else.
+    pub fn to(state: QpState) -> Self {
+        Self(ModifyQp {
+            attr_mask: QpAttrMask::STATE,
+            qp_state: state.0 as u8,
+            ..Default::default()
+        })
+    }
+
     /// The state to move to, if that is among the attributes.
     pub fn state(&self) -> Option<QpState> {
         self.0.attr_mask.contains(QpAttrMask::STATE).then_some(QpState(self.0.qp_state.into()))

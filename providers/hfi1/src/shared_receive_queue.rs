@@ -1,0 +1,73 @@
+//! Shared receive queues.
+
+use core::cell::Cell;
+
+use ferrule_abi::rvt::{ModifySrqCommand, RingResponse};
+use ferrule_abi::verbs::driver::VerbsSrq;
+use ferrule_abi::verbs::{SrqAttr, SrqAttrMask};
+use ferrule_core::boundary::{Posted, RecvWr};
+use ferrule_core::kernel::DriverData;
+use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::objects::{Hold, New, Object, Pd};
+use ferrule_core::{Errno, Result};
+
+use crate::probes;
+use crate::ring::{Offer, ReceiveRing};
+
+pub type Srq = Object<VerbsSrq, SharedReceiveQueue>;
+
+/// Our half of an SRQ.
+pub struct SharedReceiveQueue {
+    /// The ring that the kernel reads, or how to map it if that has failed so far.
+    ring: Lock<Result<ReceiveRing, Offer>>,
+    sharing: Sharing,
+    max_sge: u32,
+    _domain: Option<Hold<Pd>>,
+}
+
+pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
+    let mut reply = RingResponse::default();
+    let srq = New::create_srq(pd, attr, DriverData::new(&(), &mut reply))?;
+    let offer = Offer { key: reply.offset, depth: attr.max_wr };
+    Ok(srq.finish(SharedReceiveQueue {
+        ring: Lock::new(Ok(ReceiveRing::map(pd.kernel(), offer, attr.max_sge)?)),
+        sharing: pd.sharing(),
+        max_sge: attr.max_sge,
+        _domain: pd.hold_parent(),
+    }))
+}
+
+#[inline(always)]
+pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+    let mut current = srq.ring.enter(srq.sharing);
+    if current.is_err() {
+        map(srq, &mut current).map_err(|errno| first.reject(errno))?;
+    }
+    let ring = current.as_mut().map_err(|_| first.reject(Errno::EIO))?;
+    ring.post(first, |request| probes::receive(srq, || 0, request))
+}
+
+#[cold]
+#[inline(never)]
+fn map(srq: &Srq, current: &mut Result<ReceiveRing, Offer>) -> Result<()> {
+    if let Err(offer) = *current {
+        *current = Ok(ReceiveRing::map(srq.kernel(), offer, srq.max_sge)?);
+    }
+    Ok(())
+}
+
+/// If the kernel resizes but the new ring can't be mapped, that error is returned, the receives
+/// stay posted in the new ring, and each post tries to map it again.
+pub fn modify(srq: &Srq, attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
+    // The command has no reply, so it carries an address for the kernel to write the key to.
+    let key = Cell::new(0u64);
+    let command = ModifySrqCommand { offset_addr: key.as_ptr().expose_provenance() as u64 };
+    let send = || srq.modify(attr, mask, DriverData::new(&command, &mut ()));
+    if !mask.contains(SrqAttrMask::MAX_WR) {
+        return send();
+    }
+    let mut current = srq.ring.enter(srq.sharing);
+    send()?;
+    *current = Err(Offer { key: key.get(), depth: attr.max_wr });
+    map(srq, &mut current)
+}

@@ -11,6 +11,7 @@ mod address;
 mod counters;
 mod cq;
 mod datagram;
+mod delivery;
 mod device;
 mod engine;
 mod multicast;

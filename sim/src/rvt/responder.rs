@@ -349,5 +349,13 @@ impl Qp {
 
 fn copy_payload(run: &Run, target: &[Span]) -> Result<(), Failure> {
     let offset = run.offset();
-    memory::copy(&run.buffers, offset, target, offset, run.bytes()).map_err(Failure::Memory)
+    memory::copy(&run.buffers, offset, target, offset, run.bytes()).map_err(Failure::Memory)?;
+    // The kernel destroys a process's QPs before anyone can see that it has died, so a write that
+    // gets here before the daemon has noticed must not be acknowledged.
+    match target.iter().find(|span| span.memory.is_gone()) {
+        Some(&Span { address, .. }) => {
+            Err(Failure::Memory(CopyFault::Destination(MemoryFault { address })))
+        }
+        None => Ok(()),
+    }
 }

@@ -34,7 +34,7 @@ pub struct PortCounters {
 }
 
 impl PortCounters {
-    /// hfi1 has `hw_counters`, where qib has `diag_counters`.
+    /// The files of hfi1's `hw_counters`, or of qib's `diag_counters`.
     pub fn files(&self, driver: Driver) -> Counters {
         let rows = [
             ("LoopPkts", "loop_pkts", self.looped),
@@ -50,11 +50,7 @@ impl PortCounters {
             ("RdmaSeq", "rdma_seq", self.read_gaps),
             ("SeqNak", "seq_naks", self.sequence_naks),
         ];
-        let mut files = Counters::default();
-        match driver {
-            Driver::Hfi1 => files.port = rows.map(|(name, _, count)| (name, count)).into(),
-            Driver::Qib => files.port = rows.map(|(_, name, count)| (name, count)).into(),
-        }
-        files
+        let named = |(hfi1, qib, count)| (if driver == Driver::Hfi1 { hfi1 } else { qib }, count);
+        Counters { port: rows.map(named).into(), ..Counters::default() }
     }
 }

@@ -255,7 +255,7 @@ pub enum Loss {
 }
 
 impl Loss {
-    /// Whether nobody is there. Within one port, rdmavt sees that at once and does not retry.
+    /// Whether nobody is there. Within one port, rdmavt sees that and does not retry.
     pub fn is_absence(self) -> bool {
         matches!(
             self,

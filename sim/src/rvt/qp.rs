@@ -32,6 +32,8 @@ pub enum Wait {
     Ack,
     /// The peer had no receive, and asked for a pause.
     Receiver,
+    /// The peer on this port has gone, and the request fails when the timer expires.
+    Departed,
 }
 
 /// A queue pair.

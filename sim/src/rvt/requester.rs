@@ -26,6 +26,10 @@ pub const MAX_RUN_BYTES: u32 = 1 << 20;
 const WINDOW: u64 = 128;
 /// A long message asks for an acknowledgement this often.
 const ACK_INTERVAL: u32 = 16;
+/// Within one port, rdmavt fails a request to a departed peer at once. But a post takes far longer
+/// here, so programs that end with sends to spare, as `ibv_srq_pingpong` does, would lose a race that
+/// they win on the real driver. The failure therefore takes about as long as it does on the wire.
+const DEPARTURE_DELAY: Duration = Duration::from_millis(500);
 /// The `rnr_retry` that never gives up.
 const RETRY_FOR_EVER: u8 = 7;
 /// In a Q_Key, this bit means "use the QP's own".
@@ -81,7 +85,7 @@ impl Qp {
             QpState::Sqd => wqe.first < sq.sent,
             _ => false,
         };
-        let blocked = self.waits_for() == Some(Wait::Receiver)
+        let blocked = self.waits_for().is_some_and(|wait| wait != Wait::Ack)
             || sq.next - sq.acked >= WINDOW
             || (sq.acked < barrier && barrier <= sq.next);
         (allowed && !blocked).then_some(wqe)
@@ -171,6 +175,12 @@ impl Qp {
         match outcome {
             Outcome::Taken => {}
             Outcome::Unreadable(fault) => self.fail_locally(scope, &fault),
+            Outcome::Lost(loss @ (Loss::NoQp(_) | Loss::PeerMemory(_)))
+                if run.loopback.is_some() =>
+            {
+                self.requester.last_loss = Some(loss);
+                self.start_timer(scope, Wait::Departed, DEPARTURE_DELAY);
+            }
             Outcome::Lost(loss) if run.loopback.is_some() && loss.is_absence() => {
                 self.abort(scope, WcStatus::RETRY_EXC_ERR, &loss);
             }
@@ -268,11 +278,15 @@ impl Qp {
 
     /// Handles the expiry of the QP's timer.
     pub fn time_out(&mut self, scope: &mut Scope) {
-        if self.stop_timer(scope) == Some(Wait::Ack) {
-            scope.port.counters.timeouts += 1;
-            let (qpn, psn) = (self.number.0, self.sq.psn(self.sq.acked).get());
-            scope.port.hooks.trace(|| Event::RcTimeout { qpn, psn });
-            self.retry(scope);
+        match (self.stop_timer(scope), self.requester.last_loss) {
+            (Some(Wait::Ack), _) => {
+                scope.port.counters.timeouts += 1;
+                let (qpn, psn) = (self.number.0, self.sq.psn(self.sq.acked).get());
+                scope.port.hooks.trace(|| Event::RcTimeout { qpn, psn });
+                self.retry(scope);
+            }
+            (Some(Wait::Departed), Some(loss)) => self.abort(scope, WcStatus::RETRY_EXC_ERR, &loss),
+            _ => {}
         }
         self.schedule(scope);
     }

@@ -196,6 +196,20 @@ fn a_peer_that_gets_ready_late_is_reached_by_a_retry_and_told_so() {
 }
 
 #[test]
+fn a_departed_peer_on_the_same_port_fails_a_request_late_but_without_retries() {
+    let mut rig = Rig::new(Hfi1);
+    let (a, b) = (rig.end(0, QpType::Rc, 8), rig.end(0, QpType::Rc, 8));
+    rig.connect(&a, &b, QpState::Rts);
+    rig.call(&b, |driver, call| driver.destroy_qp(call, b.qp));
+    (1..=2).for_each(|id| rig.post(id, WrOpcode::SEND, &a, &b, 8));
+    assert_eq!((rig.settle(), a.results()), (Some(Duration::from_millis(500)), vec![]));
+    rig.finish();
+    assert_eq!(a.results(), [(1, WcStatus::RETRY_EXC_ERR), (2, FLUSHED)]);
+    assert_eq!([rig.counter(0, "RcTimeOut"), rig.counter(0, "PktDrop")], [0, 1]);
+    assert_eq!(rig.cause(), format!("the peer has no QP {}", b.qp.0));
+}
+
+#[test]
 fn a_link_that_returns_in_time_loses_nothing() {
     let mut rig = Rig::new(Hfi1);
     let (a, b) = rig.pair(QpType::Rc);

@@ -6,6 +6,8 @@
 pub mod device;
 mod driver;
 pub mod profile;
+#[cfg(test)]
+mod tests;
 
 pub use profile::SETTINGS;
 

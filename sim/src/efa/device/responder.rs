@@ -254,8 +254,12 @@ impl Adapter {
     fn serve_read(&mut self, host: &mut Host, slot: u32, slice: &Slice) -> Result<(), Failure> {
         let source = self.rdma_target(host, slot, slice)?;
         let Slice { local, offset, length, .. } = *slice;
+        let owner_has_died = || source.as_ref().is_some_and(|span| span.memory.is_gone());
         memory::copy(source.as_slice(), offset, local, offset, length).map_err(
             |fault| match fault {
+                CopyFault::Source(_) if owner_has_died() => {
+                    Failure::NoSuchQp(slice.request.dest_qp)
+                }
                 CopyFault::Source(_) => Failure::RemoteUnmapped,
                 CopyFault::Destination(_) => Failure::LocalUnmapped,
             },

@@ -93,3 +93,26 @@ impl Scanner {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn among_a_thousand_only_recently_rung_doorbells_are_read_between_sweeps() {
+        let (page, mut scanner) = (SharedMemory::new(4000).unwrap(), Scanner::default());
+        (0..1000).for_each(|slot| scanner.watch(slot, page.slice(slot as usize * 4, 4).unwrap()));
+        let mut rung_at = |micros: u64, slots: &[usize]| {
+            slots.iter().for_each(|slot| page.store_u32(slot * 4, micros as u32 + 1));
+            let mut changed = Vec::new();
+            scanner.poll(Time::from_micros(micros), &mut changed);
+            changed
+        };
+        assert_eq!(rung_at(0, &[7]), [7]);
+        assert_eq!(rung_at(1, &[7, 8]), [7]);
+        assert_eq!(rung_at(200, &[]), [8]);
+        assert_eq!(rung_at(1_000_000, &[]), [0; 0]);
+        assert_eq!(rung_at(1_000_001, &[7]), [0; 0]);
+        assert_eq!(rung_at(1_000_200, &[]), [7]);
+    }
+}

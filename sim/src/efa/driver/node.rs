@@ -18,6 +18,7 @@ use crate::mmap::MmapEntry;
 use crate::refusal::Result;
 use crate::region::Region;
 use crate::require;
+use crate::shared::page_size;
 
 /// The counters that the driver keeps, as opposed to reading them from the device.
 #[derive(Default)]
@@ -157,6 +158,9 @@ impl Node<'_> {
             EOPNOTSUPP,
             "this device grants {supported}, but not {surplus}"
         );
+        // Inside a page, an empty range can be pinned, and fails later for want of a page size.
+        let is_aligned = region.address % page_size() as u64 == 0;
+        require!(region.len > 0 || is_aligned, EOPNOTSUPP, "a region can't be empty");
         require!(region.len > 0, EINVAL, "a region can't be empty");
         self.admin(|adapter| adapter.admit_region(region))
     }

@@ -23,7 +23,8 @@ providers:
 	@$(call plugin_links,libipathverbs,libipathverbs.so)
 
 preloads:
-	$(CARGO) build --profile library -p ferrule-shim -p ferrule-tracer
+	$(CARGO) build --profile library -p ferrule-shim -p ferrule-tracer -p ferrule-loader
+	@$(call place,target/library/libferrule_loader.so,$(PRELOAD)/libferrule-loader.so)
 	@$(call place,target/library/libferrule_shim.so,$(PRELOAD)/libferrule-shim.so)
 	@$(call place,target/library/libferrule_tracer.so,$(PRELOAD)/libferrule-tracer.so)
 

@@ -11,7 +11,7 @@ use ferrule_core::{Result, refuse};
 
 use crate::iterator::Walk;
 use crate::qp_table::QpTable;
-use crate::ring::{CompletionRing, Offer, Watch};
+use crate::ring::{CompletionRing, Offer, Rings, Watch};
 use crate::{Adapter, Rdmavt, probes, receive_queue};
 
 pub type Cq = Object<CqEx, CompletionQueue>;
@@ -69,27 +69,31 @@ pub fn create<A: Adapter>(
 
 #[inline(always)]
 pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let mut rings = cq.watch.lock.enter(cq.sharing);
-    let (ring, _) = cq.watch.open(&mut rings, cq.kernel())?;
-    let (taken, unusual) = ring.take(out)?;
-    drop(rings);
-    Ok(observe(cq, taken, unusual))
+    let usual = try_take(cq, &mut cq.watch.lock.enter(cq.sharing), out);
+    usual.map_or_else(|| poll_any(cq, out), Ok)
 }
 
-/// Looks at completions on their way to the application, and counts them.
-#[inline(always)]
-pub fn observe(cq: &Cq, taken: &mut [Wc], unusual: bool) -> usize {
-    if unusual {
-        attend(cq, taken);
-    }
-    probes::completions(cq, taken);
-    taken.len()
-}
-
-#[cold]
 #[inline(never)]
-fn attend(cq: &Cq, taken: &mut [Wc]) {
-    for wc in taken {
+fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+    take(cq, &mut cq.watch.lock.enter(cq.sharing), out).map(<[Wc]>::len)
+}
+
+/// Takes completions if they need no call, and counts them.
+#[inline(always)]
+fn try_take(cq: &Cq, rings: &mut Rings<Wc>, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
+    let taken = rings.mapped()?.try_take(out)?;
+    probes::completions(cq, taken);
+    Some(taken.len())
+}
+
+/// Takes completions of any kind.
+pub fn take<'a>(
+    cq: &Cq,
+    rings: &mut Rings<Wc>,
+    out: &'a mut [MaybeUninit<Wc>],
+) -> Result<&'a [Wc]> {
+    let taken = cq.watch.open(rings, cq.kernel())?.take(out)?;
+    for wc in taken.iter_mut() {
         // The kernel leaves its own bit in the ring, which means "checksum is good" to a program.
         if wc.wc_flags.0 & WC_WITH_INVALIDATE != 0 {
             wc.wc_flags = WcFlags(wc.wc_flags.0 & !WC_WITH_INVALIDATE) | WcFlags::WITH_INV;
@@ -100,6 +104,8 @@ fn attend(cq: &Cq, taken: &mut [Wc]) {
             }
         }
     }
+    probes::completions(cq, taken);
+    Ok(taken)
 }
 
 /// If the kernel resizes but the new ring can't be mapped, that error is returned, the

@@ -8,11 +8,17 @@ use ferrule_core::Result;
 use ferrule_core::boundary::CqIterator;
 use ferrule_core::lock::Lock;
 
-use crate::completion_queue::{Cq, observe};
+use crate::completion_queue::{Cq, take};
 use crate::ring::Rings;
-use crate::{Adapter, Rdmavt};
+use crate::{Adapter, Rdmavt, probes};
 
 pub struct Walk<A>(PhantomData<A>);
+
+#[inline(always)]
+fn stop_on(rings: &mut Rings<Wc>, wc: &Wc) -> (u64, WcStatus) {
+    rings.extra = *wc;
+    (wc.wr_id, wc.status)
+}
 
 macro_rules! readers {
     ($($field:ident -> $type:ty),*) => {$(
@@ -33,13 +39,21 @@ impl<A: Adapter> CqIterator for Walk<A> {
     }
 
     #[inline(always)]
-    fn next(cq: &Cq, rings: &mut Rings<Wc>) -> Result<Option<(u64, WcStatus)>> {
-        let (ring, current) = cq.watch.open(rings, cq.kernel())?;
+    fn try_first(cq: &Cq, rings: &mut Rings<Wc>) -> Option<u64> {
+        Self::try_next(cq, rings)?
+    }
+
+    #[inline(always)]
+    fn try_next(cq: &Cq, rings: &mut Rings<Wc>) -> Option<Option<u64>> {
         let mut place = [MaybeUninit::uninit()];
-        let (&mut [wc], unusual) = ring.take(&mut place)? else { return Ok(None) };
-        *current = wc;
-        observe(cq, core::slice::from_mut(current), unusual);
-        Ok(Some((wc.wr_id, wc.status)))
+        let taken = rings.mapped()?.try_take(&mut place)?;
+        probes::completions(cq, taken);
+        Some(taken.first().map(|wc| stop_on(rings, wc).0))
+    }
+
+    fn next(cq: &Cq, rings: &mut Rings<Wc>) -> Result<Option<(u64, WcStatus)>> {
+        let mut place = [MaybeUninit::uninit()];
+        Ok(take(cq, rings, &mut place)?.first().map(|wc| stop_on(rings, wc)))
     }
 
     #[inline(always)]

@@ -113,7 +113,7 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     fn check_qp_type(qp_type: QpType) -> Result<()> {
-        queue_pair::transport(qp_type).map(drop)
+        queue_pair::check_type(qp_type)
     }
 
     fn create_qp(
@@ -144,6 +144,11 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     #[inline(always)]
     fn post_send<'a>(qp: &Qp, first: SendWr<'a, Self>) -> Posted<SendWr<'a, Self>> {
         send_queue::post(qp, first)
+    }
+
+    #[inline(always)]
+    fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
+        receive_queue::try_post(qp, first).is_some()
     }
 
     #[inline(always)]

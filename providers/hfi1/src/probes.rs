@@ -8,17 +8,11 @@
 use ferrule_abi::verbs::{Sge, Wc, WrOpcode};
 use ferrule_core::Provider;
 use ferrule_core::boundary::{RecvWr, SendWr};
-use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::Object;
 use probe::probe_lazy;
 
 use crate::completion_queue::Cq;
 use crate::queue_pair::Qp;
-
-#[inline(always)]
-fn name(kernel: &Kernel) -> *const u8 {
-    kernel.device_name().as_ptr().cast()
-}
 
 /// `post_send(dev, wr_id, opcode, qp_num, length)`. Returns whether a tracer is attached.
 #[inline(always)]
@@ -27,7 +21,7 @@ pub fn send(qp: &Qp, wr_id: u64, opcode: WrOpcode, sges: &[Sge]) -> bool {
     probe_lazy!(
         ferrule_rdmavt,
         post_send,
-        name(qp.kernel()),
+        qp.kernel().device_name_address(),
         wr_id,
         opcode.0,
         qp.number(),
@@ -43,17 +37,23 @@ pub fn sends<'a, P: Provider>(qp: &Qp, mut requests: impl Iterator<Item = SendWr
     });
 }
 
-/// `post_recv(dev, wr_id, qp_num, num_sge)`. For an SRQ, `qp_num` is 0.
+/// `post_recv(dev, wr_id, qp_num, num_sge)`, for each of `requests`. For an SRQ, `qp_num` is 0.
 #[inline(always)]
-pub fn receive<H, T>(queue: &Object<H, T>, qp_num: impl Fn() -> u32, request: RecvWr<'_>) {
-    probe_lazy!(
-        ferrule_rdmavt,
-        post_recv,
-        name(queue.kernel()),
-        request.wr_id(),
-        qp_num(),
-        request.num_sge()
-    );
+pub fn receives<'a, H, T>(
+    queue: &Object<H, T>,
+    qp_num: impl Fn() -> u32,
+    mut requests: impl Iterator<Item = RecvWr<'a>>,
+) {
+    let _ = requests.all(|request| {
+        probe_lazy!(
+            ferrule_rdmavt,
+            post_recv,
+            queue.kernel().device_name_address(),
+            request.wr_id(),
+            qp_num(),
+            request.num_sge()
+        )
+    });
 }
 
 /// `process_completion(dev, wr_id, status, opcode, qp_num, length)`, for each of `taken`.
@@ -63,7 +63,7 @@ pub fn completions(cq: &Cq, taken: &[Wc]) {
         let watched = probe_lazy!(
             ferrule_rdmavt,
             process_completion,
-            name(cq.kernel()),
+            cq.kernel().device_name_address(),
             wc.wr_id,
             wc.status.0,
             wc.opcode.0,

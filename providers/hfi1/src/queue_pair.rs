@@ -6,7 +6,7 @@ use ferrule_abi::verbs::{QpCap, QpType, SendOps};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{Context, Hold, New, Object, Pd, QpRequest};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Errno, Result, refuse};
 
 use crate::batch::{Builder, Draft};
 use crate::qp_table::QpTable;
@@ -27,11 +27,17 @@ pub struct QueuePair {
     _domain: Option<Hold<Pd>>,
 }
 
-pub fn transport(qp_type: QpType) -> Result<Transport> {
-    Transport::from_qp_type(qp_type.0).ok_or_else(|| match qp_type.name() {
-        Some(_) => refuse!(EOPNOTSUPP, "the device has no {qp_type} QPs; use RC, UC or UD"),
-        None => refuse!(EINVAL, "{qp_type} is no type of QP; use RC, UC or UD"),
-    })
+fn no_such_transport(qp_type: QpType) -> Errno {
+    refuse!(EOPNOTSUPP, "the device has no {qp_type} QPs; use RC, UC or UD")
+}
+
+/// Types that take the usual arguments go on to the kernel, which has its own order of checks.
+pub fn check_type(qp_type: QpType) -> Result<()> {
+    match qp_type {
+        QpType::RC | QpType::UC | QpType::UD | QpType::RAW_PACKET | QpType::DRIVER => Ok(()),
+        QpType::XRC_SEND | QpType::XRC_RECV => Err(no_such_transport(qp_type)),
+        _ => Err(refuse!(EINVAL, "{qp_type} is no type of QP; use RC, UC or UD")),
+    }
 }
 
 pub fn create<A: Adapter>(
@@ -39,7 +45,8 @@ pub fn create<A: Adapter>(
     request: &QpRequest<'_, Rdmavt<A>>,
 ) -> Result<(Hold<Qp>, QpCap)> {
     let qp_type = request.qp_type();
-    let offered = SendOps(A::DRIVER.opcode_mask(transport(qp_type)?));
+    let transport = Transport::from_qp_type(qp_type.0);
+    let offered = SendOps(transport.map_or(0, |transport| A::DRIVER.opcode_mask(transport)));
     let missing = request.send_ops.unwrap_or_default().difference(offered);
     if !missing.is_empty() {
         let driver = A::DRIVER.name();
@@ -50,7 +57,13 @@ pub fn create<A: Adapter>(
     }
 
     let (sharing, mut reply) = (request.pd.sharing(), RingResponse::default());
-    let (mut qp, cap) = New::create_qp(request, DriverData::new(&(), &mut reply))?;
+    let (mut qp, cap) =
+        New::create_qp(request, DriverData::new(&(), &mut reply)).map_err(|errno| {
+            match (errno, transport) {
+                (Errno::EOPNOTSUPP, None) => no_such_transport(qp_type),
+                _ => errno,
+            }
+        })?;
     let offer = Offer { key: reply.offset, depth: cap.max_recv_wr };
     let map = || ReceiveRing::map(context.kernel(), offer, cap.max_recv_sge);
     let ring = (!request.has_srq()).then(map).transpose()?;

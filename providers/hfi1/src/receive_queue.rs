@@ -5,6 +5,8 @@
 //! call would corrupt the ring. So every sign of an error is checked with the kernel, and a QP
 //! leaves the error state only under this queue's lock.
 
+use core::iter::once;
+
 use ferrule_abi::verbs::{QpAttrMask, QpState};
 use ferrule_core::atomic::{AtomicBool, Ordering};
 use ferrule_core::boundary::{Posted, RecvWr};
@@ -48,37 +50,31 @@ impl ReceiveQueue {
     }
 }
 
+/// Posts a usual list to an open queue, or nothing.
 #[inline(always)]
-pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+pub fn try_post(qp: &Qp, first: RecvWr<'_>) -> Option<()> {
     let mut state = qp.receives.lock.enter(qp.receives.sharing);
-    match &mut state.ring {
-        Some(ring) if !qp.receives.diverted.load(Ordering::Relaxed) => {
-            post_to_ring(qp, ring, first)
-        }
-        _ => post_diverted(qp, &mut state, first),
-    }
+    let ring = state.ring.as_mut().filter(|_| !qp.receives.diverted.load(Ordering::Relaxed))?;
+    ring.try_post(first)?;
+    probes::receives(qp, || qp.number(), first.and_following());
+    Some(())
 }
 
-#[inline(always)]
-fn post_to_ring<'a>(qp: &Qp, ring: &mut ReceiveRing, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    ring.post(first, |request| probes::receive(qp, || qp.number(), request))
-}
-
-#[cold]
-#[inline(never)]
-fn post_diverted<'a>(qp: &Qp, state: &mut State, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+    let state = &mut *qp.receives.lock.enter(qp.receives.sharing);
     state.settle(qp).map_err(|errno| first.reject(errno))?;
     let number = qp.number();
+    let posted = |request| probes::receives(qp, || number, once(request));
     let errno = match (&mut state.ring, state.phase) {
         (None, _) => refuse!(EINVAL, "QP {number} has an SRQ; use ibv_post_srq_recv"),
         (_, Phase::Reset) => refuse!(EINVAL, "QP {number} is in RESET; move it to INIT first"),
-        (Some(ring), Phase::Open) => return post_to_ring(qp, ring, first),
+        (Some(ring), Phase::Open) => return ring.post(first, posted),
         (Some(ring), Phase::Failed) => {
             return first.and_following().try_for_each(|request| {
                 let sges =
                     request.sges(ring.max_sge()).ok_or_else(|| bad_sges(request, ring.max_sge()));
-                probes::receive(qp, || number, request);
                 sges.and_then(|_| submission::flush_receive(qp, request.wr_id()))
+                    .map(|()| posted(request))
                     .map_err(|errno| request.reject(errno))
             });
         }
@@ -122,6 +118,7 @@ pub fn modify(qp: &Qp, change: &QpChange) -> Result<()> {
 
 impl State {
     /// Finds out whether an open queue's QP has failed.
+    #[inline]
     fn settle(&mut self, qp: &Qp) -> Result<()> {
         let diverted = &qp.receives.diverted;
         if self.phase != Phase::Open || self.ring.is_none() || !diverted.load(Ordering::Relaxed) {

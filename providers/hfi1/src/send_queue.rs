@@ -3,10 +3,11 @@
 //! The kernel refuses a whole submission over one request that it can't decode, and blames none.
 //! So those faults are caught here, the requests before them are posted, and `bad_wr` is exact.
 
+use core::iter::once;
 use core::mem::MaybeUninit;
 
 use ferrule_abi::uverbs::{self, SendTarget};
-use ferrule_abi::verbs::{QpAttrMask, QpState, SendOps, Sge, WrOpcode};
+use ferrule_abi::verbs::{QpAttrMask, QpState, SendOps, WrOpcode};
 use ferrule_core::boundary::{Posted, Rejected, SendWr};
 use ferrule_core::objects::Datagrams;
 use ferrule_core::{Errno, Provider, Result, explain, refuse};
@@ -51,38 +52,87 @@ impl SendRules {
     }
 }
 
-/// Checks a request and puts it in the kernel's form. Fields that its opcode doesn't use are
-/// unset in the caller's struct, and zero in ours.
-#[inline(always)]
-fn encode<'a, P: Provider>(
+/// The parts of a request that depend on its opcode: the immediate data or key, and the target.
+/// What an opcode doesn't use is unset in the caller's struct, and zero in ours.
+type Specifics = (u32, SendTarget);
+
+/// A submission that is being filled from a list.
+struct Filler<'a, 's, P> {
     rules: SendRules,
-    request: SendWr<'a, P>,
-) -> Result<(uverbs::SendWr, &'a [Sge])> {
-    let opcode = request.opcode();
-    rules.check_opcode(opcode)?;
-    let sges =
-        request.sges(rules.max_sge).ok_or_else(|| rules.bad_sges(request.num_sge().into()))?;
-    let rdma = || SendTarget::rdma(request.rdma().remote_addr, request.rdma().rkey);
-    let (ex, target) = match opcode {
-        WrOpcode::SEND => (0, SendTarget::default()),
-        WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ => (0, rdma()),
-        WrOpcode::RDMA_WRITE_WITH_IMM => (request.imm_data(), rdma()),
-        WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => {
-            let at = request.atomic();
-            let swap = if opcode == WrOpcode::ATOMIC_CMP_AND_SWP { at.swap } else { 0 };
-            (0, SendTarget::atomic(at.remote_addr, at.compare_add, swap, at.rkey))
+    submission: Submission<&'s mut [MaybeUninit<u64>]>,
+    /// The first request that has not been added.
+    next: Option<SendWr<'a, P>>,
+}
+
+impl<'a, P: Provider> Filler<'a, '_, P> {
+    /// Adds `first`, which is the next request, and those like it that follow. False if it doesn't fit.
+    #[inline(always)]
+    fn add_run(&mut self, first: SendWr<'a, P>) -> Result<bool> {
+        let opcode = first.opcode();
+        self.rules.check_opcode(opcode)?;
+        if let Some(datagrams) = self.rules.datagrams {
+            return self.add_alike(first, |request| {
+                let (ah, qpn) = (request.ah(datagrams)?.handle(), request.remote_qpn());
+                let imm_data = if opcode == WrOpcode::SEND { 0 } else { request.imm_data() };
+                Some((imm_data, SendTarget::ud(ah, qpn, request.remote_qkey())))
+            });
         }
-        _ => (request.imm_data(), SendTarget::default()),
-    };
-    let wr = match rules.datagrams.map(|datagrams| request.ah(datagrams)) {
-        None => target,
-        Some(Some(ah)) => SendTarget::ud(ah.handle(), request.remote_qpn(), request.remote_qkey()),
-        Some(None) => {
-            return Err(refuse!(EINVAL, "wr.ud.ah is NULL; a datagram needs an address handle"));
+        let rdma = |request: SendWr<'a, P>| {
+            SendTarget::rdma(request.rdma().remote_addr, request.rdma().rkey)
+        };
+        match opcode {
+            WrOpcode::SEND => self.add_alike(first, |_| Some((0, SendTarget::default()))),
+            WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ => {
+                self.add_alike(first, |request| Some((0, rdma(request))))
+            }
+            WrOpcode::RDMA_WRITE_WITH_IMM => {
+                self.add_alike(first, |request| Some((request.imm_data(), rdma(request))))
+            }
+            WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => {
+                self.add_alike(first, |request| {
+                    let at = request.atomic();
+                    let swap = if opcode == WrOpcode::ATOMIC_CMP_AND_SWP { at.swap } else { 0 };
+                    Some((0, SendTarget::atomic(at.remote_addr, at.compare_add, swap, at.rkey)))
+                })
+            }
+            _ => self.add_alike(first, |request| Some((request.imm_data(), SendTarget::default()))),
         }
-    };
-    let (wr_id, send_flags) = (request.wr_id(), request.flags());
-    Ok((uverbs::SendWr { wr_id, num_sge: 0, opcode, send_flags, ex, wr }, sges))
+    }
+
+    /// Lists mostly repeat one opcode with one SGE. What was checked of the first request then
+    /// holds for its followers, and they get a loop of their own.
+    #[inline(always)]
+    fn add_alike(
+        &mut self,
+        first: SendWr<'a, P>,
+        specifics: impl Fn(SendWr<'a, P>) -> Option<Specifics>,
+    ) -> Result<bool> {
+        let (rules, opcode) = (self.rules, first.opcode());
+        let encode = |request: SendWr<'a, P>| {
+            let ((ex, wr), wr_id, send_flags) =
+                (specifics(request)?, request.wr_id(), request.flags());
+            Some(uverbs::SendWr { wr_id, num_sge: 0, opcode, send_flags, ex, wr })
+        };
+        let sges =
+            first.sges(rules.max_sge).ok_or_else(|| rules.bad_sges(first.num_sge().into()))?;
+        let encoded = encode(first).ok_or_else(|| {
+            refuse!(EINVAL, "wr.ud.ah is NULL; a datagram needs an address handle")
+        })?;
+        if !self.submission.push(encoded, sges) {
+            return Ok(false);
+        }
+        self.next = first.next();
+        if sges.len() == 1 {
+            self.submission.extend(|| {
+                let request =
+                    self.next.filter(|next| next.opcode() == opcode && next.num_sge() == 1)?;
+                let parts = (encode(request)?, request.sges(1)?.first()?);
+                self.next = request.next();
+                Some(parts)
+            });
+        }
+        Ok(true)
+    }
 }
 
 /// The usual post, a lone request with one SGE, needs no loop and little stack.
@@ -91,12 +141,12 @@ pub fn post<'a, P: Provider>(qp: &Qp, first: SendWr<'a, P>) -> Posted<SendWr<'a,
     if first.next().is_some() || first.num_sge() != 1 {
         return post_list::<P, { words(MAX_REQUESTS, USUAL_SGES) }>(qp, first);
     }
-    let (request, sges) = encode(qp.sends, first).map_err(|errno| first.reject(errno))?;
     let mut storage = [MaybeUninit::uninit(); words(1, 1)];
-    let mut submission = Submission::within::<1, { words(1, 1) }>(&mut storage);
-    submission.push(request, sges);
-    probes::send(qp, request.wr_id, request.opcode, sges);
-    submission.send(qp).map_err(|refusal| blame(qp, first, refusal))
+    let submission = Submission::within::<1, { words(1, 1) }>(&mut storage);
+    let mut filler = Filler { rules: qp.sends, submission, next: Some(first) };
+    filler.add_run(first).map_err(|errno| first.reject(errno))?;
+    probes::sends(qp, once(first));
+    filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))
 }
 
 /// Posts a list in as few submissions as fit `WORDS` of stack.
@@ -106,28 +156,25 @@ fn post_list<'a, P: Provider, const WORDS: usize>(
     mut first: SendWr<'a, P>,
 ) -> Posted<SendWr<'a, P>> {
     const ROOMY: usize = words(MAX_REQUESTS, MAX_SGES);
-    let rules = qp.sends;
     let mut storage = [MaybeUninit::uninit(); WORDS];
     loop {
-        let mut submission = Submission::within::<MAX_REQUESTS, WORDS>(&mut storage);
-        // The first request that stays out, and its fault if it has one.
-        let left_out = first.and_following().find_map(|request| match encode(rules, request) {
-            Ok((encoded, sges)) => (!submission.push(encoded, sges)).then_some((request, None)),
-            Err(errno) => Some((request, Some(errno))),
-        });
-        let count = submission.requests();
-        if WORDS < ROOMY && count < MAX_REQUESTS && matches!(left_out, Some((_, None))) {
+        let submission = Submission::within::<MAX_REQUESTS, WORDS>(&mut storage);
+        let mut filler = Filler { rules: qp.sends, submission, next: Some(first) };
+        let mut added = Ok(true);
+        while let (Some(next), Ok(true)) = (filler.next, added) {
+            added = filler.add_run(next);
+        }
+        let count = filler.submission.requests();
+        if WORDS < ROOMY && count < MAX_REQUESTS && added == Ok(false) {
             return post_list::<P, ROOMY>(qp, first);
         }
         if count > 0 {
             probes::sends(qp, first.and_following().take(count));
-            submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
+            filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
         }
-        match left_out {
-            None => return Ok(()),
-            Some((request, Some(errno))) => return Err(request.reject(errno)),
-            Some((request, None)) => first = request,
-        }
+        let Some(next) = filler.next else { return Ok(()) };
+        added.map_err(|errno| next.reject(errno))?;
+        first = next;
     }
 }
 

@@ -1,6 +1,7 @@
 //! Shared receive queues.
 
 use core::cell::Cell;
+use core::iter::once;
 
 use ferrule_abi::rvt::{ModifySrqCommand, RingResponse};
 use ferrule_abi::verbs::driver::VerbsSrq;
@@ -39,21 +40,27 @@ pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
 
 #[inline(always)]
 pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let mut current = srq.ring.enter(srq.sharing);
-    if current.is_err() {
-        map(srq, &mut current).map_err(|errno| first.reject(errno))?;
+    let usual = srq.ring.enter(srq.sharing).as_mut().ok().and_then(|ring| ring.try_post(first));
+    if usual.is_none() {
+        return post_any(srq, first);
     }
-    let ring = current.as_mut().map_err(|_| first.reject(Errno::EIO))?;
-    ring.post(first, |request| probes::receive(srq, || 0, request))
+    probes::receives(srq, || 0, first.and_following());
+    Ok(())
 }
 
-#[cold]
 #[inline(never)]
-fn map(srq: &Srq, current: &mut Result<ReceiveRing, Offer>) -> Result<()> {
+fn post_any<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+    let mut current = srq.ring.enter(srq.sharing);
+    let ring = open(srq, &mut current).map_err(|errno| first.reject(errno))?;
+    ring.post(first, |request| probes::receives(srq, || 0, once(request)))
+}
+
+/// The current ring. Maps it if that has not been possible so far.
+fn open<'a>(srq: &Srq, current: &'a mut Result<ReceiveRing, Offer>) -> Result<&'a mut ReceiveRing> {
     if let Err(offer) = *current {
         *current = Ok(ReceiveRing::map(srq.kernel(), offer, srq.max_sge)?);
     }
-    Ok(())
+    current.as_mut().map_err(|_| Errno::EIO)
 }
 
 /// If the kernel resizes but the new ring can't be mapped, that error is returned, the receives
@@ -69,5 +76,5 @@ pub fn modify(srq: &Srq, attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
     let mut current = srq.ring.enter(srq.sharing);
     send()?;
     *current = Err(Offer { key: key.get(), depth: attr.max_wr });
-    map(srq, &mut current)
+    open(srq, &mut current).map(drop)
 }

@@ -106,6 +106,26 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
         true
     }
 
+    /// Adds requests of one SGE each, for as long as `next` gives them and they fit.
+    #[inline(always)]
+    pub fn extend<'a>(&mut self, mut next: impl FnMut() -> Option<(SendWr, &'a Sge)>) {
+        let room = (self.max_requests - self.requests).min(self.max_sges - self.sges);
+        let requests = self.at::<SendWr>(words(self.requests, 0));
+        let sges = self.at::<Sge>(words(self.max_requests, self.sges));
+        let mut added = 0;
+        while added < room {
+            let Some((request, sge)) = next() else { break };
+            // SAFETY: there is room, and the storage is aligned to 8.
+            unsafe {
+                requests.add(added).write(SendWr { num_sge: 1, ..request });
+                sges.add(added).copy_from_nonoverlapping(sge, 1);
+            }
+            added += 1;
+        }
+        self.requests += added;
+        self.sges += added;
+    }
+
     /// # Safety
     /// `sges` fit.
     #[inline(always)]

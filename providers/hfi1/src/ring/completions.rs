@@ -1,6 +1,7 @@
 //! A CQ's ring. The kernel produces and we consume.
 
 use core::mem::MaybeUninit;
+use core::sync::atomic::compiler_fence;
 
 use ferrule_abi::rvt::WC_WITH_INVALIDATE;
 use ferrule_abi::verbs::Wc;
@@ -28,36 +29,85 @@ impl CompletionRing {
         Ok(Self { ring: Ring::new(depth, size_of::<Wc>(), map)?, tail: 0 })
     }
 
-    /// Moves completions to the start of `out`. Returns them, and whether any is unusual: it
-    /// reports an error, or has [`WC_WITH_INVALIDATE`].
-    #[inline(always)]
-    pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<(&'a mut [Wc], bool)> {
-        let indexes = self.ring.indexes();
-        // Pairs with the kernel's release of `head`, after it has written the entries.
-        let head = self.ring.checked(indexes.head.load(Ordering::Acquire))?;
-        let (entries, slots) = (self.ring.entries().cast::<Wc>(), self.ring.slots);
-        let (mut tail, mut count, mut statuses, mut flags) = (self.tail, 0, 0, 0);
-        for place in out.iter_mut() {
-            if tail == head {
-                break;
-            }
-            // SAFETY: `tail` is a slot of the ring, which the kernel leaves alone until we pass it.
-            unsafe { place.as_mut_ptr().copy_from_nonoverlapping(entries.add(tail as usize), 1) };
-            // SAFETY: just written, and any bits are a `Wc`.
-            let wc = unsafe { place.assume_init_ref() };
-            statuses |= wc.status.0;
-            flags |= wc.wc_flags.0;
-            count += 1;
-            tail += 1;
-            if tail == slots {
-                tail = 0;
-            }
+    /// Moves completions to the start of `out`, and returns them.
+    pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a mut [Wc]> {
+        let head = self.ring.checked(self.head())?;
+        let mut count = 0;
+        // Up to the end of the ring, then from its start.
+        for _ in 0..2 {
+            let end = if head < self.tail { self.ring.slots } else { head };
+            let run = ((end - self.tail) as usize).min(out.len() - count);
+            // SAFETY: those slots are before the end of the ring.
+            unsafe { self.copy(&mut out[count..count + run]) };
+            self.release(run as u32);
+            count += run;
         }
-        // Pairs with the kernel's acquire of `tail`, before it reuses the slots.
-        indexes.tail.store(tail, Ordering::Release);
-        self.tail = tail;
-        let unusual = statuses | flags & WC_WITH_INVALIDATE != 0;
-        // SAFETY: the loop filled that many.
-        Ok((unsafe { core::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) }, unusual))
+        // SAFETY: the runs filled that many.
+        Ok(unsafe { core::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) })
     }
+
+    /// As [`take`](Self::take), for the usual case: the completions don't cross the end of the
+    /// ring, and none [`is_unusual`]. Otherwise takes nothing.
+    #[inline(always)]
+    pub fn try_take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Option<&'a [Wc]> {
+        let head = self.head();
+        let count = (head.wrapping_sub(self.tail) as usize).min(out.len());
+        let end = self.tail as usize + count;
+        // A head behind the tail makes a huge count, which may be right up to the end of the ring.
+        if head >= self.ring.slots || end >= self.ring.slots as usize {
+            return None;
+        }
+        // SAFETY: those slots are before the end of the ring.
+        if unsafe { self.copy(&mut out[..count]) } {
+            return None;
+        }
+        self.publish(end as u32);
+        // SAFETY: that many were filled.
+        Some(unsafe { core::slice::from_raw_parts(out.as_ptr().cast(), count) })
+    }
+
+    #[inline(always)]
+    fn head(&self) -> u32 {
+        // Pairs with the kernel's release of `head`, after it has written the entries.
+        self.ring.indexes().head.load(Ordering::Acquire)
+    }
+
+    /// Fills `out` from the tail on. Returns whether any of them [`is_unusual`].
+    ///
+    /// # Safety
+    /// That many slots lie between the tail and the end of the ring.
+    #[inline(always)]
+    unsafe fn copy(&self, out: &mut [MaybeUninit<Wc>]) -> bool {
+        let first = self.ring.entries().cast::<Wc>().wrapping_add(self.tail as usize);
+        let mut all = Wc::default();
+        for (index, place) in out.iter_mut().enumerate() {
+            // SAFETY: by the caller's promise. Any bits are a `Wc`.
+            let wc = unsafe {
+                place.as_mut_ptr().copy_from_nonoverlapping(first.add(index), 1);
+                // Keeps this one short loop: a call of `memcpy` costs more than a usual run.
+                compiler_fence(Ordering::Acquire);
+                place.assume_init_ref()
+            };
+            all.status.0 |= wc.status.0;
+            all.wc_flags |= wc.wc_flags;
+        }
+        is_unusual(&all)
+    }
+
+    fn release(&mut self, count: u32) {
+        self.publish((self.tail + count) % self.ring.slots);
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, tail: u32) {
+        self.tail = tail;
+        // Pairs with the kernel's acquire of `tail`, before it reuses the slots.
+        self.ring.indexes().tail.store(tail, Ordering::Release);
+    }
+}
+
+/// Whether a completion needs more than passing on: it reports an error or an invalidated key.
+#[inline(always)]
+fn is_unusual(wc: &Wc) -> bool {
+    wc.status.0 | wc.wc_flags.0 & WC_WITH_INVALIDATE != 0
 }

@@ -18,9 +18,6 @@ pub struct ReceiveRing {
     max_sge: u32,
     /// The slot to fill next. Always less than the number of slots.
     head: u32,
-    /// The first slot that was not free when we last looked: the one before the kernel's tail.
-    /// The kernel moves its tail before it reads an entry, and only this spare slot protects it.
-    stop: u32,
 }
 
 impl ReceiveRing {
@@ -38,7 +35,7 @@ impl ReceiveRing {
         let ring = Ring::new(depth, slot_bytes, map)?;
         let head = ring.checked(ring.indexes().head.load(Ordering::Acquire))?;
         // A slot has one byte for the count.
-        Ok(Self { ring, slot_bytes, max_sge: max_sge.min(u8::MAX.into()), head, stop: head })
+        Ok(Self { ring, slot_bytes, max_sge: max_sge.min(u8::MAX.into()), head })
     }
 
     /// The most SGEs that a receive may have.
@@ -63,15 +60,26 @@ impl ReceiveRing {
     }
 
     /// Writes a list of receives and shows them to the kernel with one store.
-    #[inline(always)]
     pub fn post<'a>(
         &mut self,
         first: RecvWr<'a>,
         mut posted: impl FnMut(RecvWr<'a>),
     ) -> Posted<RecvWr<'a>> {
-        let mut head = self.head;
+        let (mut head, depth) = (self.head, self.ring.slots - 1);
+        let tail = self.tail().map_err(|errno| first.reject(errno))?;
         let outcome = first.and_following().try_for_each(|request| {
-            head = self.write(head, request).map_err(|errno| request.reject(errno))?;
+            let Some(sges) = request.sges(self.max_sge) else {
+                return Err(request.reject(bad_sges(request, self.max_sge)));
+            };
+            // The kernel moves its tail before it reads an entry. Only the spare slot protects it.
+            if self.after(head) == tail {
+                let errno =
+                    refuse!(ENOMEM, "all {depth} receives are posted; wait for one to complete");
+                return Err(request.reject(errno));
+            }
+            // SAFETY: `head` is a free slot, and the SGEs are no more than it holds.
+            unsafe { fill(self.slot(head), request.wr_id(), sges) };
+            head = self.after(head);
             posted(request);
             Ok(())
         });
@@ -79,35 +87,28 @@ impl ReceiveRing {
         outcome
     }
 
-    /// Fills slot `head`, and returns the next.
+    /// As [`post`](Self::post), for the usual case: every receive has one SGE, and the list fits
+    /// before the end of the ring. Otherwise posts nothing.
     #[inline(always)]
-    fn write(&mut self, head: u32, request: RecvWr<'_>) -> Result<u32> {
-        let sges = request.sges(self.max_sge).ok_or_else(|| bad_sges(request, self.max_sge))?;
-        if head == self.stop {
-            let depth = self.ring.slots - 1;
-            self.stop = self.tail()?.checked_sub(1).unwrap_or(depth);
-            if head == self.stop {
-                return Err(refuse!(
-                    ENOMEM,
-                    "all {depth} receives are posted; wait for one to complete"
-                ));
-            }
+    pub fn try_post(&mut self, first: RecvWr<'_>) -> Option<()> {
+        let (mut head, slots) = (self.head, self.ring.slots);
+        // Pairs with the kernel's release of `tail`.
+        let tail = self.ring.indexes().tail.load(Ordering::Acquire);
+        if tail >= slots || self.max_sge == 0 {
+            return None;
         }
-        let slot = self.slot(head);
-        // SAFETY: `head` is a free slot of the ring, with room for `max_sge` SGEs after its entry.
-        unsafe {
-            slot.cast::<[u64; 2]>().write([request.wr_id(), (sges.len() as u64).to_le()]);
-            let buffers = slot.add(1).cast::<Sge>();
-            match sges {
-                [only] => buffers.write(*only),
-                // Volatile keeps this a loop: a call of `memcpy` would cost the usual case registers.
-                _ => sges
-                    .iter()
-                    .enumerate()
-                    .for_each(|(at, sge)| buffers.add(at).write_volatile(*sge)),
-            }
+        // The head must stop short of this.
+        let barrier = if tail > head { tail } else { slots };
+        let mut slot = self.slot(head);
+        for request in first.and_following() {
+            head += 1;
+            let sges = request.sges(1).filter(|sges| sges.len() == 1 && head != barrier)?;
+            // SAFETY: the slot is before the barrier, so it is free and in the ring. It holds an SGE.
+            unsafe { fill(slot, request.wr_id(), sges) };
+            slot = slot.wrapping_byte_add(self.slot_bytes);
         }
-        Ok(self.after(head))
+        self.publish(head);
+        Some(())
     }
 
     #[inline(always)]
@@ -129,7 +130,6 @@ impl ReceiveRing {
     pub fn clear(&mut self) -> Result<()> {
         let tail = self.tail()?;
         self.publish(tail);
-        self.stop = tail;
         Ok(())
     }
 
@@ -149,6 +149,18 @@ impl ReceiveRing {
     #[cfg(test)]
     pub(super) fn memory(&self) -> &Ring {
         &self.ring
+    }
+}
+
+/// # Safety
+/// `slot` is a slot of a ring, with room for `sges`.
+#[inline(always)]
+unsafe fn fill(slot: *mut RecvEntry, wr_id: u64, sges: &[Sge]) {
+    // SAFETY: by the caller's promise.
+    unsafe {
+        // The count is a byte and seven of padding: one store.
+        slot.cast::<[u64; 2]>().write([wr_id, (sges.len() as u64).to_le()]);
+        slot.add(1).cast::<Sge>().copy_from_nonoverlapping(sges.as_ptr(), sges.len());
     }
 }
 

@@ -69,6 +69,9 @@ fn post(ring: &mut ReceiveRing, first_id: u64, counts: &[i32]) -> Option<(Errno,
         (1..counts.len()).for_each(|at| (*start.add(at - 1)).next = start.add(at));
         RecvWr::from_raw(NonNull::new(start).unwrap())
     };
+    if ring.try_post(first).is_some() {
+        return None;
+    }
     ring.post(first, |_| ()).err().map(|rejected| (rejected.errno, rejected.request.wr_id()))
 }
 
@@ -92,15 +95,16 @@ proptest! {
             let expected: Vec<_> = model.drain(..room.min(model.len())).collect();
             let failed = expected.iter().any(|wc| wc.status != WcStatus::SUCCESS);
             let mut out = vec![MaybeUninit::uninit(); room];
-            let (taken, unusual) = ring.take(&mut out).unwrap();
-            prop_assert_eq!((&*taken, unusual), (&expected[..], failed));
+            let usual = ring.try_take(&mut out).map(<[Wc]>::to_vec);
+            prop_assert!(!failed || usual.is_none());
+            prop_assert_eq!(usual.unwrap_or_else(|| ring.take(&mut out).unwrap().to_vec()), expected);
         }
     }
 
     #[test]
     fn receives_are_accepted_until_the_first_bad_one_and_reach_the_kernel_in_order(
         depth in 0..9u32,
-        steps in vec((vec(-1..4i32, 1..6), 0..6usize, prop::bool::weighted(0.1)), 1..40),
+        steps in vec((vec(prop_oneof![3 => Just(1), 1 => -1..4i32], 1..6), 0..6usize, prop::bool::weighted(0.1)), 1..40),
     ) {
         let mut ring = ReceiveRing::new(depth, 2, Mapping::anonymous).unwrap();
         let (mut model, mut next_id) = (VecDeque::new(), 0);
@@ -136,7 +140,9 @@ proptest! {
                 ring.indexes().head.store(index, Relaxed);
                 ring.indexes().tail.store(index, Relaxed);
             }
-            let taken = completions.take(&mut [MaybeUninit::uninit(); 16]).map(|(wcs, _)| wcs.len());
+            let mut out = [MaybeUninit::uninit(); 16];
+            prop_assert!(completions.try_take(&mut out[..1]).is_none() || index <= depth);
+            let taken = completions.take(&mut out).map(|wcs| wcs.len());
             prop_assert_eq!(taken.err(), (index > depth).then_some(Errno::EIO));
             prop_assert!(taken.unwrap_or(0) <= depth as usize);
             let full = if index > depth { Errno::EIO } else { Errno::ENOMEM };

@@ -15,7 +15,7 @@ use super::{CompletionRing, Indexes, Offer};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::lock::Lock;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Errno, Result, refuse};
 
 /// The indexes that lock-free pollers look at. Null sends them to the lock.
 struct Lookout(AtomicPtr<Indexes>);
@@ -56,6 +56,14 @@ pub struct Rings<T> {
     retired: Vec<Mapping>,
 }
 
+impl<T> Rings<T> {
+    /// The current ring, if it is mapped.
+    #[inline(always)]
+    pub fn mapped(&mut self) -> Option<&mut CompletionRing> {
+        self.current.as_mut().ok()
+    }
+}
+
 impl<T> Watch<T> {
     pub fn new(ring: CompletionRing, extra: T) -> Self {
         let lookout = Lookout(AtomicPtr::new(ptr::null_mut()));
@@ -70,27 +78,18 @@ impl<T> Watch<T> {
         unsafe { self.lookout.sees_nothing() }
     }
 
-    /// The current ring and the caller's state. Tries again to map a ring that could not be.
-    #[inline(always)]
+    /// The current ring. Maps it if that has not been possible so far.
     pub fn open<'a>(
         &self,
         rings: &'a mut Rings<T>,
         kernel: &Kernel,
-    ) -> Result<(&'a mut CompletionRing, &'a mut T)> {
+    ) -> Result<&'a mut CompletionRing> {
         if let Err(offer) = rings.current {
-            self.map(rings, kernel, offer)?;
+            let ring = CompletionRing::map(kernel, offer)?;
+            self.lookout.show(Some(ring.ring.indexes()));
+            rings.current = Ok(ring);
         }
-        let ring = rings.current.as_mut().map_err(|_| ferrule_core::Errno::EIO)?;
-        Ok((ring, &mut rings.extra))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn map(&self, rings: &mut Rings<T>, kernel: &Kernel, offer: Offer) -> Result<()> {
-        let ring = CompletionRing::map(kernel, offer)?;
-        self.lookout.show(Some(ring.ring.indexes()));
-        rings.current = Ok(ring);
-        Ok(())
+        rings.mapped().ok_or(Errno::EIO)
     }
 
     /// Runs `command`, which has the kernel replace the ring, and moves to the new one.
@@ -106,13 +105,13 @@ impl<T> Watch<T> {
             .map_err(|_| refuse!(ENOMEM, "the process is out of memory"))?;
         self.lookout.show(None);
         let offer = command().inspect_err(|_| {
-            self.lookout.show(rings.current.as_ref().ok().map(|ring| ring.ring.indexes()));
+            self.lookout.show(rings.mapped().map(|ring| ring.ring.indexes()));
         })?;
         if let Ok(old) = core::mem::replace(&mut rings.current, Err(offer)) {
             old.ring.memory.retire();
             rings.retired.push(old.ring.memory);
         }
-        self.map(rings, kernel, offer)
+        self.open(rings, kernel).map(drop)
     }
 }
 

@@ -1,3 +1,5 @@
+# `make` builds into build/. README.md lists the other targets.
+
 CARGO ?= cargo
 LIB := build/lib
 PRELOAD := $(LIB)/ferrule
@@ -5,11 +7,30 @@ PRELOAD := $(LIB)/ferrule
 # Every private ABI number from libibverbs 39 to 65. libibverbs looks for NAME-rdmavNN.so.
 PRIVATE_ABIS := 34 57 59 64 65
 
+# Debian's and Ubuntu's names for what each kind of target needs.
+BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
+DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils iproute2 libclang-14-dev librdmacm-dev python3-pyverbs \
+	qperf strace util-linux valgrind
+INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
+KERNEL_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring xz-utils
+LINT_PACKAGES := $(TEST_PACKAGES) clang-format cppcheck shellcheck
+
+# Test crates that have a target of their own, because they boot a guest or download a lot.
+SEPARATE_TESTS := adapter interop kernel matrix package
+
+# rdma-sys, which tests/layout compares us with, does not build with a later libclang.
+LAYOUT_CARGO = cd tests/layout && LIBCLANG_PATH=$(LIBCLANG_PATH) CARGO_TARGET_DIR=../../target $(CARGO)
+LIBCLANG_PATH ?= /usr/lib/llvm-14/lib
+
 # Replaces $2 by renaming, so that processes which have the old file mapped keep running.
 place = mkdir -p $(dir $2) && { cmp -s $1 $2 || { cp $1 $2.new && mv $2.new $2; }; }
 plugin_links = for abi in $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$abi.so; done
 
-.PHONY: all providers preloads tools vfio clean
+# Installs the missing packages among $1, then builds.
+prepare = scripts/need-packages $1 && $(MAKE) --no-print-directory all $2
+
+.PHONY: all providers preloads tools vfio demo test test-loom test-interop test-kernel lint bench clean
 all: providers preloads tools
 
 providers:
@@ -24,9 +45,8 @@ providers:
 
 preloads:
 	$(CARGO) build --profile library -p ferrule-shim -p ferrule-tracer -p ferrule-loader
-	@$(call place,target/library/libferrule_loader.so,$(PRELOAD)/libferrule-loader.so)
-	@$(call place,target/library/libferrule_shim.so,$(PRELOAD)/libferrule-shim.so)
-	@$(call place,target/library/libferrule_tracer.so,$(PRELOAD)/libferrule-tracer.so)
+	@$(foreach name,shim tracer loader, \
+		$(call place,target/library/libferrule_$(name).so,$(PRELOAD)/libferrule-$(name).so) &&) true
 
 tools:
 	$(CARGO) build --release -p ferrule-cli
@@ -36,5 +56,41 @@ vfio:
 	$(CARGO) build --release -p ferrule-vfio
 	@$(call place,target/release/ferrule-vfio,build/bin/ferrule-vfio)
 
+demo:
+	@$(call prepare,$(DEMO_PACKAGES),--silent CARGO='$(CARGO) --quiet')
+	@scripts/demo build/bin/ferrule
+
+test:
+	@$(call prepare,$(TEST_PACKAGES))
+	$(CARGO) test --workspace --no-fail-fast $(SEPARATE_TESTS:%=--exclude ferrule-test-%)
+	$(LAYOUT_CARGO) test
+	$(MAKE) --no-print-directory test-loom
+
+test-loom:
+	RUSTFLAGS='--cfg loom' $(CARGO) test --target-dir target/loom --lib -p ferrule-efa -p ferrule-rdmavt
+
+# ONLY narrows these two, as in `make test-kernel ONLY='--test tools'`.
+test-interop:
+	@$(call prepare,$(INTEROP_PACKAGES))
+	$(CARGO) test -p ferrule-test-interop --no-fail-fast $(ONLY) -- --test-threads=1
+
+test-kernel:
+	@$(call prepare,$(KERNEL_PACKAGES),vfio)
+	$(CARGO) test -p ferrule-test-kernel --no-fail-fast $(ONLY) -- --test-threads=1
+
+bench:
+	@$(call prepare,$(TEST_PACKAGES))
+	$(CARGO) run --quiet -p ferrule-bench -- $(BENCH)
+
+lint:
+	@scripts/need-packages $(LINT_PACKAGES)
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(LAYOUT_CARGO) fmt --check
+	$(LAYOUT_CARGO) clippy --all-targets -- -D warnings
+	scripts/lint-others
+
 clean:
 	rm -rf build target
+
+-include scripts/package.mk

@@ -17,7 +17,7 @@ struct card {
 static _Noreturn void serve(const struct end *peer, int fd)
 {
     MUST(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0);
-    open_device(ibv_get_device_name(context->device));
+    open_device(context->device);
     struct end *b = new_end("b", (struct shape){0});
     struct card card = {*b->qp, *b->mr, b->buffer};
 

@@ -238,6 +238,21 @@ SCENARIO(post_receive_after_an_error_has_shown)
     receive(b, 101, 8);
 }
 
+SCENARIO(post_receive_before_an_error_has_shown)
+{
+    struct request request;
+    struct end *a, *b;
+
+    new_pair(&a, &b, (struct shape){0});
+    prepare(&request, 1, IBV_WR_RDMA_WRITE, a, b, 8);
+    request.wr.wr.rdma.rkey = BAD_KEY;
+    post(a, &request);
+    show_completions(a, 1);
+    receive_many(b, 101, 2);
+    show_state(b, IBV_QPS_ERR);
+    receive(b, 103, 8);
+}
+
 SCENARIO(post_receive_in_reset)
 {
     struct end *a = new_end("a", (struct shape){0});

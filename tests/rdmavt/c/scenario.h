@@ -42,8 +42,8 @@ extern struct ibv_context *context;
 extern struct ibv_pd *pd;
 extern uint16_t lid;
 
-/* Sets the three above, for the device of that name or else the first. */
-void open_device(const char *name);
+/* Sets the three above. */
+void open_device(struct ibv_device *device);
 
 /* Ends the scenario if a step that is only preparation fails. */
 #define MUST(step) ((step) ? (void)0 : give_up(#step))

@@ -38,10 +38,9 @@ void give_up(const char *step)
     exit(EXIT_FAILURE);
 }
 
-void open_device(const char *name)
+static struct ibv_device *find_device(const char *name)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
-    struct ibv_port_attr port;
 
     MUST(devices);
     while (*device && name && strcmp(ibv_get_device_name(*device), name))
@@ -50,8 +49,14 @@ void open_device(const char *name)
         fprintf(stderr, "no device %s; ibv_devices lists them\n", name ? name : "was found");
         exit(EXIT_FAILURE);
     }
-    MUST(context = ibv_open_device(*device));
-    ibv_free_device_list(devices);
+    return *device;
+}
+
+void open_device(struct ibv_device *device)
+{
+    struct ibv_port_attr port;
+
+    MUST(context = ibv_open_device(device));
     MUST(fcntl(context->async_fd, F_SETFL, O_NONBLOCK) == 0);
     MUST(pd = ibv_alloc_pd(context));
     MUST(ibv_query_port(context, PORT, &port) == 0);
@@ -67,7 +72,7 @@ static void report_crash(int signal)
     _exit(write(STDOUT_FILENO, line, sizeof(line) - 1) < 0);
 }
 
-static bool run(const struct scenario *scenario, const char *device)
+static bool run(const struct scenario *scenario, struct ibv_device *device)
 {
     int status;
 
@@ -103,13 +108,13 @@ static int by_name(const void *left, const void *right)
 
 int main(int argc, char **argv)
 {
-    const char *device = NULL;
+    const char *name = NULL;
     bool lists = false, all_ran = true;
     int chosen = 0;
 
     for (int option; (option = getopt(argc, argv, "d:l")) != -1;) {
         if (option == 'd') {
-            device = optarg;
+            name = optarg;
         } else if (option == 'l') {
             lists = true;
         } else {
@@ -117,6 +122,9 @@ int main(int argc, char **argv)
             return EXIT_FAILURE;
         }
     }
+    /* Found once, since loading the providers takes longer than most scenarios. */
+    struct ibv_device *device = lists ? NULL : find_device(name);
+
     setvbuf(stdout, NULL, _IOLBF, 0);
     qsort(scenarios, scenario_count, sizeof(*scenarios), by_name);
     for (int i = 0; i < scenario_count && all_ran; i++) {

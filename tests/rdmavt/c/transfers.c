@@ -1,5 +1,6 @@
 /* Requests on connected QPs that succeed. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "scenario.h"
 
@@ -37,6 +38,30 @@ SCENARIO(rc_read)
     issue(1, IBV_WR_RDMA_READ, a, b, 50001);
     show_completions(a, 1);
     show_copied(b, a, 0, 50001);
+}
+
+SCENARIO(rc_messages_of_megabytes)
+{
+    enum { BYTES = (5 << 19) + 1 };
+    const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+    struct end *ends[2];
+
+    new_pair(&ends[0], &ends[1], (struct shape){0});
+    for (int i = 0; i < LENGTH(ends); i++) {
+        MUST(ends[i]->buffer = malloc(BYTES));
+        MUST(ends[i]->mr = ibv_reg_mr(pd, ends[i]->buffer, BYTES, FULL_ACCESS));
+    }
+    struct end *a = ends[0], *b = ends[1];
+    for (int offset = 0; offset < BYTES; offset++)
+        a->buffer[offset] = pattern(a, offset);
+    receive(b, 101, BYTES);
+    for (int i = 0; i < LENGTH(opcodes); i++) {
+        memset(opcodes[i] == IBV_WR_RDMA_READ ? a->buffer : b->buffer, 0, BYTES);
+        issue(i + 1, opcodes[i], a, b, BYTES);
+        show_completions(a, 1);
+        printf("the buffers %s\n", memcmp(a->buffer, b->buffer, BYTES) ? "differ" : "are equal");
+    }
+    show_completions(b, 1);
 }
 
 static void atomic(struct end *a, struct end *b, enum ibv_wr_opcode opcode, uint64_t operand,

@@ -35,6 +35,11 @@ impl Transcript {
         Self(scenarios.collect())
     }
 
+    /// Each scenario's lines, by its name.
+    pub fn scenarios(&self) -> &BTreeMap<String, String> {
+        &self.0
+    }
+
     /// What the kernel gave.
     pub fn recorded(device: Device, provider: Provider) -> Self {
         Self::from_layers(&layers(device, provider))

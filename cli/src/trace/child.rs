@@ -3,7 +3,7 @@
 
 #![allow(unsafe_code)]
 
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitCode, ExitStatus};
 use std::{io, mem, ptr};
 
@@ -39,11 +39,20 @@ pub struct Child(process::Child);
 impl Child {
     /// Starts the program.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        let child = command.spawn()?;
-        // After the spawn, because a child inherits the mask.
-        // SAFETY: the set is valid, and this process has one thread.
-        unsafe { libc::sigprocmask(libc::SIG_BLOCK, &set_of(&FORWARDED), ptr::null_mut()) };
-        Ok(Self(child))
+        // Signals are held from before the spawn, so that none slips through, and the program gets
+        // back the mask that it would have had. It can't be waited for while SIGCHLD is ignored.
+        // SAFETY: the sets are valid, this process has one thread, and both calls are safe after fork.
+        unsafe {
+            let mut mask = set_of(&[]);
+            libc::sigprocmask(libc::SIG_BLOCK, &set_of(&FORWARDED), &mut mask);
+            let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            command.pre_exec(move || {
+                libc::signal(libc::SIGCHLD, on_child);
+                libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+                Ok(())
+            });
+        }
+        command.spawn().map(Self)
     }
 
     /// Passes on a signal, waiting a moment for one if `nap`, and says whether the program ended.

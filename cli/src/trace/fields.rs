@@ -9,6 +9,9 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::explain::errno_name;
 
+/// The kernel's `IB_WR_RESERVED1`, from which a driver numbers requests of its own.
+const FIRST_RESERVED_OPCODE: u32 = 0xf0;
+
 /// A field's value, with the code's name if it has one.
 enum Shown<'a> {
     Plain(Value<'a>),
@@ -55,6 +58,9 @@ impl Fields<'_> {
             ("opcode", Completion { status: 1.., .. }) => show(Shown::Code(&"UNKNOWN")),
             ("opcode", Completion { .. } | CqEnter { .. } | CqPoll { .. }) => {
                 show(Shown::Code(&WcOpcode(code)))
+            }
+            ("opcode", _) if code >= FIRST_RESERVED_OPCODE => {
+                show(Shown::Code(&format_args!("RESERVED{}", code - FIRST_RESERVED_OPCODE + 1)))
             }
             ("opcode", _) => show(Shown::Code(&WrOpcode(code))),
             _ => show(Shown::Plain(value)),

@@ -70,6 +70,9 @@ static double run(const struct task *task, unsigned rounds)
 {
     double times[rounds];
 
+    REQUIRE(rounds > 0);
+    memset(times, 0, sizeof(times));
+
     /* The first round pays for lazy binding and first touches. */
     run_round(task);
     CALLGRIND_ZERO_STATS;

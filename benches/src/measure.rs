@@ -10,6 +10,7 @@ use crate::{callgrind, strace};
 
 /// The columns of the table. Ours is last.
 pub const SUBJECTS: [Subject; 3] = [Subject::C_SYSTEM, Subject::C_NEWEST, Subject::OURS_SYSTEM];
+pub const NEWEST: usize = 1;
 pub const OURS: usize = 2;
 
 /// How often each provider takes its turn at a case when it is timed.
@@ -52,7 +53,7 @@ impl Row {
     fn runs_on(&self, column: usize) -> bool {
         column == OURS
             || self.case.rivals == Rivals::Both
-            || (self.case.rivals == Rivals::Newest && SUBJECTS[column] == Subject::C_NEWEST)
+            || (self.case.rivals == Rivals::Newest && column == NEWEST)
     }
 }
 

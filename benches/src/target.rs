@@ -1,7 +1,7 @@
 //! The targets, judged on one run's figures. A target whose figures are missing is left out.
 
 use crate::case::{self, Group};
-use crate::measure::{Metric, Row};
+use crate::measure::{Metric, NEWEST, Row};
 
 pub const INSTRUCTIONS: Metric = |figures| figures.instructions;
 pub const TIME: Metric = |figures| figures.nanoseconds;
@@ -54,9 +54,10 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
     let empty_polls = data_path.clone().filter(|row| row.case.batch() == 0);
     let atomics = |row: &Row| row.ours(|figures| figures.atomics);
     let system_calls = |row: &Row| row.ours(|f| f.system_calls).filter(|_| row.case.batch() == 64);
+    // Release 44 asks the device for CQ entries of half the size, and ours must ask as 65 does.
     let memory = |row: &Row| {
-        row.ratio(|figures| figures.bytes)
-            .filter(|_| row.case.is("new_qp") || row.case.is("new_cq"))
+        let ratio = row.ours(|figures| figures.bytes)? / row.figures[NEWEST].bytes?;
+        (row.case.is("new_qp") || row.case.is("new_cq")).then_some(ratio)
     };
     let growth = |row: &Row| {
         let twin = case::smaller_twin(&row.case)?;
@@ -95,7 +96,7 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
             &|row| row.ratio(|f| f.system_calls),
             1.0,
         ),
-        worst("Memory of a QP or CQ over C's", Group::Create, &memory, 1.25),
+        worst("Memory of a QP or CQ over C 65's", Group::Create, &memory, 1.25),
     ]
     .into_iter()
     .flatten()

@@ -17,6 +17,7 @@ use std::sync::LazyLock;
 use ferrule_harness::paths;
 
 use crate::listing::{Access, Listing};
+use crate::rules::Rules;
 
 static LIBEFA: LazyLock<Listing> = LazyLock::new(|| {
     let objdump = env::var("OBJDUMP").unwrap_or_else(|_| "objdump".to_owned());
@@ -24,36 +25,41 @@ static LIBEFA: LazyLock<Listing> = LazyLock::new(|| {
     Listing::read(&objdump, &other.unwrap_or_else(|| paths::built("lib/libefa.so.1")))
 });
 
-/// The barriers that the rules answer for.
-fn barriers() -> Vec<usize> {
-    let is_barrier = |&index: &usize| {
-        let text = &LIBEFA.instructions[index].text;
-        rules::BARRIERS.iter().any(|barrier| text.starts_with(barrier))
-    };
-    let barriers: Vec<_> = (0..LIBEFA.instructions.len()).filter(is_barrier).collect();
-    assert!(!barriers.is_empty());
-    barriers
-}
-
 #[test]
 fn every_path_between_device_accesses_has_its_barrier() {
     for access in Access::ALL {
         let marked = LIBEFA.instructions.iter().any(|i| i.marks.contains(&access));
         assert!(marked, "the library marks no {access:?}");
     }
-    let breaches = rules::breaches(&LIBEFA);
+    let breaches = Rules::of(&LIBEFA).breaches(&LIBEFA);
     assert!(breaches.is_empty(), "{}", breaches.join("\n"));
+}
+
+/// Takes each barrier away in turn and puts it at the other instruction, if that is another.
+fn assert_each_move_is_noticed(moves: Vec<(usize, usize)>) {
+    assert!(!moves.is_empty());
+    let (rules, mut listing) = (Rules::of(&LIBEFA), LIBEFA.clone());
+    for (barrier, other) in moves {
+        let texts = [barrier, other].map(|index| listing.instructions[index].text.clone());
+        listing.instructions[other].text.clone_from(&texts[0]);
+        "nop".clone_into(&mut listing.instructions[barrier].text);
+        assert!(!rules.breaches(&listing).is_empty(), "unnoticed: {}", listing.describe(barrier));
+        [listing.instructions[barrier].text, listing.instructions[other].text] = texts;
+    }
 }
 
 #[test]
 fn removing_any_one_barrier_is_noticed() {
-    let mut listing = LIBEFA.clone();
-    let unnoticed = barriers().into_iter().filter(|&index| {
-        let barrier = std::mem::replace(&mut listing.instructions[index].text, "nop".to_owned());
-        let noticed = !rules::breaches(&listing).is_empty();
-        listing.instructions[index].text = barrier;
-        !noticed
-    });
-    let unnoticed: Vec<_> = unnoticed.map(|index| LIBEFA.describe(index)).collect();
-    assert!(unnoticed.is_empty(), "{}", unnoticed.join("\n"));
+    assert_each_move_is_noticed(rules::barriers(&LIBEFA).into_iter().map(|at| (at, at)).collect());
+}
+
+#[test]
+fn moving_a_barrier_behind_its_doorbell_is_noticed() {
+    let its_doorbell = |barrier: usize| {
+        let rings = |&index: &usize| LIBEFA.instructions[index].marks.contains(&Access::Doorbell);
+        Some((barrier, (barrier + 1..barrier + 5).find(rings)? + 1))
+    };
+    assert_each_move_is_noticed(
+        rules::barriers(&LIBEFA).into_iter().filter_map(its_doorbell).collect(),
+    );
 }

@@ -33,12 +33,14 @@ impl Access {
 #[derive(Clone, Debug)]
 pub struct Instruction {
     pub address: u64,
-    /// With single spaces, and without objdump's comment.
+    /// With single spaces, no name after an address, and x86's implied `lock` spelled out.
     pub text: String,
     /// An index in [`Listing::functions`].
     pub function: usize,
     /// The device accesses that come just before it.
     pub marks: Vec<Access>,
+    /// Where control can go from it: a call is both entered and stepped over.
+    pub next: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -81,18 +83,31 @@ impl Listing {
             } else if let Some((address, text)) = line.split_once(':') {
                 let Ok(address) = u64::from_str_radix(address.trim(), 16) else { continue };
                 let words = text.split_whitespace().take_while(|word| !word.starts_with('<'));
-                let text = words.collect::<Vec<_>>().join(" ");
+                let mut text = words.collect::<Vec<_>>().join(" ");
+                if text.starts_with("xchg") && text.contains('(') {
+                    text.insert_str(0, "lock ");
+                }
                 let function = functions.len() - 1;
-                instructions.push(Instruction { address, text, function, marks: Vec::new() });
+                instructions.push(Instruction {
+                    address,
+                    text,
+                    function,
+                    marks: Vec::new(),
+                    next: Vec::new(),
+                });
             }
         }
         let index_of =
             instructions.iter().enumerate().map(|(index, i)| (i.address, index)).collect();
-        Self { architecture, instructions, functions, index_of }
+        let mut listing = Self { architecture, instructions, functions, index_of };
+        for index in 0..listing.instructions.len() {
+            let next = listing.successors(index).into_iter().chain(listing.callee(index)).collect();
+            listing.instructions[index].next = next;
+        }
+        listing
     }
 
-    /// Where control can go from an instruction. A call is stepped over and a tail call followed.
-    pub fn successors(&self, index: usize) -> Vec<usize> {
+    fn successors(&self, index: usize) -> Vec<usize> {
         let Instruction { text, function, .. } = &self.instructions[index];
         let mnemonic = text.split(' ').next().unwrap_or_default();
         let in_function =
@@ -113,7 +128,7 @@ impl Listing {
     }
 
     /// The function that a direct call enters, as the index of its first instruction.
-    pub fn callee(&self, index: usize) -> Option<usize> {
+    fn callee(&self, index: usize) -> Option<usize> {
         let mnemonic = self.instructions[index].text.split(' ').next()?;
         matches!(mnemonic, "call" | "callq" | "bl").then(|| self.target(index))?
     }

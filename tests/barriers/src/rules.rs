@@ -1,102 +1,142 @@
 //! Which barrier must lie on every path from one kind of device access to another.
 
-use std::collections::HashSet;
-
 use crate::listing::Access::{self, BodyLoad, DescriptorStore, Doorbell, PhaseLoad, WqeStore};
 use crate::listing::{Architecture, Listing};
 
 /// An instruction that starts with one of these is a barrier of some kind.
-pub const BARRIERS: [&str; 5] = ["sfence", "lfence", "dsb st", "dmb oshst", "dmb oshld"];
+const BARRIERS: [&str; 5] = ["sfence", "lfence", "dsb st", "dmb oshst", "dmb oshld"];
 
-struct Rule {
-    /// `None` is the start of a call from the application.
-    from: Option<Access>,
-    to: Access,
-    /// Any instruction that starts with one of these will do.
-    barriers: &'static [&'static str],
+/// On x86-64 the atomic of a batch's lock is its leading barrier, and `ibv_wr_start` takes the
+/// lock in a call of its own. These are parts of the names of the two ends.
+const BATCH_START: &str = "batch::start";
+const BATCH_END: &str = "batch::complete";
+
+#[derive(Clone, Copy, Debug)]
+enum Point {
+    /// Where a call from the application begins.
+    Entry,
+    /// The same, for all but the end of a batch.
+    EntryOutsideBatch,
+    BatchStart,
+    Return,
+    At(Access),
 }
 
-const fn rule(from: Option<Access>, to: Access, barriers: &'static [&'static str]) -> Rule {
-    Rule { from, to, barriers }
-}
+use Point::{At, BatchStart, Entry, EntryOutsideBatch, Return};
+
+/// From where, to where, and the starts of the instructions that will do as the barrier.
+type Rule = (Point, Point, &'static [&'static str]);
 
 const X86_64: &[Rule] = &[
-    rule(None, WqeStore, &["sfence", "lock", "xchg"]),
-    rule(Some(WqeStore), Doorbell, &["sfence"]),
-    rule(Some(Doorbell), WqeStore, &["sfence"]),
-    rule(Some(PhaseLoad), BodyLoad, &["lfence"]),
+    (EntryOutsideBatch, At(WqeStore), &["sfence", "lock"]),
+    (BatchStart, Return, &["sfence", "lock"]),
+    (At(WqeStore), At(Doorbell), &["sfence"]),
+    (At(Doorbell), At(WqeStore), &["sfence"]),
+    (At(PhaseLoad), At(BodyLoad), &["lfence"]),
 ];
 
 const AARCH64: &[Rule] = &[
-    rule(None, WqeStore, &["dsb st"]),
-    rule(Some(WqeStore), Doorbell, &["dsb st"]),
-    rule(Some(Doorbell), WqeStore, &["dsb st"]),
-    rule(Some(DescriptorStore), Doorbell, &["dmb oshst", "dsb st"]),
-    rule(Some(PhaseLoad), BodyLoad, &["dmb oshld", "dsb ld"]),
+    (Entry, At(WqeStore), &["dsb st"]),
+    (At(WqeStore), At(Doorbell), &["dsb st"]),
+    (At(Doorbell), At(WqeStore), &["dsb st"]),
+    (At(DescriptorStore), At(Doorbell), &["dmb oshst", "dsb st"]),
+    (At(PhaseLoad), At(BodyLoad), &["dmb oshld", "dsb ld"]),
 ];
 
-/// A line for each access that can be reached without its barrier.
-pub fn breaches(listing: &Listing) -> Vec<String> {
-    let rules = match listing.architecture {
-        Architecture::X86_64 => X86_64,
-        Architecture::Aarch64 => AARCH64,
-    };
-    let mut breaches = Vec::new();
-    for rule in rules {
-        for start in starts(listing, rule) {
-            breaches.extend(unguarded(listing, start, rule).map(|end| {
-                let from = rule.from.map_or("the start".to_owned(), |access| format!("{access:?}"));
-                let (start, end) = (listing.describe(start), listing.describe(end));
-                format!("no {} from {from} at {start} to {:?} at {end}", rule.barriers[0], rule.to)
-            }));
-        }
-    }
-    breaches
-}
+/// The rules for a library, each with the instructions at which its paths begin.
+pub struct Rules(Vec<(Rule, Vec<usize>)>);
 
-/// On x86-64 the atomic of a batch's lock is its leading barrier, and `ibv_wr_start` takes the
-/// lock in another call. Single-stepping, in tests/differential, checks that pair.
-pub fn continues_a_batch(listing: &Listing, function: usize) -> bool {
-    listing.architecture == Architecture::X86_64
-        && listing.functions[function].0.contains("complete")
-}
-
-fn starts(listing: &Listing, rule: &Rule) -> Vec<usize> {
-    let all = 0..listing.instructions.len();
-    if let Some(access) = rule.from {
-        return all.filter(|&index| listing.instructions[index].marks.contains(&access)).collect();
-    }
-    let leaves_function = |index: usize| {
-        let function = listing.instructions[index].function;
-        let next = listing.successors(index).into_iter().chain(listing.callee(index));
-        next.filter(move |&next| listing.instructions[next].function != function)
-    };
-    let internal: HashSet<_> = all.flat_map(leaves_function).collect();
-    let functions = listing.functions.iter().enumerate();
-    let entries = functions.filter(|&(function, _)| !continues_a_batch(listing, function));
-    entries.map(|(_, &(_, first))| first).filter(|first| !internal.contains(first)).collect()
-}
-
-/// An access of the rule's second kind that control can reach from `start` past no barrier.
-fn unguarded(listing: &Listing, start: usize, rule: &Rule) -> Option<usize> {
-    let mut seen = HashSet::new();
-    let mut pending = vec![start];
-    let mut first = true;
-    while let Some(index) = pending.pop() {
-        let instruction = &listing.instructions[index];
-        // Of several marks at the start, only those after the rule's own are ahead.
-        let behind = match rule.from.filter(|_| std::mem::take(&mut first)) {
-            Some(from) => {
-                instruction.marks.iter().position(|&mark| mark == from).map_or(0, |p| p + 1)
-            }
-            None => 0,
+impl Rules {
+    pub fn of(listing: &Listing) -> Self {
+        let rules = match listing.architecture {
+            Architecture::X86_64 => X86_64,
+            Architecture::Aarch64 => AARCH64,
         };
-        if instruction.marks[behind..].contains(&rule.to) {
-            return Some(index);
+        let with_starts = |&rule: &Rule| {
+            let starts = starts(listing, rule.0);
+            assert!(!starts.is_empty(), "the library has no {:?}", rule.0);
+            (rule, starts)
+        };
+        Self(rules.iter().map(with_starts).collect())
+    }
+
+    /// A line for each rule that some path breaks.
+    pub fn breaches(&self, listing: &Listing) -> Vec<String> {
+        let breach = |(rule @ (from, to, barriers), starts): &(Rule, Vec<usize>)| {
+            let (start, end) = unguarded(listing, starts, *rule)?;
+            let (start, end) = (listing.describe(start), listing.describe(end));
+            Some(format!("no {} from {from:?} at {start} to {to:?} at {end}", barriers[0]))
+        };
+        self.0.iter().filter_map(breach).collect()
+    }
+}
+
+/// The barriers that the rules answer for: those in functions that touch the queues.
+pub fn barriers(listing: &Listing) -> Vec<usize> {
+    let marked = listing.instructions.iter().filter(|instruction| !instruction.marks.is_empty());
+    let marked: Vec<_> = marked.map(|instruction| instruction.function).collect();
+    let counts = |&index: &usize| {
+        let instruction = &listing.instructions[index];
+        let starts_batch = listing.architecture == Architecture::X86_64
+            && listing.functions[instruction.function].0.contains(BATCH_START);
+        BARRIERS.iter().any(|barrier| instruction.text.starts_with(barrier))
+            && (starts_batch || marked.contains(&instruction.function))
+    };
+    (0..listing.instructions.len()).filter(counts).collect()
+}
+
+fn starts(listing: &Listing, point: Point) -> Vec<usize> {
+    let entries = |wanted: &dyn Fn(&str) -> bool| {
+        let mut entered_from_within = vec![false; listing.instructions.len()];
+        for instruction in &listing.instructions {
+            for &next in &instruction.next {
+                entered_from_within[next] |=
+                    listing.instructions[next].function != instruction.function;
+            }
         }
-        if !rule.barriers.iter().any(|barrier| instruction.text.starts_with(barrier)) {
-            let next = listing.successors(index).into_iter().chain(listing.callee(index));
-            pending.extend(next.filter(|&next| seen.insert(next)));
+        let functions = listing.functions.iter();
+        let entries =
+            functions.filter(|(name, first)| wanted(name) && !entered_from_within[*first]);
+        entries.map(|&(_, first)| first).collect()
+    };
+    match point {
+        Entry => entries(&|_| true),
+        EntryOutsideBatch => entries(&|name| !name.contains(BATCH_END)),
+        BatchStart => entries(&|name| name.contains(BATCH_START)),
+        Return => Vec::new(),
+        At(access) => (0..listing.instructions.len())
+            .filter(|&index| listing.instructions[index].marks.contains(&access))
+            .collect(),
+    }
+}
+
+/// The two ends of a path that passes no barrier.
+fn unguarded(
+    listing: &Listing,
+    starts: &[usize],
+    (from, to, barriers): Rule,
+) -> Option<(usize, usize)> {
+    let mut seen = vec![false; listing.instructions.len()];
+    let mut pending: Vec<_> = starts.iter().map(|&start| (start, None)).collect();
+    while let Some((index, origin)) = pending.pop() {
+        let instruction = &listing.instructions[index];
+        let start = origin.unwrap_or(index);
+        // Of several marks at the start, only those after the rule's own are ahead.
+        let behind = match (from, origin) {
+            (At(own), None) => instruction.marks.iter().take_while(|&&mark| mark != own).count(),
+            _ => 0,
+        };
+        let arrived = match to {
+            At(access) => instruction.marks[behind..].contains(&access),
+            _ => instruction.text.starts_with("ret"),
+        };
+        if arrived {
+            return Some((start, index));
+        }
+        if !barriers.iter().any(|barrier| instruction.text.starts_with(barrier)) {
+            let unseen =
+                instruction.next.iter().filter(|&&next| !std::mem::replace(&mut seen[next], true));
+            pending.extend(unseen.map(|&next| (next, Some(start))));
         }
     }
     None

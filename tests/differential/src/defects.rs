@@ -31,11 +31,13 @@ defects! {
     qp_without_receive_sges_can_be_asked_for on EFA DivisionByZero;
     receive_depth_without_sges_can_be_asked_for on EFA DivisionByZero;
     next_poll_after_enoent_is_enoent on EFA Segfault;
-    receive_without_sges_is_refused_or_reaches_the_device on EFA Says("descriptor &&");
+    receive_without_sges_reaches_the_device on EFA Says("descriptor &&");
     receive_on_a_qp_without_a_receive_queue_is_refused on EFA Segfault;
     ids_are_distinct_after_a_reset on EFA Says("wr_id");
+    stale_entry_of_a_deeper_qp_is_rejected on EFA Says("ibv_poll_cq");
+ query_writes_nothing_past_the_callers_length on EFA Says("output.bytes");
     repeated_entry_frees_no_id on EFA Says("ibv_poll_cq");
-    stale_entry_with_a_64_bit_id_frees_no_slot on EFA Says("fill_send_queue");
+    stale_entry_with_a_64_bit_id_is_rejected on EFA Says("ibv_poll_cq");
     single_threaded_flag_needs_its_mask_bit on EFA Says("ATOMIC");
     cq_without_a_doorbell_unmaps_only_its_ring on EFA Says("address && length");
     arming_a_cq_without_a_doorbell_is_refused on EFA Segfault;
@@ -51,6 +53,7 @@ defects! {
     receive_on_a_qp_with_an_srq_is_refused on RDMAVT Segfault;
     receive_in_the_error_state_is_flushed on RDMAVT Says("ibv_poll_cq");
     receive_in_reset_is_refused on RDMAVT Says("EINVAL");
+    invalidation_is_reported_with_its_own_flag on RDMAVT Says("wc_flags is 4");
     cq_is_usable_after_a_failed_remap on RDMAVT Segfault;
     srq_is_usable_after_a_failed_remap on RDMAVT Segfault;
 }

@@ -32,7 +32,7 @@ fixes! {
     // 039586a61
     entry_of_an_earlier_qp_with_the_same_number_is_rejected before 63 Says("ibv_poll_cq");
     // f4176cd71
-    receive_depth_limit_counts_sges before 63 Says("");
+    receive_depth_limit_counts_sges before 63 Says("efa_try_create_qp");
     // d9ae1f9c0
     inline_size_above_the_device_limit_is_refused before 63 Says("commands");
     // ac0df8f3f

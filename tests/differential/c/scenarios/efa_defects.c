@@ -6,9 +6,9 @@ SCENARIO(qp_without_receive_sges_can_be_asked_for)
     open_all();
     struct ibv_qp_init_attr_ex attr = qp_attributes(DEPTH);
     attr.cap.max_recv_sge = 0;
-    REQUIRE(efa_try_create_qp(&attr) || errno == EINVAL);
+    REQUIRE(efa_try_create_qp(&attr));
     attr.cap.max_recv_wr = 0;
-    REQUIRE(efa_try_create_qp(&attr) || errno == EINVAL);
+    REQUIRE(efa_try_create_qp(&attr));
 }
 
 SCENARIO(receive_depth_without_sges_can_be_asked_for)
@@ -16,8 +16,8 @@ SCENARIO(receive_depth_without_sges_can_be_asked_for)
     struct efadv_rq_depth_attr attr = {0};
 
     open_efa();
-    int depth = efadv_get_max_rq_depth(session.context, &attr, sizeof(attr));
-    REQUIRE(depth >= 0 || depth == -EINVAL);
+    REQUIRE_EQUAL(efadv_get_max_rq_depth(session.context, &attr, sizeof(attr)),
+                  efa_limits().max_rq_wr);
 }
 
 SCENARIO(next_poll_after_enoent_is_enoent)
@@ -31,19 +31,15 @@ SCENARIO(next_poll_after_enoent_is_enoent)
     REQUIRE_EQUAL(fill_send_queue(), DEPTH);
 }
 
-SCENARIO(receive_without_sges_is_refused_or_reaches_the_device)
+SCENARIO(receive_without_sges_reaches_the_device)
 {
     struct ibv_recv_wr request = {.wr_id = 3}, *bad = NULL;
 
     open_all();
-    int error = ibv_post_recv(qp.verbs, &request, &bad);
+    REQUIRE_EQUAL(ibv_post_recv(qp.verbs, &request, &bad), 0);
     const struct efa_descriptor *descriptor = efa_queue_take(&qp.rq);
-    if (error) {
-        REQUIRE(error == EINVAL && bad == &request && !descriptor);
-    } else {
-        REQUIRE(descriptor && descriptor->length == 0);
-        REQUIRE_EQUAL(completed(efa_recv_completion(&qp, descriptor, 0)).wr_id, 3);
-    }
+    REQUIRE(descriptor && descriptor->length == 0);
+    REQUIRE_EQUAL(completed(efa_recv_completion(&qp, descriptor, 0)).wr_id, 3);
 }
 
 SCENARIO(receive_on_a_qp_without_a_receive_queue_is_refused)
@@ -86,18 +82,18 @@ SCENARIO(repeated_entry_frees_no_id)
     REQUIRE_EQUAL(fill_send_queue(), DEPTH - 1);
 }
 
-SCENARIO(stale_entry_with_a_64_bit_id_frees_no_slot)
+SCENARIO(stale_entry_with_a_64_bit_id_is_rejected)
 {
-    struct ibv_wc wc;
 
     quirks = (struct efa_quirks){.wide_ids = true, .qpn = 9};
     open_all();
     REQUIRE(qp.wide_ids);
-    push(posted_send(1));
+    struct efa_cqe stale = posted_send(1);
     REQUIRE_EQUAL(ibv_destroy_qp(qp.verbs), 0);
     qp = efa_qp_create(qp_attributes(DEPTH));
-    ibv_poll_cq(cq.verbs, 1, &wc);
-    REQUIRE_EQUAL(fill_send_queue(), DEPTH);
+    posted_send(2);
+    require_rejected(stale);
+    REQUIRE_EQUAL(fill_send_queue(), DEPTH - 1);
 }
 
 static void require_mapped(void *address, size_t length)
@@ -118,7 +114,7 @@ SCENARIO(arming_a_cq_without_a_doorbell_is_refused)
 {
     open_all();
     REQUIRE(!cq.doorbell);
-    REQUIRE(ibv_req_notify_cq(cq.verbs, 0) > 0);
+    REQUIRE_EQUAL(ibv_req_notify_cq(cq.verbs, 0), EOPNOTSUPP);
 }
 
 SCENARIO(send_with_a_negative_sge_count_is_refused)
@@ -164,4 +160,34 @@ SCENARIO(setter_before_any_request_posts_nothing)
     ibv_wr_complete(extended);
     REQUIRE(!efa_queue_take(&qp.sq));
     REQUIRE_EQUAL(fill_send_queue(), DEPTH);
+}
+
+SCENARIO(stale_entry_of_a_deeper_qp_is_rejected)
+{
+    quirks.qpn = 9;
+    open_efa();
+    cq = efa_cq_create(&session, DEPTH, NULL);
+    qp = efa_qp_create(qp_attributes(2 * DEPTH));
+    struct efa_cqe stale = posted_send(1);
+    REQUIRE_EQUAL(ibv_destroy_qp(qp.verbs), 0);
+    qp = efa_qp_create(qp_attributes(DEPTH));
+    struct efa_cqe fresh = posted_send(2);
+    require_rejected(stale);
+    REQUIRE_EQUAL(completed(fresh).wr_id, 2);
+}
+
+SCENARIO(query_writes_nothing_past_the_callers_length)
+{
+    union {
+        struct efadv_device_attr attr;
+        uint8_t bytes[sizeof(struct efadv_device_attr) + 1];
+    } output;
+
+    open_efa();
+    for (unsigned length = 0; length < sizeof(output); length++) {
+        memset(&output, 0xa5, sizeof(output));
+        efadv_query_device(session.context, &output.attr, length);
+        for (unsigned i = length; i < sizeof(output); i++)
+            REQUIRE_EQUAL(output.bytes[i], 0xa5);
+    }
 }

@@ -129,7 +129,8 @@ SCENARIO(whole_wqe_is_written)
 {
     for (const struct efa_wqe *wqe = two_small_sends(); wqe; wqe = efa_queue_take(&qp.sq))
         REQUIRE(!memchr(&wqe->buffers[1], 0xff, sizeof(wqe->buffers[1])) && !wqe->immediate &&
-                !wqe->hints && !memchr(wqe->reserved, 0xff, 12));
+                !wqe->hints && !memchr(wqe->reserved, 0xff, sizeof(wqe->reserved)) &&
+                !memchr(wqe->id_high, 0xff, sizeof(wqe->id_high)));
 }
 
 SCENARIO(operation_type_is_filled_in)

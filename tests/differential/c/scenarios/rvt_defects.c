@@ -159,3 +159,18 @@ SCENARIO(srq_is_usable_after_a_failed_remap)
     struct rvt_ring ring = rvt_rq_adopt(attr.max_wr, 1);
     REQUIRE_EQUAL(rvt_rq_take(&ring)->wr_id, 7);
 }
+
+SCENARIO(invalidation_is_reported_with_its_own_flag)
+{
+    /* The kernel's number for IB_WC_WITH_INVALIDATE, which it puts in the ring as it is. */
+    enum { KERNEL_WITH_INVALIDATE = 1 << 2 };
+    struct ibv_wc wc;
+
+    session = session_open();
+    REQUIRE(cq = ibv_create_cq(session.context, DEPTH, NULL, NULL, 0));
+    struct rvt_ring ring = rvt_cq_adopt(cq);
+    REQUIRE(rvt_cq_push(
+        &ring, &(struct ib_uverbs_wc){.opcode = IBV_WC_RECV, .wc_flags = KERNEL_WITH_INVALIDATE}));
+    REQUIRE_EQUAL(ibv_poll_cq(cq, 1, &wc), 1);
+    REQUIRE_EQUAL(wc.wc_flags, IBV_WC_WITH_INV);
+}

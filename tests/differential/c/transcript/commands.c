@@ -222,19 +222,51 @@ static bool is_query(uint32_t number)
     }
 }
 
-static void say_fields(const struct command *command, const struct format *format, int error)
+/* The command in progress, decoded before the kernel's reply can overwrite its input. */
+static char decoded[1024];
+
+static void append(const char *format, const char *name, unsigned long long value)
+{
+    size_t used = strlen(decoded);
+    snprintf(decoded + used, sizeof(decoded) - used, format, name, value);
+}
+
+static void decode(const struct command *command, const struct format *format)
 {
     uint64_t mask = 0;
 
-    printf("  command %s", format->name);
+    snprintf(decoded, sizeof(decoded), "%s", format->name);
     for (const struct field *field = format->fields; field->name; field++) {
         uint64_t value = value_of(command, field);
         if (strcmp(field->name, "attr_mask") == 0)
             mask = value;
         if (value && (!field->mask || mask & field->mask))
-            printf(" %s=%#llx", field->name, (unsigned long long)value);
+            append(" %s=%#llx", field->name, value);
     }
-    printf(": %d\n", error);
+}
+
+int note_command(struct command *command)
+{
+    /* The library makes event descriptors by itself, and rvt_calls.c says what is posted. */
+    bool elsewhere = command->number == WRITE(CREATE_COMP_CHANNEL) ||
+                     command->number == IOCTL(ASYNC_EVENT, ASYNC_EVENT_ALLOC) ||
+                     command->number == WRITE(POST_SEND);
+
+    decoded[0] = '\0';
+    if (!elsewhere && !is_query(command->number))
+        append("%s %#llx", "unknown", command->number);
+    for (size_t i = 0; i < LENGTH(formats); i++)
+        if (formats[i].number == command->number)
+            decode(command, &formats[i]);
+    return TAP_FORWARD;
+}
+
+void say_command(struct command *command, int error)
+{
+    /* A provider may refuse by itself what the kernel would. The caller sees the same errno. */
+    if (error || !decoded[0])
+        return;
+    say("command %s", decoded);
 
     /* The kernel takes missing bytes as zero. MODIFY_SRQ's are an address. */
     size_t length = command->number == WRITE(MODIFY_SRQ) ? 0 : command->driver_in.length;
@@ -242,26 +274,4 @@ static void say_fields(const struct command *command, const struct format *forma
         length--;
     if (length)
         say_bytes("driver data", command->driver_in.data, length);
-}
-
-void say_command(struct command *command, int error)
-{
-    /* An attempt by a way that this kernel doesn't offer. */
-    bool unheard = error == EPROTONOSUPPORT || error == ENOTTY ||
-                   (error == EOPNOTSUPP && (command->number == WRITE(CREATE_CQ) ||
-                                            command->number == EXTENDED(WRITE(CREATE_CQ))));
-    if (unheard)
-        return;
-    for (size_t i = 0; i < LENGTH(formats); i++) {
-        if (formats[i].number == command->number) {
-            say_fields(command, &formats[i], error);
-            return;
-        }
-    }
-    /* The library makes event descriptors by itself, and rvt_calls.c says what is posted. */
-    bool elsewhere = command->number == WRITE(CREATE_COMP_CHANNEL) ||
-                     command->number == IOCTL(ASYNC_EVENT, ASYNC_EVENT_ALLOC) ||
-                     command->number == WRITE(POST_SEND);
-    if (!elsewhere && !is_query(command->number))
-        say("command %#x: %d", command->number, error);
 }

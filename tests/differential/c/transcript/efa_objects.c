@@ -8,7 +8,6 @@
 struct cq_slot cqs[CQS];
 struct qp_slot qps[QPS];
 static struct ibv_td *thread_domains[2];
-static bool wide_ids;
 
 struct cq_slot *some_cq(void)
 {
@@ -55,8 +54,8 @@ static void create_parent_domain(void)
 static uint32_t some_length(uint32_t own, uint32_t oldest)
 {
     if (old_api)
-        return MOSTLY(16, oldest - 1);
-    return ONE_IN(3) ? PICK(oldest, oldest, own + 8, own + 8, oldest - 1, 0) : own;
+        return MOSTLY(16, 8);
+    return ONE_IN(3) ? PICK(oldest, oldest, own + 8, own + 8, 8, 0) : own;
 }
 
 static struct ibv_cq_ex *create_efa_cq(struct ibv_cq_init_attr_ex *attr, struct cq_slot *cq,
@@ -82,6 +81,8 @@ static struct ibv_cq_ex *create_efa_cq(struct ibv_cq_init_attr_ex *attr, struct 
         efa.attr.ext_mem_dmabuf.length = MOSTLY(OWN_RING_SIZE, 16);
         efa.attr.ext_mem_dmabuf.fd = fd;
     }
+    say("with %u bytes of efadv's, the last %d", length, efa.tail[7]);
+    say_bytes("of which the first", &efa, 24);
     cq->efa_wc_flags = efa.attr.wc_flags;
     struct ibv_cq_ex *extended = efadv_create_cq(session.context, attr, &efa.attr, length);
     if (fd >= 0)
@@ -110,6 +111,9 @@ static void create_cq(struct cq_slot *cq)
         attr.comp_mask |= IBV_CQ_INIT_ATTR_MASK_PD;
         attr.parent_domain = some_pd();
     }
+    say("asking for %u entries, channel %d, vector %u, wc_flags %#llx, mask %#x, flags %#x",
+        attr.cqe, attr.channel != NULL, attr.comp_vector, (unsigned long long)attr.wc_flags,
+        attr.comp_mask, attr.flags);
     *cq = (struct cq_slot){.wc_flags = attr.wc_flags};
     switch (BELOW(3)) {
     case 0:
@@ -129,13 +133,23 @@ static void create_cq(struct cq_slot *cq)
     say("%d entries, its context %d", verbs->cqe, verbs->context == session.context);
 }
 
+static bool is_in_use(const struct cq_slot *cq)
+{
+    for (const struct qp_slot *qp = qps; qp < qps + QPS; qp++)
+        if (qp->device.verbs && (qp->send_cq == cq || qp->recv_cq == cq))
+            return true;
+    return false;
+}
+
 static void toggle_cq(void)
 {
     struct cq_slot *cq = &cqs[BELOW(CQS)];
 
+    /* Release 44 unmaps a CQ even if the kernel refuses to destroy it. */
     if (!cq->device.verbs)
         create_cq(cq);
-    else if (ONE_IN(2) && say_result(ibv_destroy_cq(cq->device.verbs)))
+    else if (ONE_IN(2) && !(old_api && is_in_use(cq)) &&
+             say_result(ibv_destroy_cq(cq->device.verbs)))
         cq->device.verbs = NULL;
 }
 
@@ -168,6 +182,7 @@ static struct ibv_qp *create_srd_qp(struct ibv_qp_init_attr_ex *attr, struct qp_
         efa.attr.reserved = MOSTLY(0, 1);
         efa.attr.wr_flags = MOSTLY(BELOW(2), 2);
     }
+    say_bytes("with efadv's", &efa, length);
     qp->hints = efa.attr.wr_flags;
     qp->unsolicited = efa.attr.flags & EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV;
     return efadv_create_qp_ex(session.context, attr, &efa.attr, length);
@@ -193,8 +208,8 @@ static void create_qp(struct qp_slot *qp)
 
     if (!send_cq || !recv_cq)
         return;
-    /* The C provider takes a stale entry with a 64-bit id for the new QP's own. */
-    for (unsigned i = 0; wide_ids && i < CQS; i++)
+    /* The C provider can take a stale entry for the new QP's own. */
+    for (unsigned i = 0; i < CQS; i++)
         if (cqs[i].device.verbs)
             drain(&cqs[i]);
     *qp = (struct qp_slot){.send_cq = send_cq, .recv_cq = recv_cq};
@@ -208,6 +223,9 @@ static void create_qp(struct qp_slot *qp)
     attr.comp_mask ^= MOSTLY(0, IBV_QP_INIT_ATTR_PD, IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
                              IBV_QP_INIT_ATTR_CREATE_FLAGS);
     attr.send_ops_flags = some_operations(ud);
+    say("asking by way %u for type %d, mask %#x, operations %#llx, send CQ %d", way, attr.qp_type,
+        attr.comp_mask, (unsigned long long)attr.send_ops_flags, attr.send_cq != NULL);
+    say_capacities(&attr.cap);
 
     if (way == 0)
         verbs = ibv_create_qp(attr.pd, (struct ibv_qp_init_attr *)&attr);
@@ -220,7 +238,7 @@ static void create_qp(struct qp_slot *qp)
     if (!say_created(verbs))
         return;
     qp->device = efa_qp_adopt(verbs, &attr.cap);
-    wide_ids = qp->device.wide_ids;
+
     qp->cap = attr.cap;
     qp->operations = ibv_qp_to_qp_ex(verbs) ? attr.send_ops_flags : 0;
     say_capacities(&attr.cap);

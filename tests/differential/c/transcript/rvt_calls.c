@@ -82,6 +82,7 @@ static void complete(void)
         entry.wc.status = PICK(IBV_WC_SUCCESS, IBV_WC_SUCCESS, IBV_WC_LOC_PROT_ERR);
         entry.wc.opcode = PICK(IBV_WC_SEND, IBV_WC_RDMA_READ, IBV_WC_RECV);
         entry.wc.qp_num |= 1 << 23;
+        entry.wc.wc_flags &= IBV_WC_GRH | IBV_WC_WITH_IMM;
         rvt_cq_push(&cq->ring, &entry.wc);
     }
 }
@@ -260,7 +261,10 @@ static void say_send(const struct ib_uverbs_send_wr *request, const struct ibv_s
         say("immediate %#x", request->ex.imm_data);
     if (sending->qp_type == IBV_QPT_UD)
         say_bytes("destination", &request->wr.ud, 12);
-    else if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP || opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+    else if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+        say("add %#llx at %#llx, key %#x", request->wr.atomic.compare_add,
+            request->wr.atomic.remote_addr, request->wr.atomic.rkey);
+    else if (opcode == IBV_WR_ATOMIC_CMP_AND_SWP)
         say_bytes("atomic", &request->wr.atomic, 28);
     else if (opcode <= IBV_WR_RDMA_WRITE_WITH_IMM || opcode == IBV_WR_RDMA_READ)
         say_bytes("remote", &request->wr.rdma, 12);
@@ -269,6 +273,7 @@ static void say_send(const struct ib_uverbs_send_wr *request, const struct ibv_s
 
 static int accept_sends(struct command *command)
 {
+    note_command(command);
     if (command->number != IB_USER_VERBS_CMD_POST_SEND)
         return TAP_FORWARD;
     struct rvt_sends posted = rvt_sends(command);

@@ -45,17 +45,23 @@ void say_bytes(const char *label, const void *data, size_t length)
     putchar('\n');
 }
 
+/* For a feature that the kernel lacks, the C providers pass on whichever errno the ioctl gave. */
+static int unified(int error)
+{
+    return error == ENOTTY || error == EPROTONOSUPPORT ? EOPNOTSUPP : error;
+}
+
 bool say_created(const void *object)
 {
     if (object)
         say("created");
     else
-        say("errno %d", errno);
+        say("errno %d", unified(errno));
     return object;
 }
 
 bool say_result(int result)
 {
-    say("returns %d", result);
+    say("returns %d", unified(result));
     return result == 0;
 }

@@ -38,7 +38,8 @@ bool say_created(const void *object);
 /* Says a call's result, and returns whether it is 0. */
 bool say_result(int result);
 
-/* A hook for the tap, which says each command that changes something. */
+/* Hooks for the tap, which together say each command that has changed something. */
+int note_command(struct command *command);
 void say_command(struct command *command, int error);
 
 void efa_transcribe(uint64_t seed, unsigned steps);

@@ -13,6 +13,7 @@ static struct ibv_ah *addresses[ADDRESSES];
 
 void open_transcribed_session(void)
 {
+    tap.before_command = note_command;
     tap.after_command = say_command;
     printf("open\n");
     session = session_open();
@@ -139,7 +140,8 @@ void query_port(void)
     memset(&attr, 0, sizeof(attr));
     if (say_result(ibv_query_port(session.context, port, &attr)))
         say_bytes("attributes", &attr, old_api ? 52 : sizeof(attr));
-    if (!old_api && say_result(ibv_query_port_speed(session.context, port, &speed)))
+    if (!old_api && is_efa(session.context) &&
+        say_result(ibv_query_port_speed(session.context, port, &speed)))
         say("speed %llu", (unsigned long long)speed);
 }
 
@@ -147,6 +149,12 @@ void say_capacities(const struct ibv_qp_cap *cap)
 {
     say("depths %u %u, SGEs %u %u, inline %u", cap->max_send_wr, cap->max_recv_wr,
         cap->max_send_sge, cap->max_recv_sge, cap->max_inline_data);
+}
+
+static void say_address(const struct ibv_ah_attr *address)
+{
+    say_bytes("route", &address->grh, offsetof(struct ibv_global_route, traffic_class) + 1);
+    say_bytes("address", &address->dlid, &address->port_num + 1 - (const uint8_t *)&address->dlid);
 }
 
 void query_this_qp(struct ibv_qp *qp)
@@ -159,7 +167,11 @@ void query_this_qp(struct ibv_qp *qp)
     memset(&attr, 0, sizeof(attr));
     if (!say_result(ibv_query_qp(qp, &attr, mask, &init)))
         return;
-    say_bytes("attributes", &attr, sizeof(attr));
+    /* In pieces, to leave out the padding. */
+    say_bytes("attributes", &attr, offsetof(struct ibv_qp_attr, cap) + sizeof(attr.cap));
+    say_address(&attr.ah_attr);
+    say_address(&attr.alt_ah_attr);
+    say_bytes("more", &attr.pkey_index, &attr.alt_timeout + 1 - (uint8_t *)&attr.pkey_index);
     say_capacities(&init.cap);
     say("type %d, signal all %d, same owners %d", init.qp_type, init.sq_sig_all,
         init.send_cq == qp->send_cq && init.recv_cq == qp->recv_cq && init.srq == qp->srq &&

@@ -35,6 +35,6 @@ pub fn on_loopback_only(body: impl FnOnce()) {
 }
 
 /// Variables that leave libfabric nothing but the EFA device: no other provider, and no shared
-/// memory between processes on one host. It has no need of the host's cloud identity either.
-pub const EFA_ONLY: [(&str, &str); 3] =
-    [("FI_PROVIDER", "efa"), ("FI_EFA_ENABLE_SHM_TRANSFER", "0"), ("FI_EFA_HOST_ID_FILE", "")];
+/// memory between processes on one host.
+pub const EFA_ONLY: [(&str, &str); 2] =
+    [("FI_PROVIDER", "efa"), ("FI_EFA_ENABLE_SHM_TRANSFER", "0")];

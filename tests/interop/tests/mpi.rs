@@ -25,7 +25,8 @@ fn collectives(device: Device, options: &str, variables: &[(&str, &str)]) {
             let output = sim
                 .command(stack.join("bin/mpirun"))
                 .args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"])
-                .args(["-n", &RANKS.to_string()])
+                // Ranks leave the process group, so only mpirun can end them if they hang.
+                .args(["--timeout", "100", "-n", &RANKS.to_string()])
                 .args(NO_FALLBACK.split(' ').chain(options.split(' ')))
                 .arg(&program)
                 .envs(variables.iter().copied())
@@ -39,7 +40,10 @@ fn collectives(device: Device, options: &str, variables: &[(&str, &str)]) {
 #[test]
 fn mpi_runs_over_libfabric_on_efa() {
     let options = "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include efa";
-    collectives(Device::Efa, options, &EFA_ONLY);
+    for is_direct in ["true", "false"] {
+        let variables = [&EFA_ONLY[..], &[("FI_EFA_USE_DATA_PATH_DIRECT", is_direct)]].concat();
+        collectives(Device::Efa, options, &variables);
+    }
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! One boot of a guest.
 
-use std::env;
 use std::fmt::Display;
 use std::fs;
 use std::path::Path;
@@ -84,14 +83,13 @@ impl Guest {
     fn qemu(&self, folder: &Path) -> Command {
         let tree = Tree::of(self.kernel);
         let parameters = if self.device == Device::Qib { "qib=1" } else { "" };
-        let accelerator = env::var("FERRULE_GUEST_ACCEL").unwrap_or_else(|_| "tcg".to_owned());
         let share = "local,security_model=none,multidevs=remap";
 
         let mut qemu = qemu::command();
         qemu.current_dir(folder);
         qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         qemu.args(["-serial", "file:/dev/stdout", "-nic", "none"]);
-        qemu.args(["-accel", &accelerator, "-cpu", PROCESSOR, "-smp", "2"]);
+        qemu.args(["-accel", "tcg", "-cpu", PROCESSOR, "-smp", "2"]);
         // The model reaches the guest's memory through this descriptor.
         qemu.args(["-object", "memory-backend-memfd,id=ram,size=2G,share=on"]);
         qemu.args(["-machine", "q35,memory-backend=ram,sata=off"]);

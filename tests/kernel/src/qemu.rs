@@ -14,7 +14,9 @@ pub fn command() -> Command {
         Archive::open("amd64", &suites).unpack_with_dependencies(&["qemu-system-x86"], root);
     });
     let libraries = root.join("usr/lib/x86_64-linux-gnu");
-    let mut qemu = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+    // An interrupted test takes its guest with it.
+    let mut qemu = Command::new("setpriv");
+    qemu.args(["--pdeathsig", "KILL"]).arg(libraries.join("ld-linux-x86-64.so.2"));
     qemu.arg("--library-path").arg(&libraries).arg(root.join("usr/bin/qemu-system-x86_64"));
     qemu.arg("-L").arg(root.join("usr/share/qemu")).arg("-L").arg(root.join("usr/share/seabios"));
     qemu.env("QEMU_MODULE_DIR", libraries.join("qemu"));

@@ -25,13 +25,28 @@ static void wait_a_little(unsigned *idle)
         sched_yield();
 }
 
-static void *poll_all(void *unused)
+/* Keeps this thread to the allowed core with this index, if there is one. */
+static void pin(const cpu_set_t *allowed, int index)
+{
+    cpu_set_t one;
+
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, allowed) && index-- == 0) {
+            CPU_ZERO(&one);
+            CPU_SET(core, &one);
+            REQUIRE(sched_setaffinity(0, sizeof(one), &one) == 0);
+        }
+    }
+}
+
+static void *poll_all(void *cores)
 {
     struct efa_queue sq = qp.sq;
     struct efa_cq ring = cq;
     struct ibv_wc completions[16];
     unsigned done = 0, idle = 0;
 
+    pin(cores, 1);
     while (done < REQUESTS) {
         for (const struct efa_wqe *wqe; (wqe = efa_queue_take(&sq));)
             efa_cq_push(&ring, 0, efa_send_completion(&qp, wqe));
@@ -47,7 +62,7 @@ static void *poll_all(void *unused)
     }
     qp.sq = sq;
     cq = ring;
-    return unused;
+    return NULL;
 }
 
 static void post_all(struct ibv_qp *verbs)
@@ -74,6 +89,7 @@ static void post_all(struct ibv_qp *verbs)
 void threads_round(const struct task *task)
 {
     pthread_t poller;
+    cpu_set_t cores;
 
     if (!qp.verbs) {
         window = task->shape.depth;
@@ -81,9 +97,12 @@ void threads_round(const struct task *task)
         qp = efa_qp_create(efa_qp_attributes(&session, cq.verbs, window));
     }
     completed = 0;
-    REQUIRE_EQUAL(pthread_create(&poller, NULL, poll_all, NULL), 0);
+    REQUIRE(sched_getaffinity(0, sizeof(cores), &cores) == 0);
+    REQUIRE_EQUAL(pthread_create(&poller, NULL, poll_all, &cores), 0);
+    pin(&cores, 0);
     region_start(true);
     post_all(qp.verbs);
     REQUIRE_EQUAL(pthread_join(poller, NULL), 0);
     region_end(true, REQUESTS);
+    REQUIRE(sched_setaffinity(0, sizeof(cores), &cores) == 0);
 }

@@ -6,6 +6,7 @@ mod case;
 mod chart;
 mod measure;
 mod page;
+mod probes;
 mod simulator;
 mod strace;
 mod table;

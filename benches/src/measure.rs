@@ -1,12 +1,14 @@
 //! Runs the cases on each provider and collects the figures in rows.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use ferrule_harness::paths;
 use ferrule_test_rig::Subject;
 
 use crate::case::{Adapter, Case, Group, Rivals};
 use crate::worker::{Reply, Worker};
-use crate::{callgrind, strace};
+use crate::{callgrind, probes, strace};
 
 /// The columns of the table. Ours is last.
 pub const SUBJECTS: [Subject; 3] = [Subject::C_SYSTEM, Subject::C_NEWEST, Subject::OURS_SYSTEM];
@@ -23,6 +25,8 @@ const REQUESTS_IN_A_TURN: u32 = 40_000;
 pub struct Figures {
     pub instructions: Option<f64>,
     pub atomics: Option<f64>,
+    /// The instructions that idle probes take.
+    pub probes: Option<f64>,
     pub nanoseconds: Option<f64>,
     pub allocations: Option<f64>,
     pub system_calls: Option<f64>,
@@ -80,11 +84,17 @@ impl Bench {
         self.for_each_process(counted, |column, adapter, program, rows| {
             let output = folder.join(format!("{adapter:?}-{column}").to_lowercase());
             let replies = replies(column, adapter, &callgrind::tool(&output), program, rows);
+            let probes = if column == OURS {
+                probes::tests(&paths::built("lib").join(adapter.device().library()))
+            } else {
+                HashMap::new()
+            };
             for (index, (row, reply)) in rows.iter_mut().zip(replies).enumerate() {
-                let counts = callgrind::read(&output, index, program);
+                let counts = callgrind::read(&output, index, program, &probes);
                 let figures = &mut row.figures[column];
                 figures.instructions = Some(counts.instructions as f64 / reply.calls);
                 figures.atomics = Some(counts.atomics as f64 / reply.calls);
+                figures.probes = (!probes.is_empty()).then_some(counts.probes as f64 / reply.calls);
                 figures.allocations = Some(reply.allocations);
                 figures.system_calls = Some(reply.system_calls);
             }
@@ -119,6 +129,8 @@ impl Bench {
             for row in rows.filter(|row| row.case.adapter == adapter && timed(row.case.group)) {
                 let rounds = match row.case.group {
                     Group::Threads => 1,
+                    // So few that the trace's buffer holds them all.
+                    Group::Traced => 3,
                     _ => REQUESTS_IN_A_TURN.div_ceil(row.case.requests()),
                 };
                 let mut turns: [Vec<f64>; 3] = Default::default();

@@ -146,7 +146,8 @@ fn daemon_time(sim: &Sim) -> Duration {
     let is_daemon = |process: &std::path::PathBuf| {
         let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
         let words: Vec<_> = line.split('\0').collect();
-        words.get(1) == Some(&"serve") && words.contains(&sim.fabric())
+        words.get(1) == Some(&"serve")
+            && words.get(2).is_some_and(|folder| folder.ends_with(sim.fabric()))
     };
     let daemon = folders(Path::new("/proc")).find(is_daemon).expect("find the fabric's daemon");
     let threads = folders(&daemon.join("task")).map(|thread| {

@@ -40,15 +40,21 @@ fn comparison<'a>(
     rows: impl Iterator<Item = &'a Row>,
     metrics: &[(&str, Metric, usize)],
 ) -> String {
-    let [old, new, ours] = SUBJECTS.map(|subject| subject.to_string());
+    let rows: Vec<_> = rows.collect();
+    let names = SUBJECTS.map(|subject| subject.to_string());
     let mut header = vec!["Case".to_owned()];
-    for (title, ..) in metrics {
-        header.extend([format!("{title}: {old}"), new.clone(), ours.clone(), "Ratio".to_owned()]);
+    for &(title, metric, _) in metrics {
+        let measured =
+            |&column: &usize| rows.iter().any(|row| metric(&row.figures[column]).is_some());
+        let first = (0..names.len()).find(measured).unwrap_or_default();
+        let mut names = names.clone();
+        names[first] = format!("{title}: {}", names[first]);
+        header.extend(names.into_iter().chain(["Ratio".to_owned()]));
     }
     let number = |value: Option<f64>, decimals| {
         value.map(|value| format!("{value:.decimals$}")).unwrap_or_default()
     };
-    let rows = rows.map(|row| {
+    let rows = rows.iter().map(|row| {
         let mut cells = vec![row.case.name.replace('*', "\\*")];
         for &(_, metric, decimals) in metrics {
             cells.extend(row.figures.iter().map(|figures| number(metric(figures), decimals)));

@@ -53,6 +53,8 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
         rows.iter().filter(|row| !matches!(row.case.group, Group::Create | Group::Traced));
     let empty_polls = data_path.clone().filter(|row| row.case.batch() == 0);
     let atomics = |row: &Row| row.ours(|figures| figures.atomics);
+    let probes =
+        |row: &Row| Some(row.ours(|figures| figures.probes)? / f64::from(row.case.batch().max(1)));
     let system_calls = |row: &Row| row.ours(|f| f.system_calls).filter(|_| row.case.batch() == 64);
     // Release 44 asks the device for CQ entries of half the size, and ours must ask as 65 does.
     let memory = |row: &Row| {
@@ -82,6 +84,12 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
             1.1,
         ),
         threads,
+        highest(
+            "Instructions for a request in probes that are off",
+            data_path.clone(),
+            &probes,
+            3.0,
+        ),
         highest("Atomics in an empty poll", empty_polls, &atomics, 0.0),
         worst("Atomics in a call under a thread domain", Group::ThreadDomain, &atomics, 0.0),
         highest(

@@ -1,13 +1,17 @@
 //! One running copy of the C program: a provider on an adapter, perhaps under a tool.
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
 
 use ferrule_test_rig::Subject;
 
 use crate::case::{Adapter, Case};
+
+const TIME_TO_EMPTY_THE_TRACE: Duration = Duration::from_millis(50);
 
 /// What the program itself saw of a case. All but `calls` is for one call.
 #[derive(Clone, Copy, Debug, Default)]
@@ -34,7 +38,8 @@ impl Worker {
         let sim = subject.sim(adapter.device(), adapter.settings());
         let mut launcher = sim.launcher(if traced { "trace" } else { "run" });
         if traced {
-            launcher.args(["-o", "/dev/null"]);
+            // A small buffer is past its first lap, with its page faults, after a few turns.
+            launcher.args(["-o", "/dev/null", "--buffer", "16384"]).stderr(Stdio::piped());
         }
         launcher.arg("--").args(tool).arg(program);
         Self::from_command(subject, launcher)
@@ -55,6 +60,9 @@ impl Worker {
         let exchange = requests
             .write_all(case.request(rounds).as_bytes())
             .and_then(|()| self.replies.read_line(&mut line));
+        if case.adapter == Adapter::EfaTraced {
+            sleep(TIME_TO_EMPTY_THE_TRACE);
+        }
         let numbers: Vec<f64> = line.split_whitespace().filter_map(|n| n.parse().ok()).collect();
         let (Ok(_), &[calls, nanoseconds, allocations, system_calls, heap, mapped]) =
             (exchange, &numbers[..])
@@ -73,8 +81,14 @@ impl Worker {
 }
 
 impl Drop for Worker {
-    /// Waiting closes the program's input, at which it ends and its tool finishes its files.
+    /// The program ends with its input, and its tool then finishes its files.
     fn drop(&mut self) {
+        drop(self.child.stdin.take());
+        // Only a trace's summary is captured. A lost event costs less than a recorded one.
+        let summary = self.child.stderr.take().and_then(|pipe| io::read_to_string(pipe).ok());
+        if let Some(summary) = summary.filter(|summary| !summary.contains("Lost events: 0")) {
+            eprintln!("The cost of tracing is understated:\n{summary}");
+        }
         self.child.wait().ok();
     }
 }

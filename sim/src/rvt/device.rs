@@ -155,15 +155,15 @@ impl Device {
         }
     }
 
-    /// Fails the QPs whose outstanding sends use a region that has gone, as rdmavt does so that
-    /// deregistration need not wait for them.
-    pub fn forget_region(&mut self, host: &mut Host) {
+    /// Fails the QPs whose outstanding sends use a region of `pd` that has gone, as rdmavt does so
+    /// that deregistration need not wait for them.
+    pub fn forget_region(&mut self, host: &mut Host, pd: Pdn) {
         self.regions -= 1;
         self.port.invalidated.retain(|&key| host.regions.get(key).is_some());
         self.senders.retain(|number| {
             let Some(qp) = self.qps.get_mut(number) else { return false };
             let mut sges = qp.sq.wqes.iter().flat_map(|wqe| &wqe.sges).filter(|sge| sge.length > 0);
-            if sges.any(|sge| host.regions.get(Key(sge.lkey)).is_none()) {
+            if qp.pd == pd && sges.any(|sge| host.regions.get(Key(sge.lkey)).is_none()) {
                 let why = "a region was deregistered while a send of the QP used it";
                 qp.fail(&mut Scope { port: &mut self.port, host }, WcStatus::LOC_PROT_ERR, &why);
             }

@@ -108,8 +108,8 @@ impl Driver for Network {
         Ok(())
     }
 
-    fn dereg_mr(&mut self, call: &mut Call, _: &Region) {
-        self.device_mut(call.node()).forget_region(call.host);
+    fn dereg_mr(&mut self, call: &mut Call, region: &Region) {
+        self.device_mut(call.node()).forget_region(call.host, region.pd);
     }
 
     fn create_cq(&mut self, call: &mut Call, init: &CqInit) -> Result<(Cqn, u32)> {

@@ -70,11 +70,13 @@ proptest! {
         peer_node in 0..2_u16,
         psn in 0xff_ffc0..0x100_0000_u32,
         percent in 0..25_u32,
+        drops in 1..60_u32,
         requests in vec((opcode(), 0..=LANE, any::<bool>()), 1..DEPTH as usize),
     ) {
         let mut rig = Rig::seeded(Hfi1, seed);
         let (a, b) = connected(&mut rig, QpType::Rc, peer_node, psn);
-        rig.add_fault(&format!("drop rx probability={percent}%"));
+        // Once the rule is spent, a message that was begun packet by packet goes on in runs.
+        rig.add_fault(&format!("drop rx probability={percent}% times={drops}"));
         let mut expected = Vec::new();
         for (id, &(opcode, length, waits)) in (0..).zip(&requests) {
             let lane = id * u64::from(LANE);
@@ -107,7 +109,7 @@ proptest! {
             std::cmp::Ordering::Greater => WcStatus::WR_FLUSH_ERR,
         };
         prop_assert_eq!(results, (0..requests.len() as u64).map(|id| (id, status(id))).collect::<Vec<_>>());
-        prop_assert!(percent > 3 || done == requests.len() as u64);
+        prop_assert!((percent > 3 && drops > 7) || done == requests.len() as u64);
         let mut arrivals = b.results().into_iter();
         for (id, (lane, length, ours, theirs, receives)) in (0..done).zip(expected) {
             prop_assert!(a.bytes(lane, length) == ours && b.bytes(lane, length) == theirs, "request {}", id);

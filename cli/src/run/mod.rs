@@ -11,7 +11,7 @@ use std::fmt::Write;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use clap::{Args, ValueEnum};
@@ -20,6 +20,7 @@ use ferrule_sim::client::{Connection, FABRIC_VARIABLE};
 use ferrule_sim::folder::FabricName;
 use ferrule_sim::settings::{self, DeviceKind, Settings};
 
+use self::libraries::Environment;
 pub use self::libraries::Libraries;
 pub use self::serve::{ServeArgs, serve};
 use crate::Result;
@@ -128,9 +129,8 @@ impl RunArgs {
 /// A program that is ready to start, with its fabric joined.
 pub struct Launch {
     words: Vec<OsString>,
-    provider: Provider,
     libraries: Libraries,
-    preloads: Vec<PathBuf>,
+    environment: Environment,
     /// The connection, and the copy of it by which the program's descendants keep the fabric alive.
     fabric: Option<(Connection, OwnedFd)>,
 }
@@ -147,16 +147,8 @@ impl Launch {
         }
         args.fault.iter().try_for_each(|rule| crate::fault::check(rule))?;
         let libraries = Libraries::locate()?;
-        let mut launch = Self {
-            words: args.command.clone(),
-            provider: args.provider,
-            libraries,
-            preloads: Vec::new(),
-            fabric: None,
-        };
-        if args.provider == Provider::Ferrule {
-            launch.libraries.check_providers(settings.as_ref().map(|settings| settings.kind))?;
-        }
+        let environment = libraries.environment(args.provider, settings.as_ref().map(|settings| settings.kind))?;
+        let mut launch = Self { words: args.command.clone(), libraries, environment, fabric: None };
         if let Some(settings) = settings {
             launch.preload(launch.libraries.private("libferrule-shim.so")?);
             let mut connection =
@@ -182,7 +174,7 @@ impl Launch {
 
     /// Preloads a library, after the user's own and those added before.
     pub fn preload(&mut self, library: impl AsRef<Path>) {
-        self.preloads.push(library.as_ref().into());
+        self.environment.preload(library.as_ref());
     }
 
     /// The program with its environment. Start it while `self` is alive.
@@ -190,7 +182,7 @@ impl Launch {
         let mut command = Command::new(&self.words[0]);
         command
             .args(&self.words[1..])
-            .envs(self.libraries.environment(self.provider, &self.preloads));
+            .envs(self.environment.variables());
         if let Some((fabric, _)) = &self.fabric {
             command
                 .env(FABRIC_VARIABLE, fabric.name().to_string())

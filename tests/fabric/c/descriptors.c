@@ -1,0 +1,108 @@
+/* The shim must follow a device's descriptor exactly as far as the kernel would. */
+#include "endpoint.h"
+
+#include <pthread.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+
+static int is_device(int fd)
+{
+    struct stat status;
+    CHECK(!fstat(fd, &status));
+    return S_ISCHR(status.st_mode) && status.st_rdev == makedev(231, 192);
+}
+
+static void is_plain_file(int fd)
+{
+    char text[4] = "";
+    CHECK(!is_device(fd) && write(fd, "abc", 3) == 3 && read(fd, text, 1) == 0);
+    CHECK(pread(fd, text, 3, 0) == 3 && !strcmp(text, "abc"));
+    CHECK(mmap(NULL, 3, PROT_READ, MAP_SHARED, fd, 0) != MAP_FAILED);
+}
+
+static void duplication(void)
+{
+    struct endpoint end = open_endpoint();
+    for (int way = 0; way < 4; way++) {
+        int old = end.context->cmd_fd;
+        int copy = way == 0 ? dup(old) : way == 1 ? dup2(old, 50) : way == 2 ? dup3(old, 51, O_CLOEXEC) : fcntl(old, F_DUPFD, 52);
+        CHECK(is_device(copy) && !close(old));
+        end.context->cmd_fd = copy;
+        bounce(&end, new_echo(end.pd, end.cq), way);
+    }
+}
+
+static void reuse(void)
+{
+    for (int way = 0; way < 3; way++) {
+        struct endpoint end = open_endpoint();
+        const int fds[] = {end.context->cmd_fd, end.context->async_fd};
+        for (int i = 0; i < 2; i++) {
+            int file = memfd_create("plain", 0);
+            if (way == 0)
+                CHECK(dup2(file, fds[i]) == fds[i]);
+            else if (way == 1)
+                CHECK(!close(fds[i]) && syscall(SYS_dup3, file, fds[i], 0) == fds[i]);
+            else
+                CHECK(syscall(SYS_dup3, file, fds[i], 0) == fds[i]);
+            is_plain_file(fds[i]);
+        }
+    }
+}
+
+/* The child shares the shim's memory but not its descriptors. */
+static void vforking(void)
+{
+    static struct endpoint end;
+    end = open_endpoint();
+    pid_t child = vfork();
+    if (!child) {
+        dup2(STDIN_FILENO, end.context->cmd_fd);
+        close(end.context->cmd_fd);
+        execlp("true", "true", NULL);
+        _exit(1);
+    }
+    succeeds(child);
+    bounce(&end, new_echo(end.pd, end.cq), 1);
+}
+
+static void *keep_asking(void *context)
+{
+    for (struct ibv_port_attr port;;)
+        CHECK(!ibv_query_port(context, 1, &port));
+    return NULL;
+}
+
+static void forking_beside_threads(void)
+{
+    struct endpoint end = open_endpoint();
+    pthread_t thread;
+    for (int i = 0; i < 2; i++)
+        CHECK(!pthread_create(&thread, NULL, keep_asking, end.context));
+    for (int i = 0; i < 20; i++) {
+        pid_t child = fork();
+        if (!child)
+            _exit(!ibv_alloc_pd(end.context));
+        succeeds(child);
+    }
+    _exit(0);
+}
+
+static void *wait_for_event(void *context)
+{
+    struct ibv_async_event event;
+    ibv_get_async_event(context, &event);
+    return NULL;
+}
+
+/* Programs stop their event threads so, which unwinds through the shim's read. */
+static void cancellation(void)
+{
+    pthread_t thread;
+    void *result;
+    CHECK(!pthread_create(&thread, NULL, wait_for_event, open_endpoint().context));
+    CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
+}
+
+SCENARIOS(SCENARIO(duplication), SCENARIO(reuse), SCENARIO(vforking), SCENARIO(forking_beside_threads), SCENARIO(cancellation))

@@ -150,3 +150,38 @@ pub fn copy(
         Ok(())
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spans(memory: &SharedMemory, pieces: &[(u64, u64)]) -> Vec<Span> {
+        pieces.iter().map(|&(address, len)| Span { memory: Rc::new(memory.clone()), address, len }).collect()
+    }
+
+    #[test]
+    fn a_copy_follows_both_lists_across_chunks_and_touches_nothing_else() {
+        const LEN: usize = 3 * COPY_CHUNK;
+        let (from, to) = (SharedMemory::new(LEN).unwrap(), SharedMemory::new(LEN).unwrap());
+        let pattern: Vec<u8> = (0..LEN).map(|index| (index % 251) as u8 + 1).collect();
+        from.write_bytes(0, &pattern);
+        let long = 2 * COPY_CHUNK + 5;
+        let source = spans(&from, &[(10, 3), (0, 0), (100, long as u64)]);
+        let destination = spans(&to, &[(0, 7), (50, LEN as u64 - 50)]);
+        copy(&source, 1, &destination, 4, 2 + long as u64).unwrap();
+
+        let (mut expected, mut found) = (vec![0; LEN], vec![0; LEN]);
+        expected[4..7].copy_from_slice(&[pattern[11], pattern[12], pattern[100]]);
+        expected[50..49 + long].copy_from_slice(&pattern[101..100 + long]);
+        to.read_bytes(0, &mut found);
+        assert!(found == expected);
+    }
+
+    #[test]
+    fn a_list_that_is_too_short_is_a_fault_on_its_own_side() {
+        let memory = SharedMemory::new(64).unwrap();
+        let (short, long) = (spans(&memory, &[(0, 4)]), spans(&memory, &[(8, 8)]));
+        assert!(matches!(copy(&short, 0, &long, 0, 5), Err(CopyFault::Source(_))));
+        assert!(matches!(copy(&long, 0, &short, 0, 5), Err(CopyFault::Destination(_))));
+    }
+}

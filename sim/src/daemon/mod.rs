@@ -6,6 +6,7 @@
 
 mod detach;
 mod mailbox;
+mod maps;
 mod peers;
 mod process;
 mod remote;

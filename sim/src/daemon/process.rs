@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,6 +9,7 @@ use std::rc::Rc;
 use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
 
+use super::maps::Maps;
 use super::remote::RemoteMemory;
 use crate::memory::{Memory, MemoryFault};
 use crate::refusal::{Refusal, Result};
@@ -55,13 +55,6 @@ impl Client {
     }
 }
 
-/// The range and permissions on one line of `/proc/PID/maps`.
-fn parse_mapping(line: &[u8]) -> Option<(u64, u64, &[u8])> {
-    let mut fields = line.splitn(3, |&byte| byte == b' ');
-    let (start, end) = std::str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-    Some((u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?, fields.next()?))
-}
-
 fn not_open(fd: i32) -> Refusal {
     refusal!(EBADF, "descriptor {fd} is not open")
 }
@@ -76,24 +69,13 @@ impl Process for Client {
     }
 
     fn check_mapped(&self, address: u64, len: u64, writable: bool) -> Result<()> {
-        let (mut next, end) = (address, address.saturating_add(len));
-        for line in BufReader::new(File::open(self.proc("maps"))?).split(b'\n') {
-            let line = line?;
-            let Some((from, to, permissions)) = parse_mapping(&line) else { continue };
-            if next >= end || from > next {
-                break;
-            }
-            if to > next {
-                let (needed, name) = if writable { (b'w', "writable") } else { (b'r', "readable") };
-                require!(
-                    permissions.contains(&needed),
-                    EFAULT,
-                    "the memory at {next:#x} is not {name}"
-                );
-                next = to;
-            }
+        let (mut maps, mut next) = (Maps::open(&self.proc("maps"))?, address);
+        while next < address.saturating_add(len) {
+            let area = maps.area_at(next)?.ok_or_else(|| refusal!(EFAULT, "nothing is mapped at {next:#x}"))?;
+            let (is_allowed, name) = if writable { (area.is_writable, "writable") } else { (area.is_readable, "readable") };
+            require!(is_allowed, EFAULT, "the memory at {next:#x} is not {name}");
+            next = area.end;
         }
-        require!(next >= end, EFAULT, "nothing is mapped at {next:#x}");
         Ok(())
     }
 

@@ -95,3 +95,27 @@ impl Memory for RemoteMemory {
         self.is_gone.get()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+
+    use super::*;
+
+    fn address(byte: &AtomicU8) -> u64 {
+        byte.as_ptr() as u64
+    }
+
+    #[test]
+    fn a_process_with_the_pid_but_not_the_sentinel_is_neither_read_nor_written() {
+        let (sentinel, target) = (AtomicU8::new(0), AtomicU8::new(1));
+        let client = RemoteMemory::new(std::process::id(), address(&sentinel));
+        assert_eq!((client.write(address(&target), &[2]), target.load(SeqCst)), (Ok(()), 2));
+        assert!(client.write(8, &[2]).is_err() && !client.is_gone());
+
+        let successor = || RemoteMemory::new(std::process::id(), 8);
+        assert_eq!((successor().write(address(&target), &[3]), target.load(SeqCst)), (Ok(()), 2));
+        let (reader, mut seen) = (successor(), [0]);
+        assert!(reader.read(address(&target), &mut seen).is_err() && reader.is_gone() && seen == [0]);
+    }
+}

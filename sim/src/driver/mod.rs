@@ -123,11 +123,15 @@ pub trait Driver {
     fn dealloc_pd(&mut self, call: &mut Call, pd: Pdn);
 
     /// Vets and counts a region. The generic layer then pins it and gives it a key; if that fails
-    /// it calls [`dereg_mr`](Self::dereg_mr) and [`create_refused`](Self::create_refused).
+    /// it calls [`abandon_mr`](Self::abandon_mr) and [`create_refused`](Self::create_refused).
     /// `ON_DEMAND` and the optional flags have been taken out of its rights.
     fn reg_mr(&mut self, call: &mut Call, region: &Region) -> Result<()>;
     /// Notes that a region has gone.
     fn dereg_mr(&mut self, call: &mut Call, region: &Region);
+    /// Undoes [`reg_mr`](Self::reg_mr) for a region that could not be pinned.
+    fn abandon_mr(&mut self, call: &mut Call, region: &Region) {
+        self.dereg_mr(call, region);
+    }
     /// Whether the driver registers dmabufs.
     fn supports_dmabuf(&self) -> bool {
         false

@@ -7,6 +7,8 @@ mod address;
 mod command;
 mod device;
 mod events;
+#[cfg(test)]
+mod fuzz;
 mod handles;
 mod ioctl;
 mod methods;

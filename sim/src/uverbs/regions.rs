@@ -126,7 +126,7 @@ impl Command<'_> {
         self.admit(fault::Call::Mr)?;
         self.drive(|driver, call| driver.reg_mr(call, &region))?;
         region.memory = self.back(buffer, access).inspect_err(|_| {
-            self.drive(|driver, call| driver.dereg_mr(call, &region));
+            self.drive(|driver, call| driver.abandon_mr(call, &region));
             self.driver.create_refused(region.node, fault::Call::Mr);
         })?;
         let key = self.host.regions.insert(region);

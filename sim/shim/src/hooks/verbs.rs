@@ -4,7 +4,7 @@
 //! and fails if the daemon has died. And a doorbell in plain memory keeps only its last value, so
 //! the daemon is told to look as soon as a CQ has been armed. Both apply to any provider.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::transmute_copy;
 use std::sync::atomic::{
     AtomicUsize,
@@ -179,3 +179,29 @@ unsafe extern "C" fn efadv_create_cq(
         )
     }
 }
+
+/// Our wrapper for a function that a program looks up in a library of its own opening.
+#[inline(never)]
+unsafe fn wrapper_for(handle: *mut c_void, name: *const c_char, version: *const c_char) -> Option<*mut c_void> {
+    if handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT {
+        return None;
+    }
+    // SAFETY: the caller of `dlvsym` gives two C strings and a handle.
+    unsafe {
+        let wrapper = match (CStr::from_ptr(name).to_bytes(), CStr::from_ptr(version).to_bytes()) {
+            (b"ibv_open_device", b"IBVERBS_1.1") => ibv_open_device as *mut c_void,
+            (b"efadv_create_cq", b"EFA_1.2") => efadv_create_cq as *mut c_void,
+            _ => return None,
+        };
+        Some(wrapper).filter(|_| !libc::dlsym(handle, name).is_null())
+    }
+}
+
+// What `RTLD_NEXT` and `RTLD_DEFAULT` mean depends on who calls, so the call to `next` must compile
+// to a jump. It does in an optimised build, and a test checks that.
+hooks!(dlvsym: fn(handle: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void = |next| {
+    match wrapper_for(handle, name, version) {
+        Some(wrapper) => wrapper,
+        None => next(handle, name, version),
+    }
+});

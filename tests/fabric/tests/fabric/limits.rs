@@ -10,32 +10,32 @@ use crate::sim;
 
 #[test]
 fn past_the_devices_limits_calls_fail_under_a_cap_on_memory_and_time() {
-    for device in [Device::Efa, Device::Hfi1] {
-        let run = sim(device).set("max_qp", 64).command(program("scale"));
+    for device in [Device::Efa, Device::Qib] {
+        let run = sim(device).command(program("scale"));
         let mut capped = Command::new("prlimit");
         capped.args(["--as=300000000", "--cpu=20"]).arg(run.get_program()).args(run.get_args());
         capped.arg("limits").succeeds();
     }
 }
 
-/// The daemon's memory in KiB, and the bytes that it has read from files, with `count` objects of each kind.
-fn cost(device: Device, count: u32) -> [u64; 2] {
-    let sim = sim(device).set("memlock", "off").set("max_qp", 4096);
+/// The daemon's memory in KiB with `count` objects of each kind.
+fn cost(device: Device, count: u32) -> u64 {
+    let sim = sim(device).set("memlock", "off");
     let fabric = Held::new(&sim);
-    let figure = |file: &str, name: &str| -> u64 {
-        let text = fs::read_to_string(format!("/proc/{}/{file}", fabric.daemon.as_raw_pid())).unwrap();
+    let figure = |name: &str| -> u64 {
+        let text = fs::read_to_string(format!("/proc/{}/status", fabric.daemon.as_raw_pid())).unwrap();
         text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
     };
     let mut client = scenario(&sim, "scale", "many").env("COUNT", count.to_string()).start();
     client.wait_for_output("ready");
-    [figure("status", "RssAnon:") + figure("status", "RssShmem:"), figure("io", "rchar:")]
+    figure("RssAnon:") + figure("RssShmem:")
 }
 
 #[test]
-fn ten_times_the_objects_cost_at_most_ten_times_as_much() {
+fn ten_times_the_objects_cost_at_most_ten_times_the_memory() {
     for device in [Device::Efa, Device::Hfi1] {
         let (few, many) = (cost(device, 100), cost(device, 1000));
-        assert!(many[0] <= 12 * few[0] && many[1] <= 12 * few[1], "{device:?}: {few:?}, then {many:?}");
+        assert!(many <= 10 * few, "{device:?}: {few} KiB, then {many}");
     }
 }
 

@@ -37,6 +37,7 @@ fn a_program_that_opens_its_own_libibverbs_keeps_it_and_gets_the_chosen_provider
         for provider in Provider::BOTH {
             let output = Sim::new(Device::Efa).provider(provider).command(program("late")).arg(&library).succeeds();
             assert_eq!(reported(&output, "libibverbs"), own.canonicalize().unwrap());
+            assert!(reported(&output, "poll").ends_with("libferrule-shim.so"), "{output}");
             assert_served(&output, provider);
         }
     }

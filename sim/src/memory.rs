@@ -156,7 +156,10 @@ mod tests {
     use super::*;
 
     fn spans(memory: &SharedMemory, pieces: &[(u64, u64)]) -> Vec<Span> {
-        pieces.iter().map(|&(address, len)| Span { memory: Rc::new(memory.clone()), address, len }).collect()
+        pieces
+            .iter()
+            .map(|&(address, len)| Span { memory: Rc::new(memory.clone()), address, len })
+            .collect()
     }
 
     #[test]

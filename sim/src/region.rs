@@ -209,12 +209,22 @@ mod tests {
 
     fn region(iova: u64, len: u64) -> Region {
         let memory = Rc::new(SharedMemory::new(1).unwrap());
-        Region { node: NodeId(0), pid: 1, pd: Pdn(0), iova, len, access: Access::REMOTE_READ, memory, address: 64 }
+        Region {
+            node: NodeId(0),
+            pid: 1,
+            pd: Pdn(0),
+            iova,
+            len,
+            access: Access::REMOTE_READ,
+            memory,
+            address: 64,
+        }
     }
 
     #[test]
     fn an_access_is_granted_exactly_when_it_lies_inside_even_where_sums_overflow() {
-        let edges = [0, 1, 99, 100, 101, 200, 1 << 32, 1 << 63, u64::MAX - 100, u64::MAX - 1, u64::MAX];
+        let edges =
+            [0, 1, 99, 100, 101, 200, 1 << 32, 1 << 63, u64::MAX - 100, u64::MAX - 1, u64::MAX];
         let pairs = || edges.into_iter().flat_map(|start| edges.map(|len| (start, len)));
         for (iova, region_len) in pairs() {
             let mut regions = Regions::default();
@@ -222,8 +232,13 @@ mod tests {
             for (address, len) in pairs() {
                 let end = |start: u64, len: u64| u128::from(start) + u128::from(len);
                 let is_inside = address >= iova && end(address, len) <= end(iova, region_len);
-                let granted = regions.resolve(NodeId(0), Pdn(0), key, address, len, Access::REMOTE_READ);
-                assert_eq!(granted.is_ok(), is_inside, "{len} at {address} in {region_len} at {iova}");
+                let granted =
+                    regions.resolve(NodeId(0), Pdn(0), key, address, len, Access::REMOTE_READ);
+                assert_eq!(
+                    granted.is_ok(),
+                    is_inside,
+                    "{len} at {address} in {region_len} at {iova}"
+                );
             }
         }
     }
@@ -232,11 +247,16 @@ mod tests {
     fn a_key_works_only_on_its_device_in_its_pd_with_its_rights_while_it_is_registered() {
         let mut regions = Regions::default();
         let key = regions.insert(region(0, 8));
-        let refusal = |regions: &Regions, node, pd, needed| regions.resolve(NodeId(node), Pdn(pd), key, 0, 8, needed).err();
+        let refusal = |regions: &Regions, node, pd, needed| {
+            regions.resolve(NodeId(node), Pdn(pd), key, 0, 8, needed).err()
+        };
         assert_eq!(refusal(&regions, 0, 0, Access::REMOTE_READ), None);
         assert_eq!(refusal(&regions, 1, 0, Access::empty()), Some(KeyError::Unknown { key }));
         assert!(matches!(refusal(&regions, 0, 1, Access::empty()), Some(KeyError::WrongPd { .. })));
-        assert!(matches!(refusal(&regions, 0, 0, Access::REMOTE_WRITE), Some(KeyError::MissingRight { .. })));
+        assert!(matches!(
+            refusal(&regions, 0, 0, Access::REMOTE_WRITE),
+            Some(KeyError::MissingRight { .. })
+        ));
         let removed = regions.remove(key).unwrap();
         assert_ne!(regions.insert(removed), key);
         assert_eq!(refusal(&regions, 0, 0, Access::empty()), Some(KeyError::Unknown { key }));

@@ -36,7 +36,9 @@ pub struct Environment(BTreeMap<&'static str, Vec<Vec<u8>>>);
 impl Environment {
     fn list(&mut self, name: &'static str) -> &mut Vec<Vec<u8>> {
         self.0.entry(name).or_insert_with(|| match std::env::var_os(name) {
-            Some(value) if !value.is_empty() => value.as_bytes().split(|&byte| byte == b':').map(Vec::from).collect(),
+            Some(value) if !value.is_empty() => {
+                value.as_bytes().split(|&byte| byte == b':').map(Vec::from).collect()
+            }
             _ => Vec::new(),
         })
     }
@@ -71,7 +73,10 @@ impl Environment {
 
     /// The variables that have a value to set.
     pub fn variables(&self) -> impl Iterator<Item = (&str, OsString)> {
-        let changed = self.0.iter().filter(|(name, list)| !list.is_empty() || std::env::var_os(name).is_some());
+        let changed = self
+            .0
+            .iter()
+            .filter(|(name, list)| !list.is_empty() || std::env::var_os(name).is_some());
         changed.map(|(name, list)| (*name, OsString::from_vec(list.join(&b':'))))
     }
 }
@@ -98,14 +103,20 @@ impl Libraries {
     }
 
     /// What makes `provider` serve devices of `kind`, or without one, of every kind.
-    pub(super) fn environment(&self, provider: Provider, kind: Option<DeviceKind>) -> Result<Environment> {
+    pub(super) fn environment(
+        &self,
+        provider: Provider,
+        kind: Option<DeviceKind>,
+    ) -> Result<Environment> {
         let mut environment = Environment::default();
         let mut substitutes = Vec::new();
         if std::env::var_os("RDMAV_DRIVERS").is_none() {
             // libibverbs reads its older variable only while the newer is unset.
             *environment.list("RDMAV_DRIVERS") = Environment::default().list("IBV_DRIVERS").clone();
         }
-        for (_, plugin, file) in PROVIDERS.into_iter().filter(|provider| kind.is_none_or(|kind| kind == provider.0)) {
+        for (_, plugin, file) in
+            PROVIDERS.into_iter().filter(|provider| kind.is_none_or(|kind| kind == provider.0))
+        {
             match (provider, self.private(file)) {
                 // Plugins are loaded only when a program looks for devices, and into its own libibverbs.
                 (Provider::Ferrule, path) => {
@@ -125,12 +136,19 @@ impl Libraries {
             }
         }
         if provider == Provider::System {
-            substitutes = originals(Path::new(DIVERTED), Path::new(&format!("/usr/lib/{ARCH}-linux-gnu/libibverbs")));
+            substitutes = originals(
+                Path::new(DIVERTED),
+                Path::new(&format!("/usr/lib/{ARCH}-linux-gnu/libibverbs")),
+            );
         }
         if !substitutes.is_empty() {
             environment.append("LD_AUDIT", self.private("libferrule-loader.so")?);
         }
-        *environment.list(SUBSTITUTE) = substitutes.into_iter().flatten().map(|path| path.into_os_string().into_vec()).collect();
+        *environment.list(SUBSTITUTE) = substitutes
+            .into_iter()
+            .flatten()
+            .map(|path| path.into_os_string().into_vec())
+            .collect();
         Ok(environment)
     }
 }
@@ -141,7 +159,8 @@ fn originals(diverted: &Path, plugins: &Path) -> Vec<[PathBuf; 2]> {
     for entry in fs::read_dir(diverted).into_iter().flatten().flatten() {
         let plugin = plugins.join(entry.file_name());
         // libefa's plugin is a relative link, which means what it meant where it came from.
-        let original = fs::read_link(entry.path()).map_or(entry.path(), |target| plugins.join(target));
+        let original =
+            fs::read_link(entry.path()).map_or(entry.path(), |target| plugins.join(target));
         if let Some(ours) = fs::canonicalize(&plugin).ok().filter(|ours| ours.ends_with(LIBEFA)) {
             substitutes.push([ours, original.clone()]);
         }
@@ -158,8 +177,12 @@ mod tests {
 
     #[test]
     fn diverted_plugins_and_libefa_lead_back_to_the_originals() {
-        let root = std::env::temp_dir().canonicalize().unwrap().join(format!("ferrule-diverted-{}", std::process::id()));
-        let (diverted, plugins, ours) = (root.join("diverted"), root.join("libibverbs"), root.join("ferrule").join(LIBEFA));
+        let root = std::env::temp_dir()
+            .canonicalize()
+            .unwrap()
+            .join(format!("ferrule-diverted-{}", std::process::id()));
+        let (diverted, plugins, ours) =
+            (root.join("diverted"), root.join("libibverbs"), root.join("ferrule").join(LIBEFA));
         for folder in [&diverted, &plugins, &root.join("ferrule")] {
             fs::create_dir_all(folder).unwrap();
         }
@@ -172,10 +195,13 @@ mod tests {
         fs::remove_dir_all(&root).unwrap();
         found.sort();
         let stock_libefa = plugins.join("../libefa.so.1.2.44.0");
-        assert_eq!(found, [
-            [ours, stock_libefa.clone()],
-            [plugins.join("libefa-rdmav34.so"), stock_libefa],
-            [plugins.join("libhfi1verbs-rdmav34.so"), diverted.join("libhfi1verbs-rdmav34.so")],
-        ]);
+        assert_eq!(
+            found,
+            [
+                [ours, stock_libefa.clone()],
+                [plugins.join("libefa-rdmav34.so"), stock_libefa],
+                [plugins.join("libhfi1verbs-rdmav34.so"), diverted.join("libhfi1verbs-rdmav34.so")],
+            ]
+        );
     }
 }

@@ -147,7 +147,8 @@ impl Launch {
         }
         args.fault.iter().try_for_each(|rule| crate::fault::check(rule))?;
         let libraries = Libraries::locate()?;
-        let environment = libraries.environment(args.provider, settings.as_ref().map(|settings| settings.kind))?;
+        let environment = libraries
+            .environment(args.provider, settings.as_ref().map(|settings| settings.kind))?;
         let mut launch = Self { words: args.command.clone(), libraries, environment, fabric: None };
         if let Some(settings) = settings {
             launch.preload(launch.libraries.private("libferrule-shim.so")?);
@@ -180,9 +181,7 @@ impl Launch {
     /// The program with its environment. Start it while `self` is alive.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
-        command
-            .args(&self.words[1..])
-            .envs(self.environment.variables());
+        command.args(&self.words[1..]).envs(self.environment.variables());
         if let Some((fabric, _)) = &self.fabric {
             command
                 .env(FABRIC_VARIABLE, fabric.name().to_string())

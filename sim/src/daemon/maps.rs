@@ -38,9 +38,15 @@ impl Area {
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(3, |&byte| byte == b' ');
         let (start, end) = std::str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-        let (start, end) = (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let (start, end) =
+            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
         let rights = fields.next()?;
-        Some(Self { start, end, is_readable: rights.contains(&b'r'), is_writable: rights.contains(&b'w') })
+        Some(Self {
+            start,
+            end,
+            is_readable: rights.contains(&b'r'),
+            is_writable: rights.contains(&b'w'),
+        })
     }
 }
 
@@ -53,11 +59,19 @@ impl Maps {
 
     /// The area that holds `address`, which must be past those asked about before.
     pub fn area_at(&mut self, address: u64) -> io::Result<Option<Area>> {
-        let mut query = Query { size: size_of::<Query>() as u64, query_addr: address, ..Default::default() };
+        let mut query =
+            Query { size: size_of::<Query>() as u64, query_addr: address, ..Default::default() };
         // SAFETY: the kernel writes no more of the struct than its `size`.
-        if unsafe { libc::ioctl(self.0.get_ref().as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) } == 0 {
+        if unsafe { libc::ioctl(self.0.get_ref().as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) }
+            == 0
+        {
             let Query { vma_start: start, vma_end: end, vma_flags: flags, .. } = query;
-            return Ok(Some(Area { start, end, is_readable: flags & READABLE != 0, is_writable: flags & WRITABLE != 0 }));
+            return Ok(Some(Area {
+                start,
+                end,
+                is_readable: flags & READABLE != 0,
+                is_writable: flags & WRITABLE != 0,
+            }));
         }
         self.scan_to(address)
     }
@@ -81,7 +95,11 @@ mod tests {
         let maps = || Maps::open(Path::new("/proc/self/maps")).unwrap();
         let rights = |area: Option<Area>| area.map(|area| (area.is_readable, area.is_writable));
         let (constant, variable) = ("constant", Box::new(0));
-        for (address, expected) in [(constant.as_ptr() as u64, Some((true, false))), (&raw const *variable as u64, Some((true, true))), (8, None)] {
+        for (address, expected) in [
+            (constant.as_ptr() as u64, Some((true, false))),
+            (&raw const *variable as u64, Some((true, true))),
+            (8, None),
+        ] {
             assert_eq!(rights(maps().area_at(address).unwrap()), expected);
             assert_eq!(rights(maps().scan_to(address).unwrap()), expected);
         }

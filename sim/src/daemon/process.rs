@@ -71,8 +71,14 @@ impl Process for Client {
     fn check_mapped(&self, address: u64, len: u64, writable: bool) -> Result<()> {
         let (mut maps, mut next) = (Maps::open(&self.proc("maps"))?, address);
         while next < address.saturating_add(len) {
-            let area = maps.area_at(next)?.ok_or_else(|| refusal!(EFAULT, "nothing is mapped at {next:#x}"))?;
-            let (is_allowed, name) = if writable { (area.is_writable, "writable") } else { (area.is_readable, "readable") };
+            let area = maps
+                .area_at(next)?
+                .ok_or_else(|| refusal!(EFAULT, "nothing is mapped at {next:#x}"))?;
+            let (is_allowed, name) = if writable {
+                (area.is_writable, "writable")
+            } else {
+                (area.is_readable, "readable")
+            };
             require!(is_allowed, EFAULT, "the memory at {next:#x} is not {name}");
             next = area.end;
         }

@@ -116,6 +116,8 @@ mod tests {
         let successor = || RemoteMemory::new(std::process::id(), 8);
         assert_eq!((successor().write(address(&target), &[3]), target.load(SeqCst)), (Ok(()), 2));
         let (reader, mut seen) = (successor(), [0]);
-        assert!(reader.read(address(&target), &mut seen).is_err() && reader.is_gone() && seen == [0]);
+        assert!(
+            reader.read(address(&target), &mut seen).is_err() && reader.is_gone() && seen == [0]
+        );
     }
 }

@@ -48,6 +48,20 @@ fn link(path: &Path, target: &str) -> io::Result<()> {
     in_folder(path, |path| symlink(target, path))
 }
 
+/// Makes the first device the first that libibverbs finds, since many programs take that one.
+///
+/// A tmpfs lists a folder from its oldest entry or, in some kernels, from its newest.
+fn list_in_order(class: &Path, devices: u16) -> io::Result<()> {
+    let first = fs::read_dir(class)?.flatten().find(|entry| entry.path().is_symlink());
+    if first.is_some_and(|entry| entry.file_name() != "uverbs0") {
+        for path in (0..devices).rev().map(|index| class.join(format!("uverbs{index}"))) {
+            let target = fs::read_link(&path)?;
+            fs::remove_file(&path).and_then(|()| symlink(target, &path))?;
+        }
+    }
+    Ok(())
+}
+
 /// Bytes in groups of two, as GUIDs and GIDs are shown.
 fn grouped(bytes: &[u8]) -> String {
     bytes
@@ -107,6 +121,7 @@ impl Sysfs {
             }
             devices.push(Device { folder, shown: None, files: Files::new() });
         }
+        list_in_order(&root.join("class/infiniband_verbs"), settings.devices())?;
         let mut sysfs = Self { kind, devices, draft: fabric.join("draft") };
         sysfs.refresh(driver, now)?;
         Ok(sysfs)

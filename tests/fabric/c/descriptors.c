@@ -26,11 +26,22 @@ static void duplication(void)
     struct endpoint end = open_endpoint();
     for (int way = 0; way < 4; way++) {
         int old = end.context->cmd_fd;
-        int copy = way == 0 ? dup(old) : way == 1 ? dup2(old, 50) : way == 2 ? dup3(old, 51, O_CLOEXEC) : fcntl(old, F_DUPFD, 52);
+        int copy = way == 0   ? dup(old)
+                   : way == 1 ? dup2(old, 50)
+                   : way == 2 ? dup3(old, 51, O_CLOEXEC)
+                              : fcntl(old, F_DUPFD, 52);
         CHECK(is_device(copy) && !close(old));
         end.context->cmd_fd = copy;
         bounce(&end, new_echo(end.pd, end.cq), way);
     }
+}
+
+/* Open MPI and libfabric redirect mmap to code of their own, which ends so. */
+static void raw_mmap(void)
+{
+    int fd = open_endpoint().context->cmd_fd;
+    FAILS(syscall(SYS_mmap, NULL, 4096, PROT_READ, MAP_SHARED, fd, 1L << 40) == -1, EINVAL);
+    CHECK(syscall(SYS_getpid) == getpid());
 }
 
 static void reuse(void)
@@ -105,4 +116,5 @@ static void cancellation(void)
     CHECK(!pthread_cancel(thread) && !pthread_join(thread, &result) && result == PTHREAD_CANCELED);
 }
 
-SCENARIOS(SCENARIO(duplication), SCENARIO(reuse), SCENARIO(vforking), SCENARIO(forking_beside_threads), SCENARIO(cancellation))
+SCENARIOS(SCENARIO(duplication), SCENARIO(raw_mmap), SCENARIO(reuse), SCENARIO(vforking),
+          SCENARIO(forking_beside_threads), SCENARIO(cancellation))

@@ -16,8 +16,7 @@
 
 #define CHECK(condition) check(!!(condition), #condition, __FILE__, __LINE__)
 #define FAILS(condition, error) CHECK((errno = 0, (condition)) && errno == (error))
-#define EVERY_RIGHT \
-    (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
+#define EVERY_RIGHT (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ)
 #define BUFFER_LEN 4096
 #define QKEY 0x11
 
@@ -76,17 +75,27 @@ static inline void connect_qp(struct ibv_qp *qp, uint32_t peer)
 {
     struct ibv_port_attr port;
     CHECK(!ibv_query_port(qp->context, 1, &port));
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT, .port_num = 1, .qp_access_flags = EVERY_RIGHT,
-        .path_mtu = IBV_MTU_1024, .dest_qp_num = peer, .ah_attr = {.dlid = port.lid, .port_num = 1},
-        .max_dest_rd_atomic = 1, .max_rd_atomic = 1, .timeout = 8, .retry_cnt = 1, .rnr_retry = 7};
-    CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
+                               .port_num = 1,
+                               .qp_access_flags = EVERY_RIGHT,
+                               .path_mtu = IBV_MTU_1024,
+                               .dest_qp_num = peer,
+                               .ah_attr = {.dlid = port.lid, .port_num = 1},
+                               .max_dest_rd_atomic = 1,
+                               .max_rd_atomic = 1,
+                               .timeout = 8,
+                               .retry_cnt = 1,
+                               .rnr_retry = 7};
+    CHECK(!ibv_modify_qp(qp, &attr,
+                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
     attr.qp_state = IBV_QPS_RTR;
-    CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                         IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
+    CHECK(!ibv_modify_qp(qp, &attr,
+                         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
     attr.qp_state = IBV_QPS_RTS;
-    CHECK(!ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                         IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
+    CHECK(!ibv_modify_qp(qp, &attr,
+                         IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                             IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
 }
 
 static inline enum ibv_wc_status next_status(struct ibv_cq *cq)
@@ -100,11 +109,13 @@ static inline enum ibv_wc_status next_status(struct ibv_cq *cq)
 }
 
 /* Reads or writes between the endpoint's buffer and a peer's memory. */
-static inline enum ibv_wc_status rdma(const struct endpoint *end, struct ibv_qp *qp, enum ibv_wr_opcode opcode,
-                                      uint64_t address, uint32_t rkey, uint32_t len)
+static inline enum ibv_wc_status rdma(const struct endpoint *end, struct ibv_qp *qp,
+                                      enum ibv_wr_opcode opcode, uint64_t address, uint32_t rkey,
+                                      uint32_t len)
 {
     struct ibv_sge sge = {(uintptr_t)end->buffer, len, end->mr->lkey};
-    struct ibv_send_wr *bad, wr = {.sg_list = &sge, .num_sge = 1, .opcode = opcode, .wr.rdma = {address, rkey}};
+    struct ibv_send_wr *bad,
+        wr = {.sg_list = &sge, .num_sge = 1, .opcode = opcode, .wr.rdma = {address, rkey}};
     CHECK(!ibv_post_send(qp, &wr, &bad));
     return next_status(qp->send_cq);
 }
@@ -119,7 +130,8 @@ static inline struct echo new_echo(struct ibv_pd *pd, struct ibv_cq *cq)
 {
     struct echo echo = {.qp = new_qp(pd, cq, IBV_QPT_UD)};
     struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT, .port_num = 1, .qkey = QKEY};
-    CHECK(!ibv_modify_qp(echo.qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
+    CHECK(!ibv_modify_qp(echo.qp, &attr,
+                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY));
     attr.qp_state = IBV_QPS_RTR;
     CHECK(!ibv_modify_qp(echo.qp, &attr, IBV_QP_STATE));
     attr.qp_state = IBV_QPS_RTS;
@@ -140,8 +152,11 @@ static inline void bounce(const struct endpoint *end, struct echo echo, uint64_t
     struct ibv_sge from = {(uintptr_t)end->buffer, sizeof word, end->mr->lkey};
     struct ibv_sge to = {(uintptr_t)arrival, 1024, end->mr->lkey};
     struct ibv_recv_wr *bad_recv, recv = {.sg_list = &to, .num_sge = 1};
-    struct ibv_send_wr *bad_send, send = {.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_SEND,
-        .send_flags = IBV_SEND_SIGNALED, .wr.ud = {echo.ah, echo.qp->qp_num, QKEY}};
+    struct ibv_send_wr *bad_send, send = {.sg_list = &from,
+                                          .num_sge = 1,
+                                          .opcode = IBV_WR_SEND,
+                                          .send_flags = IBV_SEND_SIGNALED,
+                                          .wr.ud = {echo.ah, echo.qp->qp_num, QKEY}};
     memcpy(end->buffer, &word, sizeof word);
     CHECK(!ibv_post_recv(echo.qp, &recv, &bad_recv));
     CHECK(!ibv_post_send(echo.qp, &send, &bad_send));
@@ -167,15 +182,18 @@ struct scenario {
     void (*run)(void);
 };
 
-#define SCENARIO(name) {#name, name}
+#define SCENARIO(name)                                                                             \
+    {                                                                                              \
+#name, name                                                                                \
+    }
 
 /* Defines a main that runs the scenario which its first argument names. */
-#define SCENARIOS(...) \
-    int main(int argc, char **argv) \
-    { \
-        const struct scenario all[] = {__VA_ARGS__}; \
-        for (size_t i = 0; argc > 1 && i < sizeof all / sizeof *all; i++) \
-            if (!strcmp(argv[1], all[i].name)) \
-                return all[i].run(), 0; \
-        return 2; \
+#define SCENARIOS(...)                                                                             \
+    int main(int argc, char **argv)                                                                \
+    {                                                                                              \
+        const struct scenario all[] = {__VA_ARGS__};                                               \
+        for (size_t i = 0; argc > 1 && i < sizeof all / sizeof *all; i++)                          \
+            if (!strcmp(argv[1], all[i].name))                                                     \
+                return all[i].run(), 0;                                                            \
+        return 2;                                                                                  \
     }

@@ -1,4 +1,5 @@
-/* Links no RDMA library. Opens the one that it is given, and says which libibverbs and provider serve the device. */
+/* Links no RDMA library. Opens the one that it is given, and says which libibverbs and provider
+ * serve the device. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
@@ -16,7 +17,8 @@ int main(int argc, char **argv)
         return 2;
     void *library = dlopen(argv[1], RTLD_NOW);
     struct ibv_device **(*list)(int *) = dlvsym(library, "ibv_get_device_list", "IBVERBS_1.1");
-    struct ibv_context *(*open_device)(struct ibv_device *) = dlvsym(library, "ibv_open_device", "IBVERBS_1.1");
+    struct ibv_context *(*open_device)(struct ibv_device *) =
+        dlvsym(library, "ibv_open_device", "IBVERBS_1.1");
     struct ibv_device **devices = list(NULL);
     const struct ibv_context *context = devices && devices[0] ? open_device(devices[0]) : NULL;
     if (!context)

@@ -8,7 +8,8 @@ static void limits(void)
     CHECK(!ibv_query_device(end.context, &device));
     CHECK(!ibv_create_cq(end.context, device.max_cqe + 1, NULL, NULL, 0));
     CHECK(!ibv_create_cq(end.context, 1 << 30, NULL, NULL, 0));
-    struct ibv_qp_init_attr deep = {.send_cq = end.cq, .recv_cq = end.cq, .qp_type = IBV_QPT_UD, .cap = {1 << 30, 1, 1, 1, 0}};
+    struct ibv_qp_init_attr deep = {
+        .send_cq = end.cq, .recv_cq = end.cq, .qp_type = IBV_QPT_UD, .cap = {1 << 30, 1, 1, 1, 0}};
     CHECK(!ibv_create_qp(end.pd, &deep));
     CHECK(!ibv_reg_mr(end.pd, end.buffer, 1UL << 43, 0));
 

@@ -10,7 +10,8 @@ struct target {
 };
 
 /* Forks a process with a device of its own, connects `qp` to it, and there goes on with `then`. */
-static pid_t start_peer(struct ibv_qp *qp, char *fixed, struct target *target, void (*then)(struct endpoint *))
+static pid_t start_peer(struct ibv_qp *qp, char *fixed, struct target *target,
+                        void (*then)(struct endpoint *))
 {
     int pipe_fds[2];
     CHECK(!pipe(pipe_fds));
@@ -18,13 +19,15 @@ static pid_t start_peer(struct ibv_qp *qp, char *fixed, struct target *target, v
     if (!child) {
         struct endpoint end = open_endpoint();
         struct ibv_qp *own = new_qp(end.pd, end.cq, IBV_QPT_RC);
-        const struct ibv_mr *mr = fixed ? ibv_reg_mr(end.pd, fixed, BUFFER_LEN, EVERY_RIGHT) : end.mr;
+        const struct ibv_mr *mr =
+            fixed ? ibv_reg_mr(end.pd, fixed, BUFFER_LEN, EVERY_RIGHT) : end.mr;
         connect_qp(own, qp->qp_num);
         *target = (struct target){(uintptr_t)mr->addr, own->qp_num, mr->rkey};
         CHECK(write(pipe_fds[1], target, sizeof *target) == sizeof *target);
         then(&end);
     }
-    CHECK(!close(pipe_fds[1]) && read(pipe_fds[0], target, sizeof *target) == sizeof *target && !close(pipe_fds[0]));
+    CHECK(!close(pipe_fds[1]) && read(pipe_fds[0], target, sizeof *target) == sizeof *target &&
+          !close(pipe_fds[0]));
     connect_qp(qp, target->qp_num);
     return child;
 }
@@ -39,7 +42,8 @@ static void churn(struct endpoint *end)
         CHECK(other.mr = ibv_reg_mr(end->pd, other.buffer, BUFFER_LEN, EVERY_RIGHT));
         CHECK(!ibv_req_notify_cq(cq, 0));
         bounce(&other, echo, 1);
-        CHECK(!ibv_destroy_qp(echo.qp) && !ibv_destroy_cq(cq) && !ibv_destroy_comp_channel(channel));
+        CHECK(!ibv_destroy_qp(echo.qp) && !ibv_destroy_cq(cq) &&
+              !ibv_destroy_comp_channel(channel));
     }
 }
 
@@ -52,36 +56,69 @@ static void kill_soon(pid_t victim)
 static void was_killed(pid_t victim)
 {
     int status;
-    CHECK(waitpid(victim, &status, 0) == victim && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    CHECK(waitpid(victim, &status, 0) == victim && WIFSIGNALED(status) &&
+          WTERMSIG(status) == SIGKILL);
 }
+
+enum { VICTIMS = 200 };
+
+static struct victim {
+    pid_t pid;
+    struct ibv_qp *qp;
+    struct target target;
+} victims[VICTIMS];
 
 static void *killer(void *victim)
 {
-    kill_soon(*(pid_t *)victim);
+    kill_soon(((struct victim *)victim)->pid);
+    was_killed(((struct victim *)victim)->pid);
     return NULL;
 }
 
-/* Reads and writes a peer while it is killed. An adapter would hear nothing more, and give up. */
+static void pester(const struct endpoint *end, uint64_t index)
+{
+    const struct victim *victim = &victims[index];
+    struct ibv_sge sge = {(uintptr_t)end->buffer + 2048, 2048, end->mr->lkey};
+    struct ibv_send_wr *bad, wr = {.wr_id = index,
+                                   .sg_list = &sge,
+                                   .num_sge = 1,
+                                   .opcode = index % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+                                   .wr.rdma = {victim->target.address, victim->target.rkey}};
+    CHECK(!ibv_post_send(victim->qp, &wr, &bad));
+}
+
+/* Follows a request that succeeded with another. Returns 1 for one that ran out of retries. */
+static int keep_pestering(const struct endpoint *end)
+{
+    struct ibv_wc wc;
+    if (!ibv_poll_cq(end->cq, 1, &wc))
+        return 0;
+    if (wc.status == IBV_WC_SUCCESS)
+        return pester(end, wc.wr_id), 0;
+    fprintf(stderr, "victim %lu: %s\n", wc.wr_id, ibv_wc_status_str(wc.status));
+    CHECK(wc.status == IBV_WC_RETRY_EXC_ERR);
+    return 1;
+}
+
+/* Reads and writes peers while they are killed. An adapter would hear nothing more, and give up. */
 static void kill_peers(void)
 {
     struct endpoint end = open_endpoint();
     struct echo bystander = new_echo(end.pd, ibv_create_cq(end.context, 16, NULL, NULL, 0));
-    for (int round = 0; round < 200; round++) {
-        struct ibv_qp *qp = new_qp(end.pd, end.cq, IBV_QPT_RC);
-        struct target target;
+    int given_up = 0;
+    for (int index = 0; index < VICTIMS; index++) {
+        struct victim *victim = &victims[index];
         pthread_t thread;
-        pid_t victim = start_peer(qp, NULL, &target, churn);
-        enum ibv_wr_opcode opcode = round % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-        enum ibv_wc_status status;
-        CHECK(!pthread_create(&thread, NULL, killer, &victim));
-        while (!(status = rdma(&end, qp, opcode, target.address, target.rkey, BUFFER_LEN)))
-            ;
-        fprintf(stderr, "round %d: %s\n", round, ibv_wc_status_str(status));
-        CHECK(status == IBV_WC_RETRY_EXC_ERR);
-        CHECK(!pthread_join(thread, NULL) && !ibv_destroy_qp(qp));
-        was_killed(victim);
-        bounce(&end, bystander, round);
+        victim->qp = new_qp(end.pd, end.cq, IBV_QPT_RC);
+        victim->pid = start_peer(victim->qp, NULL, &victim->target, churn);
+        pester(&end, index);
+        CHECK(!pthread_create(&thread, NULL, killer, victim));
+        while (pthread_tryjoin_np(thread, NULL))
+            given_up += keep_pestering(&end);
+        bounce(&end, bystander, index);
     }
+    while (given_up < VICTIMS)
+        given_up += keep_pestering(&end);
 }
 
 /* As above with datagrams alone, for any device. */
@@ -89,7 +126,7 @@ static void kill_strangers(void)
 {
     struct endpoint end = open_endpoint();
     struct echo bystander = new_echo(end.pd, end.cq);
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < VICTIMS; round++) {
         pid_t victim = fork();
         if (!victim) {
             end = open_endpoint();
@@ -104,7 +141,8 @@ static void kill_strangers(void)
 static char *map_fixed_buffer(void)
 {
     char *wanted = (char *)(1UL << 36);
-    CHECK(mmap(wanted, BUFFER_LEN, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == wanted);
+    CHECK(mmap(wanted, BUFFER_LEN, PROT_READ | PROT_WRITE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == wanted);
     return wanted;
 }
 
@@ -214,5 +252,6 @@ static void bystander(void)
     bounce(&end, echo, 0);
 }
 
-SCENARIOS(SCENARIO(kill_peers), SCENARIO(kill_strangers), SCENARIO(successor), SCENARIO(same_pid), SCENARIO(orphaned),
-          SCENARIO(orphaned_in_a_command), SCENARIO(scribble), SCENARIO(bystander))
+SCENARIOS(SCENARIO(kill_peers), SCENARIO(kill_strangers), SCENARIO(successor), SCENARIO(same_pid),
+          SCENARIO(orphaned), SCENARIO(orphaned_in_a_command), SCENARIO(scribble),
+          SCENARIO(bystander))

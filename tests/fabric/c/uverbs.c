@@ -116,16 +116,19 @@ static void dmabuf(void)
     FAILS(!ibv_reg_dmabuf_mr(end.pd, page, page + 1, 0, fd, 0), EINVAL);
     FAILS(!ibv_reg_dmabuf_mr(end.pd, 0, page, 0, end.context->async_fd, 0), EINVAL);
     FAILS(!ibv_reg_dmabuf_mr(end.pd, 0, page, 0, 999, 0), EBADF);
-    CHECK((end.buffer = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, page)) != MAP_FAILED);
+    CHECK((end.buffer = mmap(NULL, page, PROT_READ | PROT_WRITE, MAP_SHARED, fd, page)) !=
+          MAP_FAILED);
     CHECK(end.mr = ibv_reg_dmabuf_mr(end.pd, page, page, (uintptr_t)end.buffer, fd, EVERY_RIGHT));
     CHECK(!close(fd));
     bounce(&end, new_echo(end.pd, end.cq), 0x1234);
 }
 
-static enum ibv_wc_status attempt(const struct endpoint *end, struct ibv_pd *pd, enum ibv_wr_opcode opcode,
-                                  uint64_t address, uint32_t rkey, uint32_t len)
+static enum ibv_wc_status attempt(const struct endpoint *end, struct ibv_pd *pd,
+                                  enum ibv_wr_opcode opcode, uint64_t address, uint32_t rkey,
+                                  uint32_t len)
 {
-    struct ibv_qp *from = new_qp(end->pd, end->cq, IBV_QPT_RC), *to = new_qp(pd, end->cq, IBV_QPT_RC);
+    struct ibv_qp *from = new_qp(end->pd, end->cq, IBV_QPT_RC),
+                  *to = new_qp(pd, end->cq, IBV_QPT_RC);
     connect_qp(from, to->qp_num);
     connect_qp(to, from->qp_num);
     return rdma(end, from, opcode, address, rkey, len);
@@ -157,7 +160,8 @@ static void protection(void)
     memset(end.buffer, 0xaa, BUFFER_LEN);
     for (size_t i = 0; i < 2 * sizeof refused / sizeof *refused; i++)
         CHECK(attempt(&end, refused[i / 2].pd, i % 2 ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
-                      refused[i / 2].address, refused[i / 2].rkey, refused[i / 2].len) == IBV_WC_REM_ACCESS_ERR);
+                      refused[i / 2].address, refused[i / 2].rkey,
+                      refused[i / 2].len) == IBV_WC_REM_ACCESS_ERR);
     CHECK(!memchr(all, 0xaa, 3 * 1024) && !memchr(end.buffer, 0, BUFFER_LEN));
     CHECK(attempt(&end, end.pd, IBV_WR_RDMA_WRITE, at, open->rkey, 1024) == IBV_WC_SUCCESS);
     CHECK(!own[-1] && !memchr(own, 0, 1024) && !own[1024]);
@@ -168,7 +172,9 @@ static int query_by_write(int fd, void *reply)
     struct {
         struct ib_uverbs_cmd_hdr header;
         uint64_t response;
-    } command = {{IB_USER_VERBS_CMD_QUERY_DEVICE, 4, sizeof(struct ib_uverbs_query_device_resp) / 4}, (uintptr_t)reply};
+    } command = {
+        {IB_USER_VERBS_CMD_QUERY_DEVICE, 4, sizeof(struct ib_uverbs_query_device_resp) / 4},
+        (uintptr_t)reply};
     return write(fd, &command, sizeof command) == sizeof command ? 0 : errno;
 }
 
@@ -251,6 +257,6 @@ static void bad_commands(void)
 }
 
 SCENARIOS(SCENARIO(use_counts), SCENARIO(unread_events), SCENARIO(many_events), SCENARIO(pinning),
-          SCENARIO(memlock), SCENARIO(no_memlock), SCENARIO(dmabuf), SCENARIO(protection), SCENARIO(forking),
-          SCENARIO(changed_credentials), SCENARIO(only_write), SCENARIO(only_ioctl), SCENARIO(only_ioctl_cq),
-          SCENARIO(bad_commands))
+          SCENARIO(memlock), SCENARIO(no_memlock), SCENARIO(dmabuf), SCENARIO(protection),
+          SCENARIO(forking), SCENARIO(changed_credentials), SCENARIO(only_write),
+          SCENARIO(only_ioctl), SCENARIO(only_ioctl_cq), SCENARIO(bad_commands))

@@ -34,7 +34,10 @@ pub struct Held {
 impl Held {
     /// Starts the fabric.
     pub fn new(sim: &Sim) -> Self {
-        let mut holder = sim.command("sh").args(["-c", &format!("printenv {FOLDER_VARIABLE}; exec sleep 600")]).start();
+        let mut holder = sim
+            .command("sh")
+            .args(["-c", &format!("printenv {FOLDER_VARIABLE}; exec sleep 600")])
+            .start();
         holder.wait_for_output("\n");
         let folder = PathBuf::from(holder.stdout().trim_end());
         let socket = UnixStream::connect(folder.join(SOCKET)).expect("connect to the daemon");
@@ -49,7 +52,10 @@ impl Held {
     /// How many descriptors and shared mappings the daemon has.
     pub fn resources(&self) -> (usize, usize) {
         let maps = fs::read_to_string(self.proc("maps")).expect("the daemon is alive");
-        (fs::read_dir(self.proc("fd")).expect("the daemon is alive").count(), maps.matches("/memfd:").count())
+        (
+            fs::read_dir(self.proc("fd")).expect("the daemon is alive").count(),
+            maps.matches("/memfd:").count(),
+        )
     }
 
     /// Waits until the daemon has no more than it had.

@@ -1,7 +1,6 @@
-//! Calls on descriptors and mappings.
+//! Calls on descriptors.
 
 use std::ffi::{c_int, c_ulong, c_void};
-use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::uverbs::AsyncEvent;
@@ -10,7 +9,7 @@ use rustix::io::Errno;
 
 use super::{fail, finish};
 use crate::descriptors::{self, Role};
-use crate::device::{Device, report_unmapping};
+use crate::device::Device;
 use crate::paths;
 
 // With netlink, libibverbs would list the kernel's devices and never look in sysfs.
@@ -86,49 +85,4 @@ hooks!(fcntl, fcntl64: fn(fd: c_int, command: c_int, argument: usize) -> c_int =
         (libc::F_DUPFD | libc::F_DUPFD_CLOEXEC, copy) => duplicated(fd, copy),
         (_, result) => result,
     }
-});
-
-hooks!(mmap, mmap64: fn(
-    address: *mut c_void, len: usize, access: c_int, flags: c_int, fd: c_int, offset: i64
-) -> *mut c_void = |next| {
-    let device = if flags & libc::MAP_ANONYMOUS == 0 { Device::find(fd) } else { None };
-    let mapped = match device.map(|device| device.resolve_mapping(offset as u64, len, flags)) {
-        None => next(address, len, access, flags, fd, offset),
-        Some(Ok((file, offset))) => next(address, len, access, flags, file.as_raw_fd(), offset as i64),
-        Some(Err(errno)) => {
-            fail::<c_int>(errno);
-            libc::MAP_FAILED
-        }
-    };
-    if flags & libc::MAP_FIXED != 0 && mapped != libc::MAP_FAILED {
-        report_unmapping(address, len);
-    }
-    mapped
-});
-
-hooks!(munmap: fn(address: *mut c_void, len: usize) -> c_int = |next| {
-    let result = next(address, len);
-    if result == 0 {
-        report_unmapping(address, len);
-    }
-    result
-});
-
-hooks!(madvise: fn(address: *mut c_void, len: usize, advice: c_int) -> c_int = |next| {
-    let result = next(address, len, advice);
-    if result == 0 && matches!(advice, libc::MADV_DONTNEED | libc::MADV_FREE | libc::MADV_REMOVE) {
-        report_unmapping(address, len);
-    }
-    result
-});
-
-hooks!(mremap: fn(
-    address: *mut c_void, len: usize, new_len: usize, flags: c_int, target: *mut c_void
-) -> *mut c_void = |next| {
-    let moved = next(address, len, new_len, flags, target);
-    let kept = if moved == address { new_len.next_multiple_of(rustix::param::page_size()) } else { 0 };
-    if moved != libc::MAP_FAILED && kept < len {
-        report_unmapping(address.wrapping_byte_add(kept), len - kept);
-    }
-    moved
 });

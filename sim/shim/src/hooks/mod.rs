@@ -44,6 +44,7 @@ macro_rules! hooks {
 }
 
 mod descriptor;
+mod mapping;
 mod path;
 mod status;
 mod verbs;

@@ -182,7 +182,11 @@ unsafe extern "C" fn efadv_create_cq(
 
 /// Our wrapper for a function that a program looks up in a library of its own opening.
 #[inline(never)]
-unsafe fn wrapper_for(handle: *mut c_void, name: *const c_char, version: *const c_char) -> Option<*mut c_void> {
+unsafe fn wrapper_for(
+    handle: *mut c_void,
+    name: *const c_char,
+    version: *const c_char,
+) -> Option<*mut c_void> {
     if handle == libc::RTLD_DEFAULT || handle == libc::RTLD_NEXT {
         return None;
     }

@@ -33,7 +33,8 @@ fn a_daemon_that_is_asked_to_stop_clears_up() {
 
 #[test]
 fn a_child_that_outlives_the_program_still_has_its_device() {
-    let script = "(while grep -qs '^State:.[^Z]' /proc/$$/status; do sleep 0.01; done; ibv_devinfo) &";
+    let script =
+        "(while grep -qs '^State:.[^Z]' /proc/$$/status; do sleep 0.01; done; ibv_devinfo) &";
     let mut outer = Command::new("sh");
     let run = sim(Device::Qib).command("sh");
     outer.args(["-c", "\"$@\" | cat", "sh"]).arg(run.get_program()).args(run.get_args());
@@ -73,7 +74,8 @@ fn a_run_inside_a_run_joins_its_fabric() {
 fn twenty_runs_at_once_share_one_daemon() {
     let sim = sim(Device::Efa);
     let script = format!("stat -c %i \"${FOLDER_VARIABLE}/{SOCKET}\"; exec sleep 600");
-    let mut runs: Vec<_> = (0..20).map(|_| sim.command("sh").args(["-c", &script]).start()).collect();
+    let mut runs: Vec<_> =
+        (0..20).map(|_| sim.command("sh").args(["-c", &script]).start()).collect();
     runs.iter_mut().for_each(|run| run.wait_for_output("\n"));
     assert!(runs.iter().all(|run| run.stdout() == runs[0].stdout() && run.stderr().is_empty()));
 }
@@ -95,8 +97,14 @@ fn a_contradiction_is_named_and_agreement_may_be_spelt_any_way() {
     base.clone().set("SEED", "0x10").set("odp", "Yes\r").command("true").succeeds();
     base.command("true").succeeds();
     base.clone().set("seed", 2).command("true").finishes().failure().says("seed=16, not 2");
-    base.clone().option("--devices", 2).command("true").finishes().failure().says("--devices 1, not 2");
-    let other_kind = ["run", "--sim", "qib", "--provider", "system", "--fabric", base.fabric(), "true"];
+    base.clone()
+        .option("--devices", 2)
+        .command("true")
+        .finishes()
+        .failure()
+        .says("--devices 1, not 2");
+    let other_kind =
+        ["run", "--sim", "qib", "--provider", "system", "--fabric", base.fabric(), "true"];
     base.ferrule().args(other_kind).finishes().failure().says("--sim hfi1, not qib");
 }
 
@@ -113,7 +121,11 @@ fn assert_folder_is_refused(prepare: impl Fn(&Path)) {
     let folder = runtime.path().join(format!("ferrule-{}-{}", geteuid().as_raw(), sim.fabric()));
     prepare(&folder);
     fs::write(folder.join("kept"), "").unwrap();
-    sim.command("true").env("XDG_RUNTIME_DIR", runtime.path()).finishes().failure().says("not a private folder");
+    sim.command("true")
+        .env("XDG_RUNTIME_DIR", runtime.path())
+        .finishes()
+        .failure()
+        .says("not a private folder");
     assert!(folder.join("kept").exists());
 }
 
@@ -144,7 +156,11 @@ fn only_its_own_user_may_use_a_fabric() {
     // Root gets past the folder's mode, and so shows that the daemon checks for itself.
     let expected = if geteuid().is_root() { rustix::io::Errno::ACCESS.raw_os_error() } else { 0 };
     let mut socket = UnixStream::connect(fabric.folder.join(SOCKET)).unwrap();
-    socket.write_all(Hello { version: VERSION, role: role::VISIT, subject: 0, sentinel: 0 }.as_bytes()).unwrap();
+    socket
+        .write_all(
+            Hello { version: VERSION, role: role::VISIT, subject: 0, sentinel: 0 }.as_bytes(),
+        )
+        .unwrap();
     let mut errno = 0i32;
     std::io::Read::read_exact(&mut socket, errno.as_mut_bytes()).unwrap();
     assert_eq!(errno, expected);

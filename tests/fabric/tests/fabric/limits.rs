@@ -23,8 +23,11 @@ fn cost(device: Device, count: u32) -> u64 {
     let sim = sim(device).set("memlock", "off");
     let fabric = Held::new(&sim);
     let figure = |name: &str| -> u64 {
-        let text = fs::read_to_string(format!("/proc/{}/status", fabric.daemon.as_raw_pid())).unwrap();
-        text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok()).unwrap()
+        let text =
+            fs::read_to_string(format!("/proc/{}/status", fabric.daemon.as_raw_pid())).unwrap();
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+            .unwrap()
     };
     let mut client = scenario(&sim, "scale", "many").env("COUNT", count.to_string()).start();
     client.wait_for_output("ready");

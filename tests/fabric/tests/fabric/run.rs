@@ -53,7 +53,9 @@ fn without_its_libraries_it_says_which_is_missing_and_how_to_get_it() {
     let bin = prefix.path().join("bin");
     Command::new("cp").arg("-R").arg(paths::built("bin")).arg(&bin).succeeds();
     for (provider, library) in [("ferrule", "libefa.so.1"), ("system", "libferrule-shim.so")] {
-        let output = Command::new(bin.join("ferrule")).args(["run", "--sim", "efa", "--provider", provider, "true"]).finishes();
+        let output = Command::new(bin.join("ferrule"))
+            .args(["run", "--sim", "efa", "--provider", provider, "true"])
+            .finishes();
         assert_one_line(output.says("make install"), library);
     }
 }
@@ -62,7 +64,10 @@ fn without_its_libraries_it_says_which_is_missing_and_how_to_get_it() {
 fn streams_status_and_signals_are_the_programs_own() {
     let sim = sim(Device::Hfi1);
     let output = sim.command("sh").args(["-c", "echo out; echo err >&2; exit 7"]).finishes();
-    assert_eq!((&*output.stdout, &*output.stderr, output.status.code()), ("out\n", "err\n", Some(7)));
+    assert_eq!(
+        (&*output.stdout, &*output.stderr, output.status.code()),
+        ("out\n", "err\n", Some(7))
+    );
 
     let mut sleeper = sim.command("sh").args(["-c", "echo $$; exec sleep 600"]).start();
     sleeper.wait_for_output("\n");
@@ -79,15 +84,20 @@ fn the_daemon_is_no_child_of_the_program() {
 
 #[test]
 fn an_existing_preload_stays_first() {
-    let output = sim(Device::Efa).line("printenv LD_PRELOAD").env("LD_PRELOAD", "libm.so.6").succeeds();
+    let output =
+        sim(Device::Efa).line("printenv LD_PRELOAD").env("LD_PRELOAD", "libm.so.6").succeeds();
     assert!(output.stdout.starts_with("libm.so.6:"), "{output}");
 }
 
 #[test]
 fn devices_are_numbered_as_the_kernel_numbers_them() {
-    for (device, last) in [(Device::Efa, "efa_63"), (Device::Hfi1, "hfi1_63"), (Device::Qib, "qib63")] {
-        let output = sim(device).option("--devices", 64).command("ibv_devices").succeeds().says(last);
+    for (device, last) in
+        [(Device::Efa, "efa_63"), (Device::Hfi1, "hfi1_63"), (Device::Qib, "qib63")]
+    {
+        let output =
+            sim(device).option("--devices", 64).command("ibv_devices").succeeds().says(last);
         assert_eq!(output.stdout.lines().count(), 2 + 64, "{output}");
+        assert!(output.stdout.lines().nth(2).unwrap().contains(device.name()), "{output}");
     }
 }
 

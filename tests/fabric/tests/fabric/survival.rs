@@ -76,11 +76,21 @@ fn a_client_that_scribbles_on_its_rings_and_mailbox_harms_only_itself() {
 #[test]
 fn connections_that_stall_talk_nonsense_or_stop_reading_delay_nobody() {
     beside_a_bystander(Device::Hfi1, |sim, fabric| {
-        let hello = |version, role| Hello { version, role, subject: u64::MAX, sentinel: 0 }.as_bytes().to_vec();
+        let hello = |version, role| {
+            Hello { version, role, subject: u64::MAX, sentinel: 0 }.as_bytes().to_vec()
+        };
         let visit = hello(VERSION, role::VISIT);
         let unread_requests = [visit.clone(), vec![0; 40_000]].concat();
         let endless_request = [visit.clone(), vec![0xff; 40_000]].concat();
-        let openings = [vec![], visit[..5].to_vec(), hello(0, role::OPEN), hello(VERSION, 99), hello(VERSION, role::INHERIT), unread_requests, endless_request];
+        let openings = [
+            vec![],
+            visit[..5].to_vec(),
+            hello(0, role::OPEN),
+            hello(VERSION, 99),
+            hello(VERSION, role::INHERIT),
+            unread_requests,
+            endless_request,
+        ];
         let _connections = openings.map(|bytes| {
             let mut socket = UnixStream::connect(fabric.folder.join(SOCKET)).unwrap();
             socket.write_all(&bytes).unwrap();

@@ -1,6 +1,6 @@
 //! What the kernel's RDMA core does for every driver. The checks are in `c/uverbs.c`.
 
-use ferrule_harness::{Device, Run, Sim};
+use ferrule_harness::{Device, Provider, Run, Sim};
 use ferrule_test_fabric::scenario;
 
 use crate::sim;
@@ -15,19 +15,23 @@ fn passes(name: &str, configure: impl Fn(Sim) -> Sim) {
 
 #[test]
 fn an_object_in_use_is_busy_and_stays_usable() {
-    passes("use_counts", |sim| sim);
-    passes("use_counts", |sim| sim.set("commands", "write"));
+    // The C libefa unmaps a CQ before it asks, so it cannot judge this.
+    passes("use_counts", |sim| sim.provider(Provider::Ferrule));
+    passes("use_counts", |sim| sim.provider(Provider::Ferrule).set("commands", "write"));
 }
 
 #[test]
 fn destroying_a_cq_discards_its_unread_events_and_no_others() {
-    passes("unread_events", |sim| sim);
-    passes("unread_events", |sim| sim.set("commands", "write"));
+    // EFA raises no second event for a CQ until the first has been read.
+    for commands in ["both", "write"] {
+        scenario(&sim(Device::Hfi1).set("commands", commands), "uverbs", "unread_events")
+            .succeeds();
+    }
 }
 
 #[test]
 fn no_event_is_lost_while_a_client_is_not_reading() {
-    passes("many_events", |sim| sim);
+    scenario(&sim(Device::Hfi1), "uverbs", "many_events").succeeds();
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! How a provider makes itself known to libibverbs.
 
+mod diverted;
+
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
 use core::ptr;
@@ -69,13 +71,16 @@ impl<P: Provider> Registration<P> {
         match Library::get() {
             // SAFETY: the table is static, and the library is linked never to be unloaded.
             Ok(library) => unsafe { (library.functions.register_driver)(&self.0) },
-            Err(what) => log::announce(format_args!(
-                "leaving {} devices to the C provider: this libibverbs has an unknown {what} \
-                 (releases {} to {} are supported)",
-                P::NAME.to_str().unwrap_or_default(),
-                SUPPORTED.start(),
-                SUPPORTED.end(),
-            )),
+            Err(what) => {
+                let driver = P::NAME.to_str().unwrap_or_default();
+                log::announce(format_args!(
+                    "leaving {driver} devices to the C provider: this libibverbs has an unknown \
+                     {what} (releases {} to {} are supported)",
+                    SUPPORTED.start(),
+                    SUPPORTED.end(),
+                ));
+                diverted::load_original(driver);
+            }
         }
     }
 

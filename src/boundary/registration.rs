@@ -1,12 +1,11 @@
 //! How a provider makes itself known to libibverbs.
 
-mod diverted;
+mod decline;
 
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
 use core::ptr;
 
-use ferrule_abi::release::SUPPORTED;
 use ferrule_abi::verbs::driver::{DeviceOps, VerbsDevice};
 use ferrule_abi::verbs::{self, Device};
 use zerocopy::FromZeros;
@@ -71,16 +70,7 @@ impl<P: Provider> Registration<P> {
         match Library::get() {
             // SAFETY: the table is static, and the library is linked never to be unloaded.
             Ok(library) => unsafe { (library.functions.register_driver)(&self.0) },
-            Err(what) => {
-                let driver = P::NAME.to_str().unwrap_or_default();
-                log::announce(format_args!(
-                    "leaving {driver} devices to the C provider: this libibverbs has an unknown \
-                     {what} (releases {} to {} are supported)",
-                    SUPPORTED.start(),
-                    SUPPORTED.end(),
-                ));
-                diverted::load_original(driver);
-            }
+            Err(what) => decline::decline(P::NAME.to_str().unwrap_or_default(), what),
         }
     }
 

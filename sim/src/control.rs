@@ -86,6 +86,8 @@ pub struct RecentError {
 pub enum Symptom {
     /// A request completed in error.
     Completion { qp_num: u32, wr_id: u64, status: u32, vendor_err: u32 },
+    /// A request was dropped or is waiting, and the program saw nothing.
+    Undelivered { qp_num: u32, wr_id: u64 },
     /// A call failed with this errno.
     Errno(i32),
 }
@@ -218,6 +220,9 @@ impl Fabric<'_> {
             let (symptom, reason) = match record.event {
                 Event::Cause { qpn, wr_id, status, vendor_err, reason } => {
                     (Symptom::Completion { qp_num: qpn, wr_id, status, vendor_err }, reason)
+                }
+                Event::Undelivered { qpn, wr_id, reason } => {
+                    (Symptom::Undelivered { qp_num: qpn, wr_id }, reason)
                 }
                 Event::Refusal { errno, reason } => (Symptom::Errno(errno), reason),
                 _ => return None,

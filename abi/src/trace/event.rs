@@ -178,6 +178,9 @@ events! {
     FaultPacket = "fault_packet" { context: u32, length: u32 }
     /// Why the simulator completed a request in error.
     Cause = "cause" { qpn: u32, wr_id: u64, status: u32, vendor_err: u32, reason: Reason }
+    /// Why a request of `qpn` has not arrived, though no completion says so: it was a datagram
+    /// that the receiver dropped, or it is waiting for a receive.
+    Undelivered = "undelivered" { qpn: u32, wr_id: u64, reason: Reason }
     /// Why the simulator refused a command.
     Refusal = "refusal" { errno: i32, reason: Reason }
 }

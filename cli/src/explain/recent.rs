@@ -25,6 +25,9 @@ pub fn print(fabric: &FabricArg, out: &mut impl Write) -> Result<()> {
                     write!(out, " (vendor_err {vendor_err})")?;
                 }
             }
+            Symptom::Undelivered { qp_num, wr_id } => {
+                write!(out, "request {wr_id:#x} of QP {qp_num} was not delivered")?;
+            }
             Symptom::Errno(errno) => match errno_name(errno) {
                 Some(name) => write!(out, "a call failed with {name}")?,
                 None => write!(out, "a call failed with errno {errno}")?,

@@ -118,12 +118,20 @@ fn read_device(device: &sysfs::Device, regions: &[RegionCounters]) -> Device {
     }
 }
 
+fn kernel_regions() -> Vec<RegionCounters> {
+    netlink::regions().unwrap_or_else(|error| {
+        eprintln!(
+            "ferrule: the regions' counters are left out, as the kernel refused them: {error}"
+        );
+        Vec::new()
+    })
+}
+
 fn read(fabric: Option<&mut Connection>, wanted: &[String]) -> Result<Vec<Device>> {
     let (sysfs, regions) = match fabric {
         // The request also has the fabric bring its sysfs up to date.
         Some(fabric) => (Sysfs(fabric.sysfs()), ask(fabric, &Request::Regions)?),
-        // Old kernels, sandboxes and hosts with no RDMA core refuse, and have no such counters.
-        None => (Sysfs::from_environment(), netlink::regions().unwrap_or_default()),
+        None => (Sysfs::from_environment(), kernel_regions()),
     };
     let mut devices = sysfs.devices();
     let names: Vec<_> = devices.iter().map(|device| device.name.as_str()).collect();

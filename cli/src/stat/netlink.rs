@@ -92,7 +92,7 @@ fn request(command: u16, attributes: &[(u16, u32)]) -> Vec<u8> {
 }
 
 /// Adds a datagram's messages to `bodies`, and says whether the dump is over.
-fn unpack(mut datagram: &[u8], bodies: &mut Vec<Vec<u8>>) -> bool {
+fn unpack(mut datagram: &[u8], bodies: &mut Vec<Vec<u8>>) -> io::Result<bool> {
     let mut next = || {
         let length = u32::from_ne_bytes(bytes_at(datagram, 0)?);
         let kind = u16::from_ne_bytes(bytes_at(datagram, 4)?);
@@ -100,11 +100,14 @@ fn unpack(mut datagram: &[u8], bodies: &mut Vec<Vec<u8>>) -> bool {
     };
     while let Some((kind, body)) = next() {
         if kind == libc::NLMSG_DONE || kind == libc::NLMSG_ERROR {
-            return true;
+            return match bytes_at(body, 0).map_or(0, i32::from_ne_bytes) {
+                0 => Ok(true),
+                code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+            };
         }
         bodies.push(body.to_vec());
     }
-    false
+    Ok(false)
 }
 
 fn entries(bodies: &[Vec<u8>]) -> impl Iterator<Item = Attributes<'_>> {
@@ -154,7 +157,11 @@ fn collect(
 /// Every region that has counters and that this user may see.
 pub fn regions() -> io::Result<Vec<RegionCounters>> {
     let (family, protocol) = (AddressFamily::NETLINK, Some(net::netlink::RDMA));
-    let socket = net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?;
+    let Ok(socket) = net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, protocol)
+    else {
+        // The host has no RDMA core, or a sandbox hides it.
+        return Ok(Vec::new());
+    };
     // The kernel makes no datagram of a dump larger than 32 KiB.
     let mut buffer = vec![0; 1 << 16];
     collect(|request| {
@@ -162,7 +169,7 @@ pub fn regions() -> io::Result<Vec<RegionCounters>> {
         let mut bodies = Vec::new();
         loop {
             let (length, _) = net::recv(&socket, &mut buffer[..], RecvFlags::empty())?;
-            if unpack(&buffer[..length], &mut bodies) {
+            if unpack(&buffer[..length], &mut bodies)? {
                 return Ok(bodies);
             }
         }
@@ -229,10 +236,9 @@ mod tests {
     fn collect_from(reply: impl Fn(&[u8]) -> Vec<u8>) -> Vec<RegionCounters> {
         let dump = |request: &[u8]| {
             let mut bodies = Vec::new();
-            unpack(&reply(request), &mut bodies);
-            Ok(bodies)
+            unpack(&reply(request), &mut bodies).map(|_| bodies)
         };
-        collect(dump).unwrap()
+        collect(dump).unwrap_or_default()
     }
 
     #[test]

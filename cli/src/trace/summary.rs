@@ -82,14 +82,19 @@ impl Summary {
     /// Counts an event.
     pub fn count_event(&mut self, record: &Record) {
         *self.events.entry(record.event.name()).or_default() += 1;
-        if let Event::Cause { qpn, status, reason, .. } = &record.event {
-            if self.causes.len() < MAX_CAUSES {
-                self.causes.push(format!(
-                    "{} QP {qpn}: {}: {reason}",
-                    record.device,
-                    WcStatus(*status)
-                ));
+        if self.causes.len() == MAX_CAUSES {
+            return;
+        }
+        let (qpn, symptom, reason) = match &record.event {
+            Event::Cause { qpn, status, reason, .. } => {
+                (qpn, WcStatus(*status).to_string(), reason)
             }
+            Event::Undelivered { qpn, reason, .. } => (qpn, "not delivered".into(), reason),
+            _ => return,
+        };
+        let cause = format!("{} QP {qpn}: {symptom}: {reason}", record.device);
+        if !self.causes.contains(&cause) {
+            self.causes.push(cause);
         }
     }
 

@@ -182,6 +182,11 @@ impl Hooks {
         self.record(Event::Cause { qpn, wr_id, status, vendor_err, reason: Reason::new(why) });
     }
 
+    /// Reports why a request of the sender `qpn` was dropped or is waiting, with no error to show.
+    pub fn undelivered(&self, qpn: u32, wr_id: u64, why: fmt::Arguments) {
+        self.record(Event::Undelivered { qpn, wr_id, reason: Reason::new(why) });
+    }
+
     /// Reports why a command is refused.
     pub fn refused(&self, errno: i32, why: fmt::Arguments) {
         self.record(Event::Refusal { errno, reason: Reason::new(why) });

@@ -63,7 +63,8 @@ impl Sink {
             let ring = trace.ring.ring();
             !ring.is_closed() && (ring.push(&record) || trace.path.exists())
         });
-        if matches!(event, Event::Cause { .. } | Event::Refusal { .. }) {
+        if matches!(event, Event::Cause { .. } | Event::Undelivered { .. } | Event::Refusal { .. })
+        {
             if self.errors.len() == HISTORY {
                 self.errors.pop_front();
             }

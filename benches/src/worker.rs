@@ -39,7 +39,7 @@ impl Worker {
         let mut launcher = sim.launcher(if traced { "trace" } else { "run" });
         if traced {
             // A small buffer is past its first lap, with its page faults, after a few turns.
-            launcher.args(["-o", "/dev/null", "--buffer", "16384"]).stderr(Stdio::piped());
+            launcher.args(["-o", "/dev/null", "--buffer", "8192"]).stderr(Stdio::piped());
         }
         launcher.arg("--").args(tool).arg(program);
         Self::from_command(subject, launcher)

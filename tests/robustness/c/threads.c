@@ -1,6 +1,7 @@
 /*
  * Eight threads each create a QP on shared CQs, post to it, play the device for it, and destroy it,
- * over and over. All poll both CQs, so a request is usually completed by another thread.
+ * over and over. All poll both CQs, so a request is usually completed by another thread. Some QPs
+ * are destroyed with entries still in the CQ, and on rdmavt the CQs are resized meanwhile.
  */
 #include "efa_device.h"
 #include "footprint.h"
@@ -12,7 +13,13 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-enum { THREADS = 8, CQS = 2, DEPTH = 32, CQ_DEPTH = 2 * DEPTH * THREADS, PHASES = 4 };
+enum { THREADS = 8, CQS = 2, DEPTH = 32, CQ_DEPTH = 4 * DEPTH * THREADS, PHASES = 4 };
+
+/*
+ * The wr_id of every request that its thread won't wait for. On EFA the device fails these, so that
+ * one that is taken for a newer QP's request shows.
+ */
+#define ABANDONED UINT64_MAX
 
 static struct session session;
 static bool efa;
@@ -36,6 +43,7 @@ static struct worker {
     _Atomic uint64_t expected[2 * DEPTH];
     _Atomic unsigned in_flight;
     uint64_t serial;
+    bool abandoning;
     /* Sends that the tap has taken for the kernel. */
     uint64_t taken[DEPTH];
     unsigned taken_count;
@@ -45,6 +53,8 @@ static __thread struct worker *self;
 
 static uint64_t new_request(unsigned slot)
 {
+    if (self->abandoning)
+        return ABANDONED;
     uint64_t wr_id = ++self->serial << 16 | (self - workers) << 8 | slot;
 
     REQUIRE_EQUAL(atomic_exchange(&self->expected[slot], wr_id), 0);
@@ -56,30 +66,36 @@ static void account(uint64_t wr_id, enum ibv_wc_status status, enum ibv_wc_opcod
 {
     unsigned thread = wr_id >> 8 & 0xff, slot = wr_id & 0xff;
 
+    if (wr_id == ABANDONED && (!efa || status == IBV_WC_LOC_LEN_ERR))
+        return;
     REQUIRE(status == IBV_WC_SUCCESS && thread < THREADS && slot < 2 * DEPTH);
     REQUIRE_EQUAL(opcode, slot < DEPTH ? IBV_WC_SEND : IBV_WC_RECV);
     REQUIRE_EQUAL(atomic_exchange(&workers[thread].expected[slot], 0), wr_id);
     workers[thread].in_flight--;
 }
 
-static int poll_once(struct ibv_cq_ex *cq)
+/* Returns false if the CQ was empty. */
+static bool poll_once(struct ibv_cq_ex *cq)
 {
     struct ibv_wc completions[16];
     int wanted = 1 + rng_below(&self->rng, LENGTH(completions)), polled = 0;
 
     if (rng_one_in(&self->rng, 2)) {
         polled = ibv_poll_cq(ibv_cq_ex_to_cq(cq), wanted, completions);
-    } else if (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0) {
+    } else if ((polled = -ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) == -ENOENT) {
+        polled = 0;
+    } else if (polled == 0) {
         do
             completions[polled++] = (struct ibv_wc){
                 .wr_id = cq->wr_id, .status = cq->status, .opcode = ibv_wc_read_opcode(cq)};
         while (polled < wanted && ibv_next_poll(cq) == 0);
         ibv_end_poll(cq);
     }
-    REQUIRE(polled >= 0);
+    /* EFA reports the entry of a QP that is gone as an error. */
+    REQUIRE(polled >= 0 || (efa && polled == -EINVAL));
     for (int i = 0; i < polled; i++)
         account(completions[i].wr_id, completions[i].status, completions[i].opcode);
-    return polled;
+    return polled != 0;
 }
 
 static int take_sends(struct command *command)
@@ -131,6 +147,7 @@ static void post(unsigned count)
 
 static void complete_on_efa(unsigned count)
 {
+    enum { EFA_BAD_LENGTH = 6 };
     struct efa_cqe entries[2 * DEPTH];
 
     for (unsigned i = 0; i < 2 * count; i++) {
@@ -143,6 +160,7 @@ static void complete_on_efa(unsigned count)
     }
     for (unsigned i = 0; i < 2 * count; i++) {
         bool send = entries[i].flags & CQE_SEND;
+        entries[i].status = self->abandoning ? EFA_BAD_LENGTH : 0;
         struct shared_cq *cq = send ? self->send_cq : self->recv_cq;
         pthread_mutex_lock(&cq->device);
         efa_cq_push(&cq->efa, send ? self->efa.sq.sub_cq : self->efa.rq.sub_cq, entries[i]);
@@ -189,23 +207,52 @@ static void create_qp(void)
     make_ready(self->qp);
 }
 
+static unsigned post_and_complete(void)
+{
+    unsigned count = 1 + rng_below(&self->rng, DEPTH);
+
+    post(count);
+    (efa ? complete_on_efa : complete_on_rdmavt)(count);
+    return 2 * count;
+}
+
+static void exchange(void)
+{
+    unsigned requests = post_and_complete();
+
+    self->requests_left -= requests < self->requests_left ? requests : self->requests_left;
+    /* A lost completion hangs here, until the test's timeout. */
+    while (self->in_flight)
+        if (!poll_once(cqs[rng_below(&self->rng, CQS)].verbs))
+            sched_yield();
+}
+
+static void resize(struct shared_cq *cq)
+{
+    pthread_mutex_lock(&cq->device);
+    REQUIRE_EQUAL(ibv_resize_cq(ibv_cq_ex_to_cq(cq->verbs), CQ_DEPTH), 0);
+    cq->ring = rvt_cq_adopt(ibv_cq_ex_to_cq(cq->verbs));
+    pthread_mutex_unlock(&cq->device);
+}
+
 static void *work(void *worker)
 {
     self = worker;
     while (self->requests_left) {
         create_qp();
-        for (unsigned rounds = rng_below(&self->rng, 200); rounds && self->requests_left;
-             rounds--) {
-            unsigned count = 1 + rng_below(&self->rng, DEPTH);
-            post(count);
-            (efa ? complete_on_efa : complete_on_rdmavt)(count);
-            self->requests_left -=
-                2 * count < self->requests_left ? 2 * count : self->requests_left;
-            /* A lost completion hangs here, until the test's timeout. */
-            while (self->in_flight)
-                if (!poll_once(cqs[rng_below(&self->rng, CQS)].verbs))
-                    sched_yield();
-        }
+        exchange();
+        /* What the last QP abandoned has met this one's requests. It must not pile up. */
+        for (unsigned i = 0; i < CQS; i++)
+            while (poll_once(cqs[i].verbs))
+                continue;
+        for (unsigned rounds = rng_below(&self->rng, 100); rounds && self->requests_left; rounds--)
+            exchange();
+        if (!efa && rng_one_in(&self->rng, 8))
+            resize(self->send_cq);
+        self->abandoning = rng_one_in(&self->rng, 2);
+        if (self->abandoning)
+            post_and_complete();
+        self->abandoning = false;
         REQUIRE_EQUAL(ibv_destroy_qp(self->qp), 0);
     }
     return NULL;

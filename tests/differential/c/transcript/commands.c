@@ -48,21 +48,22 @@ struct field {
     {                                                                                              \
 #member, PAYLOAD, UVERBS_ATTR_CREATE_QP_CAP, offsetof(struct ibv_qp_cap, member), 4, 0     \
     }
+#define USER_HANDLE(id) ATTRIBUTE(user_handle, PAYLOAD, UVERBS_ATTR_CREATE_##id##_USER_HANDLE)
 #define BUFFER(name, id)                                                                           \
     {                                                                                              \
 #name ".type", PAYLOAD, id, 0, 4, 0                                                        \
     }
 
 #define CREATE_CQ(type)                                                                            \
-    FIELD(type, cqe), FIELD(type, comp_vector),                                                    \
+    FIELD(type, user_handle), FIELD(type, cqe), FIELD(type, comp_vector),                          \
     {                                                                                              \
         "channel", MEMBER_FD, offsetof(struct ib_uverbs_##type, comp_channel), 0, 4, 0             \
     }
 #define CREATE_QP(type)                                                                            \
-    FIELD(type, pd_handle), FIELD(type, send_cq_handle), FIELD(type, recv_cq_handle),              \
-        FIELD(type, srq_handle), FIELD(type, qp_type), FIELD(type, max_send_wr),                   \
-        FIELD(type, max_recv_wr), FIELD(type, max_send_sge), FIELD(type, max_recv_sge),            \
-        FIELD(type, max_inline_data), FIELD(type, sq_sig_all)
+    FIELD(type, user_handle), FIELD(type, pd_handle), FIELD(type, send_cq_handle),                 \
+        FIELD(type, recv_cq_handle), FIELD(type, srq_handle), FIELD(type, qp_type),                \
+        FIELD(type, max_send_wr), FIELD(type, max_recv_wr), FIELD(type, max_send_sge),             \
+        FIELD(type, max_recv_sge), FIELD(type, max_inline_data), FIELD(type, sq_sig_all)
 #define MODIFY_QP                                                                                  \
     FIELD(modify_qp, qp_handle), FIELD(modify_qp, attr_mask), QP(qp_state, STATE),                 \
         QP(cur_qp_state, CUR_STATE), QP(en_sqd_async_notify, EN_SQD_ASYNC_NOTIFY),                 \
@@ -119,7 +120,7 @@ static const struct format {
      {CREATE_CQ(ex_create_cq), FIELD(ex_create_cq, flags)}},
     {IOCTL(CQ, CQ_CREATE),
      "create_cq",
-     {ATTRIBUTE(cqe, PAYLOAD, UVERBS_ATTR_CREATE_CQ_CQE),
+     {USER_HANDLE(CQ), ATTRIBUTE(cqe, PAYLOAD, UVERBS_ATTR_CREATE_CQ_CQE),
       ATTRIBUTE(comp_vector, PAYLOAD, UVERBS_ATTR_CREATE_CQ_COMP_VECTOR),
       ATTRIBUTE(channel, PRESENT, UVERBS_ATTR_CREATE_CQ_COMP_CHANNEL),
       ATTRIBUTE(flags, PAYLOAD, UVERBS_ATTR_CREATE_CQ_FLAGS),
@@ -136,7 +137,7 @@ static const struct format {
     {EXTENDED(WRITE(CREATE_QP)), "create_qp", {CREATE_QP(ex_create_qp)}},
     {IOCTL(QP, QP_CREATE),
      "create_qp",
-     {ATTRIBUTE(pd_handle, OBJECT, UVERBS_ATTR_CREATE_QP_PD_HANDLE),
+     {USER_HANDLE(QP), ATTRIBUTE(pd_handle, OBJECT, UVERBS_ATTR_CREATE_QP_PD_HANDLE),
       ATTRIBUTE(send_cq_handle, OBJECT, UVERBS_ATTR_CREATE_QP_SEND_CQ_HANDLE),
       ATTRIBUTE(recv_cq_handle, OBJECT, UVERBS_ATTR_CREATE_QP_RECV_CQ_HANDLE),
       ATTRIBUTE(srq_handle, OBJECT, UVERBS_ATTR_CREATE_QP_SRQ_HANDLE),
@@ -153,11 +154,11 @@ static const struct format {
     {WRITE(DETACH_MCAST), "detach_mcast", {MULTICAST(detach_mcast)}},
     {WRITE(CREATE_SRQ),
      "create_srq",
-     {FIELD(create_srq, pd_handle), FIELD(create_srq, max_wr), FIELD(create_srq, max_sge),
-      FIELD(create_srq, srq_limit)}},
+     {FIELD(create_srq, user_handle), FIELD(create_srq, pd_handle), FIELD(create_srq, max_wr),
+      FIELD(create_srq, max_sge), FIELD(create_srq, srq_limit)}},
     {IOCTL(SRQ, SRQ_CREATE),
      "create_srq",
-     {ATTRIBUTE(pd_handle, OBJECT, UVERBS_ATTR_CREATE_SRQ_PD_HANDLE),
+     {USER_HANDLE(SRQ), ATTRIBUTE(pd_handle, OBJECT, UVERBS_ATTR_CREATE_SRQ_PD_HANDLE),
       ATTRIBUTE(max_wr, PAYLOAD, UVERBS_ATTR_CREATE_SRQ_MAX_WR),
       ATTRIBUTE(max_sge, PAYLOAD, UVERBS_ATTR_CREATE_SRQ_MAX_SGE),
       ATTRIBUTE(srq_limit, PAYLOAD, UVERBS_ATTR_CREATE_SRQ_LIMIT)}},
@@ -224,6 +225,7 @@ static bool is_query(uint32_t number)
 
 /* The command in progress, decoded before the kernel's reply can overwrite its input. */
 static char decoded[1024];
+uint64_t last_user_handle;
 
 static void append(const char *format, const char *name, unsigned long long value)
 {
@@ -240,14 +242,16 @@ static void decode(const struct command *command, const struct format *format)
         uint64_t value = value_of(command, field);
         if (strcmp(field->name, "attr_mask") == 0)
             mask = value;
-        if (value && (!field->mask || mask & field->mask))
+        if (strcmp(field->name, "user_handle") == 0)
+            last_user_handle = value;
+        else if (value && (!field->mask || mask & field->mask))
             append(" %s=%#llx", field->name, value);
     }
 }
 
 int note_command(struct command *command)
 {
-    /* The library makes event descriptors by itself, and rvt_calls.c says what is posted. */
+    /* The library makes event descriptors by itself, and rvt_queues.c says what is posted. */
     bool elsewhere = command->number == WRITE(CREATE_COMP_CHANNEL) ||
                      command->number == IOCTL(ASYNC_EVENT, ASYNC_EVENT_ALLOC) ||
                      command->number == WRITE(POST_SEND);

@@ -42,6 +42,7 @@ void complete(void);
 void poll_cq(void);
 void iterate(void);
 void arm(void);
+void deliver_event(void);
 
 void query_efa_device(void);
 void query_depths(void);

@@ -329,7 +329,8 @@ void efa_transcribe(uint64_t seed, unsigned steps)
         ACTION(complete, 45),
         ACTION(poll_cq, 25),
         ACTION(iterate, 30),
-        ACTION(arm, 3),
+        ACTION(arm, 4),
+        ACTION(deliver_event, 4),
     };
 
     open_transcribed_session();

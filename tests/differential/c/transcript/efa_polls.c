@@ -2,6 +2,8 @@
 #include "efa_calls.h"
 #include "require.h"
 
+#include <unistd.h>
+
 enum { MAX_POLL = 40, UNKNOWN_QPN = 0xfff0 };
 
 static void push(struct cq_slot *cq, uint32_t sub_cq, struct efa_cqe cqe)
@@ -173,4 +175,23 @@ void arm(void)
         return;
     say_result(ibv_req_notify_cq(cq->device.verbs, ONE_IN(5)));
     say_doorbell(cq);
+}
+
+/* Each event advances the sequence number in the CQ's later doorbells. */
+void deliver_event(void)
+{
+    const struct cq_slot *cq = some_cq();
+    struct ibv_cq *named;
+    void *cq_context;
+    int ends[2];
+
+    if (!cq || !cq->device.doorbell)
+        return;
+    struct ib_uverbs_comp_event_desc event = {(uintptr_t)cq->device.verbs};
+    REQUIRE(pipe(ends) == 0 && write(ends[1], &event, sizeof(event)) == sizeof(event));
+    /* The kernel doesn't know of this event, so it must not be acknowledged. */
+    struct ibv_comp_channel stand_in = {.context = session.context, .fd = ends[0]};
+    say_result(ibv_get_cq_event(&stand_in, &named, &cq_context));
+    say("its CQ %d", named == cq->device.verbs && cq_context == cq);
+    REQUIRE(close(ends[0]) == 0 && close(ends[1]) == 0);
 }

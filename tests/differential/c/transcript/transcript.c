@@ -53,10 +53,11 @@ static int unified(int error)
 
 bool say_created(const void *object)
 {
-    if (object)
-        say("created");
-    else
+    if (!object)
         say("errno %d", unified(errno));
+    else
+        say("created%s", last_user_handle == (uintptr_t)object ? ", and its events name it" : "");
+    last_user_handle = 0;
     return object;
 }
 

@@ -42,5 +42,8 @@ bool say_result(int result);
 int note_command(struct command *command);
 void say_command(struct command *command, int error);
 
+/* What the last create asked the kernel to put in the object's events. */
+extern uint64_t last_user_handle;
+
 void efa_transcribe(uint64_t seed, unsigned steps);
 void rvt_transcribe(uint64_t seed, unsigned steps);

@@ -30,7 +30,7 @@ impl Qp {
             let counters = &mut scope.port.counters;
             counters.qkey_violations = counters.qkey_violations.saturating_add(1);
             counters.drops += 1;
-            return Outcome::Lost(Loss::Discarded);
+            return Outcome::Lost(Loss::WrongQkey { expected: self.attr.qkey, sent: to.qkey });
         }
         match self.store_datagram(scope, run, to, sgid) {
             Ok(()) => Outcome::Taken,
@@ -48,8 +48,11 @@ impl Qp {
         let buffers = self.receive_buffers(scope)?;
         let byte_len = GRH_BYTES as u32 + run.message.length;
         // The receive stays held, for the next datagram.
-        if u64::from(byte_len) > total_len(&buffers) {
-            return Err(Failure::Invalid("the datagram is larger than the receive".into()));
+        let room = total_len(&buffers);
+        if u64::from(byte_len) > room {
+            return Err(Failure::Invalid(format!(
+                "with {GRH_BYTES} bytes for the GRH it needs {byte_len}, but the receive has {room}"
+            )));
         }
         let mut flags = WcFlags::empty();
         if let Some(route) = &to.address.grh {

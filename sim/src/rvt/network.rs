@@ -139,7 +139,8 @@ impl Network {
         let opcode = run.wire_opcode();
         let is_spoiled = self.drops(sender, Direction::Tx, opcode);
         let dlid = to.address.dlid;
-        let receivers = if run.transport == Transport::Ud && to.qp == MULTICAST_QP {
+        let is_multicast = run.transport == Transport::Ud && to.qp == MULTICAST_QP;
+        let receivers = if is_multicast {
             let gid = to.address.grh.unwrap_or_default().dgid;
             let members = |node| {
                 self.device(node).groups.members(gid, dlid).iter().map(move |&qp| (node, qp))
@@ -151,7 +152,8 @@ impl Network {
             )
         };
 
-        let mut outcome = Outcome::Lost(Loss::NoPort(dlid));
+        let mut outcome =
+            Outcome::Lost(if is_multicast { Loss::NoMembers } else { Loss::NoPort(dlid) });
         for receiver in receivers {
             outcome = match self.arrive(receiver, opcode, is_spoiled) {
                 Ok(()) => self.device_mut(receiver.0).receive(host, receiver.1, run, to, sender.0),

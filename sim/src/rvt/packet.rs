@@ -229,7 +229,7 @@ impl Answer {
 }
 
 /// Why a run got no answer. Hardware cannot tell these apart, but a trace can.
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages describe each case")]
 pub enum Loss {
     #[error("no port has LID {0}")]
@@ -248,15 +248,21 @@ pub enum Loss {
     WrongSource(u16),
     #[error("the peer expects PSN {expected}, not {sent}")]
     OutOfSequence { expected: Psn, sent: Psn },
-    #[error("the peer could not take the message")]
-    Discarded,
+    #[error("the datagram has Q_Key {sent:#x}, but the peer's QP has {expected:#x}")]
+    WrongQkey { expected: u32, sent: u32 },
+    #[error("the peer's QP {} has no receive posted", .0.0)]
+    NoReceive(Qpn),
+    #[error("no QP is in the multicast group")]
+    NoMembers,
+    #[error("the peer dropped the message: {0}")]
+    Discarded(String),
     #[error("the peer has exited or unmapped its buffer: {0}")]
     PeerMemory(MemoryFault),
 }
 
 impl Loss {
     /// Whether nobody is there. Within one port, rdmavt sees that and does not retry.
-    pub fn is_absence(self) -> bool {
+    pub fn is_absence(&self) -> bool {
         matches!(
             self,
             Self::NoQp(_) | Self::NotReceiving(..) | Self::WrongTransport(_) | Self::PeerMemory(_)

@@ -46,6 +46,8 @@ pub struct Requester {
     barrier: u64,
     /// What last went wrong, to explain an eventual `RETRY_EXC_ERR`.
     last_loss: Option<Loss>,
+    /// The first packet of the latest request that was traced as undelivered.
+    reported: Option<u64>,
 }
 
 /// Where a run goes.
@@ -145,6 +147,13 @@ impl Qp {
         if self.transport == Transport::Rc {
             self.conclude_reliable(scope, run, outcome);
             return true;
+        }
+        match &outcome {
+            Outcome::Lost(loss) => self.report_undelivered(scope, loss),
+            Outcome::Answered(Answer::Refused(WcStatus::REM_INV_REQ_ERR, why)) => {
+                self.report_undelivered(scope, why);
+            }
+            _ => {}
         }
         // Within one port, rdmavt stops a UC send queue after an error, until the next post.
         let stops = match &outcome {
@@ -248,6 +257,15 @@ impl Qp {
         false
     }
 
+    /// Traces why the oldest request does not arrive, where no completion will say so. Only its
+    /// first mishap is reported.
+    fn report_undelivered(&mut self, scope: &Scope, why: &dyn fmt::Display) {
+        let Some(wqe) = self.sq.wqe_of(self.sq.acked) else { return };
+        if self.requester.reported.replace(wqe.first) != Some(wqe.first) {
+            scope.port.hooks.undelivered(self.number.0, wqe.wr_id, format_args!("{why}"));
+        }
+    }
+
     /// Keeps the first cause, since one loss brings others after it.
     fn note_loss(&mut self, loss: Loss) {
         self.requester.last_loss.get_or_insert(loss);
@@ -263,7 +281,8 @@ impl Qp {
     fn acknowledge(&mut self, scope: &mut Scope, serial: u64) {
         if serial > self.sq.acked {
             self.sq.acked = serial;
-            self.requester = Requester { barrier: self.requester.barrier, ..Requester::default() };
+            let Requester { barrier, reported, .. } = self.requester;
+            self.requester = Requester { barrier, reported, ..Requester::default() };
             self.stop_timer(scope);
             self.complete_acked(scope);
         }
@@ -278,7 +297,7 @@ impl Qp {
 
     /// Handles the expiry of the QP's timer.
     pub fn time_out(&mut self, scope: &mut Scope) {
-        match (self.stop_timer(scope), self.requester.last_loss) {
+        match (self.stop_timer(scope), self.requester.last_loss.clone()) {
             (Some(Wait::Ack), _) => {
                 scope.port.counters.timeouts += 1;
                 let (qpn, psn) = (self.number.0, self.sq.psn(self.sq.acked).get());
@@ -297,7 +316,7 @@ impl Qp {
         }
         let allowed = self.attr.retry_cnt;
         if self.requester.retries >= allowed {
-            let cause = self.requester.last_loss.unwrap_or(Loss::Injected);
+            let cause = self.requester.last_loss.take().unwrap_or(Loss::Injected);
             let why = format!("no acknowledgement after {allowed} retries: {cause}");
             return self.abort(scope, WcStatus::RETRY_EXC_ERR, &why);
         }
@@ -318,7 +337,11 @@ impl Qp {
             let why = format!("the peer's QP {peer} had no receive posted after {allowed} retries");
             return self.abort(scope, WcStatus::RNR_RETRY_EXC_ERR, &why);
         }
-        self.requester.pauses += u8::from(allowed != RETRY_FOR_EVER);
+        if allowed == RETRY_FOR_EVER {
+            self.report_undelivered(scope, &Loss::NoReceive(Qpn(self.attr.dest_qp_num)));
+        } else {
+            self.requester.pauses += 1;
+        }
         // The peer is there, so earlier losses no longer count against it.
         self.requester.retries = 0;
         self.sq.next = self.sq.acked;

@@ -122,22 +122,20 @@ impl Qp {
         let (responder, counters) = (&mut self.responder, &mut scope.port.counters);
         let expected = responder.expected;
         let ahead = run.psn.since(expected);
-        let out_of_sequence = Outcome::Lost(Loss::OutOfSequence { expected, sent: run.psn });
+        let out_of_sequence = Loss::OutOfSequence { expected, sent: run.psn };
         if self.transport == Transport::Uc {
             // Any first packet starts afresh, and a message with a gap is dropped to its end.
             if run.index == 0 || (ahead == 0 && run.index == responder.received) {
                 return None;
             }
-            responder.received = 0;
-            counters.drops += u64::from(run.count);
-            return Some(out_of_sequence);
+            return Some(self.discard(scope, run, out_of_sequence));
         }
         if ahead == 0 {
             return None;
         }
         if ahead > 0 {
             if std::mem::replace(&mut responder.has_objected, true) {
-                return Some(out_of_sequence);
+                return Some(Outcome::Lost(out_of_sequence));
             }
             counters.gaps_reported += 1;
             return Some(Outcome::Answered(Answer::Gap(expected)));
@@ -148,7 +146,7 @@ impl Qp {
             (Target::Atomic { .. }, Some((psn, found))) if psn == run.psn => {
                 Some(Outcome::Answered(Answer::Original(found)))
             }
-            (Target::Atomic { .. }, _) => Some(out_of_sequence),
+            (Target::Atomic { .. }, _) => Some(Outcome::Lost(out_of_sequence)),
             _ => Some(self.acknowledgement(run)),
         }
     }
@@ -332,18 +330,24 @@ impl Qp {
             Failure::Denied(why) if is_answered => {
                 (WcStatus::LOC_PROT_ERR, WcStatus::REM_ACCESS_ERR, why)
             }
-            Failure::NoReceive | Failure::Invalid(_) | Failure::Denied(_) => {
-                self.responder.received = 0;
-                scope.port.counters.drops += u64::from(run.count);
-                return Outcome::Lost(Loss::Discarded);
+            Failure::NoReceive => return self.discard(scope, run, Loss::NoReceive(self.number)),
+            Failure::Invalid(why) | Failure::Denied(why) => {
+                return self.discard(scope, run, Loss::Discarded(why));
             }
         };
         self.fail(scope, local, &why);
         if is_answered {
             Outcome::Answered(Answer::Refused(remote, why))
         } else {
-            Outcome::Lost(Loss::Discarded)
+            Outcome::Lost(Loss::Discarded(why))
         }
+    }
+
+    /// Drops a run of an unreliable transport, and with it the rest of its message.
+    fn discard(&mut self, scope: &mut Scope, run: &Run, loss: Loss) -> Outcome {
+        self.responder.received = 0;
+        scope.port.counters.drops += u64::from(run.count);
+        Outcome::Lost(loss)
     }
 }
 

@@ -297,3 +297,29 @@ fn each_error_completion_has_a_cause_that_names_the_fault() {
         assert_eq!(explained.collect::<Vec<_>>(), errors, "{}", rig.cause());
     }
 }
+
+#[test]
+fn a_message_that_vanishes_or_waits_for_ever_is_traced_once_with_its_reason() {
+    let cases = [
+        (QpType::Ud, None, "the peer's QP 2 has no receive posted"),
+        (QpType::Ud, Some(3000), "40 bytes for the GRH it needs 3040, but the receive has 3000"),
+        (QpType::Uc, Some(8), "a message of 3000 bytes met a receive of 8 bytes"),
+        (QpType::Rc, None, "the peer's QP 2 has no receive posted"),
+    ];
+    for (kind, room, words) in cases {
+        let mut rig = Rig::new(Hfi1);
+        let (a, b) = rig.pair(kind);
+        // A rule that never matches still makes the message move packet by packet.
+        rig.add_fault("drop rx opcode=rd");
+        room.into_iter().for_each(|room| b.receive(9, b.sge(0, room)));
+        rig.post(1, WrOpcode::SEND, &a, &b, 3000);
+        rig.host.now += Duration::from_secs(1);
+        rig.settle();
+        let mut events = rig.traced();
+        events.retain(|event| event.name() == "undelivered");
+        let [Traced::Undelivered { wr_id: 1, reason, .. }] = events[..] else {
+            panic!("{events:?}")
+        };
+        assert!(reason.as_str().ends_with(words), "{kind:?}: {}", reason.as_str());
+    }
+}

@@ -103,6 +103,7 @@ fixes! {
     small_send_is_not_inlined_unasked;
     // These were always right.
     entry_is_read_only_after_its_phase_and_a_barrier;
+    doorbells_ring_inside_the_lock;
     bad_send_gets_its_errno_and_an_exact_bad_wr;
     bad_receive_gets_its_errno_and_an_exact_bad_wr;
 }

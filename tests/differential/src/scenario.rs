@@ -4,8 +4,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::{env, fs};
 
-use ferrule_harness::{Device, Output, Run};
+use ferrule_harness::{Device, Output, Run, paths};
 use ferrule_test_rig::Subject;
 
 static PROGRAM: LazyLock<PathBuf> =
@@ -37,6 +38,29 @@ pub fn assert_wrong(subject: Subject, device: Device, name: &str, symptom: Sympt
         Symptom::Says(text) => output.status.code() == Some(1) && output.stderr.contains(text),
     };
     assert!(shown, "{subject} should show {symptom:?}\n{output}");
+}
+
+#[test]
+fn single_stepping_notices_a_library_without_fences() {
+    const NOP: [u8; 3] = [0x0f, 0x1f, 0x00];
+    for (fence, name, complaint) in [
+        ([0x0f, 0xae, 0xf8], "wqes_are_flushed_before_their_doorbell", "unfenced_doorbell"),
+        ([0x0f, 0xae, 0xe8], "entry_is_read_only_after_its_phase_and_a_barrier", "fenced[entry]"),
+    ] {
+        let mut library = fs::read(paths::built("lib/libefa.so.1")).expect("read libefa");
+        for start in 0..library.len() {
+            if library[start..].starts_with(&fence) {
+                library[start..][..NOP.len()].copy_from_slice(&NOP);
+            }
+        }
+        let scratch = tempfile::tempdir().expect("create a folder");
+        let folder = scratch.path().canonicalize().expect("find the folder");
+        fs::write(folder.join("libefa.so.1"), library).expect("write the copy");
+        let libraries = [folder.clone(), Subject::C_NEWEST.release.prefix().join("lib")];
+        let mut command = Subject::C_NEWEST.command(Device::Efa, &[], &*PROGRAM);
+        command.env("LD_LIBRARY_PATH", env::join_paths(libraries).expect("plain paths"));
+        command.env("RIG_PROVIDER", &folder).arg(name).finishes().failure().says(complaint);
+    }
 }
 
 #[test]

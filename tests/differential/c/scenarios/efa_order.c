@@ -122,6 +122,51 @@ SCENARIO(wqes_are_stored_in_ascending_order_and_never_read)
     REQUIRE_EQUAL(breaches.read_back, 0);
 }
 
+/* The lock is what the first atomic stores to, and the next store there releases it. */
+static void require_rung_under_lock(struct events events, const volatile uint32_t *doorbell)
+{
+    const uint8_t *lock = NULL;
+    bool held = false, rung = false;
+
+    for (const struct event *event = events.first; event < events.end; event++) {
+        if (event->kind != STORE)
+            continue;
+        if (event > events.first && event[-1].kind == ATOMIC) {
+            lock = event->address;
+            held = true;
+        } else if (event->address == lock) {
+            held = false;
+        } else if (event->address == (const uint8_t *)doorbell) {
+            REQUIRE(held);
+            rung = true;
+        }
+    }
+    REQUIRE(rung && !held);
+}
+
+SCENARIO(doorbells_ring_inside_the_lock)
+{
+    struct ibv_sge sge = {0};
+    struct ibv_recv_wr second = {2, NULL, &sge, 1}, first = {1, &second, &sge, 1}, *bad_receive;
+    struct ibv_send_wr *bad_send;
+
+    open_all();
+    for (unsigned way = 0; way < 6; way++) {
+        const bool single = way % 2, receiving = way >= 4;
+        const volatile uint32_t *doorbell = receiving ? qp.rq.doorbell : qp.sq.doorbell;
+        struct ibv_send_wr *list = send_list(single ? 1 : LIST, 0);
+        /* The provider's own part of the QP, with its locks, follows the public part. */
+        stepper_watch(qp.verbs, 2048);
+        stepper_watch(doorbell, sizeof(*doorbell));
+        stepper_start();
+        int error = receiving ? ibv_post_recv(qp.verbs, single ? &second : &first, &bad_receive)
+                    : way < 2 ? ibv_post_send(qp.verbs, list, &bad_send)
+                              : send_list_by_wr_calls(list);
+        require_rung_under_lock(stepper_stop(), doorbell);
+        REQUIRE_EQUAL(error, 0);
+    }
+}
+
 /* Pushes `count` receives, steps through polling them, and returns what happened. */
 static struct events step_through_poll(bool iterator, unsigned count)
 {

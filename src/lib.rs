@@ -28,7 +28,7 @@ pub mod objects;
 mod provider;
 
 pub use errno::{Errno, Result};
-pub use provider::{CompletionCounters, Provider, SharedReceiveQueues};
+pub use provider::{Attempt, CompletionCounters, Provider, SharedReceiveQueues};
 
 /// The atomics that lock-free structures are built from: loom's when it is checking them.
 pub mod atomic {
@@ -38,6 +38,11 @@ pub mod atomic {
     #[cfg(loom)]
     pub use loom::{hint::spin_loop, sync::atomic::*};
 }
+
+/// Tells the compiler that its caller's branch is seldom taken. It emits nothing.
+#[cold]
+#[inline]
+pub fn rare() {}
 
 /// Copies the fields that a verbs struct and its kernel counterpart name alike.
 macro_rules! copy_fields {

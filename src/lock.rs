@@ -10,6 +10,7 @@ use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 
 use crate::atomic::{AtomicBool, Ordering, spin_loop};
+use crate::rare;
 
 /// Whether an object may be used by several threads at once.
 ///
@@ -51,11 +52,22 @@ impl<T> Lock<T> {
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         while self.held.swap(true, Ordering::Acquire) {
+            rare();
             while self.held.load(Ordering::Relaxed) {
                 spin_loop();
             }
         }
         Guard { lock: self }
+    }
+
+    /// Takes the lock if it is free.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        if self.held.swap(true, Ordering::Acquire) {
+            rare();
+            return None;
+        }
+        Some(Guard { lock: self })
     }
 
     /// Waits for the lock, unless the application keeps other threads away by itself.

@@ -99,15 +99,15 @@ unsafe impl Send for WriteCombinedRing {}
 impl WriteCombinedRing {
     /// Maps `size` bytes that start `offset` into the pages behind `key`.
     pub fn map(kernel: &Kernel, what: &str, key: u64, offset: u32, size: u32) -> Result<Self> {
-        let (offset, blocks) = (offset as usize, size / size_of::<Block>() as u32);
-        if offset % size_of::<Block>() != 0 || !blocks.is_power_of_two() {
+        let (offset, block) = (offset as usize, size_of::<Block>());
+        if offset % block != 0 || !size.is_power_of_two() || (size as usize) < block {
             return Err(refuse!(EPROTO, "the {what} can't be {size} bytes at offset {offset}"));
         }
         let length = (offset + size as usize).next_multiple_of(page_size());
         let pages = Mapping::of_cookie(kernel, what, key, length, Protection::Write)?;
         // SAFETY: the offset is within the mapping.
         let first = unsafe { pages.start().add(offset) }.cast();
-        Ok(Self { blocks: first, mask: blocks - 1, _pages: pages })
+        Ok(Self { blocks: first, mask: size / block as u32 - 1, _pages: pages })
     }
 
     /// Writes a whole block, in ascending order, where a free-running counter points.

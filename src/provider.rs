@@ -8,14 +8,32 @@ use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::uverbs::ioctl::CounterEntry;
 use ferrule_abi::verbs::driver::MatchEntry;
 use ferrule_abi::verbs::{
-    CompCntrInitAttr, DataInOrder, DeviceAttrEx, EventType, QpAttr, QpCap, QpType, SrqAttr,
-    SrqAttrMask, Wc, WrOpcode,
+    CompCntrInitAttr, DataInOrder, DeviceAttrEx, EventType, QpAttr, QpCap, QpInitMask, QpType,
+    SendOps, SrqAttr, SrqAttrMask, Wc, WrOpcode,
 };
 
 use crate::boundary::{Ops, Posted, RecvWr, SendWr};
 use crate::kernel::{Kernel, Reply};
 use crate::objects::{Context, Counter, Cq, CqRequest, Hold, Pd, Qp, QpChange, QpRequest, Srq};
 use crate::{Result, refuse};
+
+/// What came of a quick attempt at a post.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attempt {
+    /// The whole list is posted.
+    Done,
+    /// Nothing is, but the second attempt may do it.
+    Second,
+    /// Nothing is, and the general method must do it.
+    General,
+}
+
+impl From<Option<()>> for Attempt {
+    #[inline(always)]
+    fn from(posted: Option<()>) -> Self {
+        posted.map_or(Self::General, |()| Self::Done)
+    }
+}
 
 /// A provider, implemented by the state that it keeps for an open device.
 ///
@@ -61,6 +79,11 @@ pub trait Provider: Sized + Sync + 'static {
         context.kernel().port_speed(port)
     }
 
+    /// Refuses features that an extended CQ asks for, before its parent domain is examined.
+    fn check_cq_features(&self, _request: &CqRequest<'_>) -> Result<()> {
+        Ok(())
+    }
+
     /// `ibv_create_cq` and `ibv_create_cq_ex`.
     fn create_cq(
         context: &'static Context<Self>,
@@ -70,6 +93,16 @@ pub trait Provider: Sized + Sync + 'static {
     /// Whether a poll would surely find nothing. Runs first in every poll, on any thread, so it
     /// must take no lock and store nothing.
     fn cq_is_empty(cq: &Cq<Self>) -> bool;
+
+    /// Answers a poll, or does nothing and leaves it to [`poll_cq`](Self::poll_cq). An empty poll
+    /// need not ask for `out`, which gives the first entry, if any, and whether there are more.
+    #[inline(always)]
+    fn try_poll_cq<'a>(
+        cq: &Cq<Self>,
+        _out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
+    ) -> Option<usize> {
+        Self::cq_is_empty(cq).then_some(0)
+    }
 
     /// `ibv_poll_cq`, on a CQ that was not seen empty. Returns how many of `out` it filled.
     fn poll_cq(cq: &Cq<Self>, out: &mut [MaybeUninit<Wc>]) -> Result<usize>;
@@ -87,6 +120,16 @@ pub trait Provider: Sized + Sync + 'static {
 
     /// Refuses a type of QP that `ibv_create_qp` can't make, before anything else is examined.
     fn check_qp_type(qp_type: QpType) -> Result<()>;
+
+    /// Refuses features that an extended QP asks for, before its domain and CQs are examined.
+    fn check_qp_features(
+        &self,
+        _qp_type: QpType,
+        _mask: QpInitMask,
+        _send_ops: SendOps,
+    ) -> Result<()> {
+        Ok(())
+    }
 
     /// `ibv_create_qp` and `ibv_create_qp_ex`. Also returns the capacities that were granted.
     fn create_qp(
@@ -116,19 +159,19 @@ pub trait Provider: Sized + Sync + 'static {
         DataInOrder::empty()
     }
 
-    /// Posts the whole list, or does nothing and leaves it to [`post_send`](Self::post_send).
+    /// Posts the whole list, or does nothing and says who should try next.
     ///
     /// This and the other `try_` methods are for common cases that need no call and few registers.
-    /// Each has a C function to itself, which then saves none.
+    /// Each has a C function to itself, which then saves none. A post has two such attempts.
     #[inline(always)]
-    fn try_post_send(_qp: &Qp<Self>, _first: SendWr<'_, Self>) -> bool {
-        false
+    fn try_post_send<const SECOND: bool>(_qp: &Qp<Self>, _first: SendWr<'_, Self>) -> Attempt {
+        Attempt::General
     }
 
-    /// Posts the whole list, or does nothing and leaves it to [`post_recv`](Self::post_recv).
+    /// As [`try_post_send`](Self::try_post_send), ahead of [`post_recv`](Self::post_recv).
     #[inline(always)]
-    fn try_post_recv(_qp: &Qp<Self>, _first: RecvWr<'_>) -> bool {
-        false
+    fn try_post_recv<const SECOND: bool>(_qp: &Qp<Self>, _first: RecvWr<'_>) -> Attempt {
+        Attempt::General
     }
 
     /// `ibv_post_send`.

@@ -6,7 +6,6 @@ use core::mem::MaybeUninit;
 use ferrule_abi::verbs::{self, CompChannel, CqFlags, CqInitAttrEx, CqInitMask, Wc};
 
 use super::{pointer, refused, related, required, status};
-use crate::kernel::Kernel;
 use crate::objects::{Context, Cq, CqRequest, Pd};
 use crate::{Provider, Result, refuse};
 
@@ -22,7 +21,10 @@ impl CqRequest<'_> {
     ///
     /// # Safety
     /// `attr` is null, or is such an argument, whose objects outlive the result.
-    pub unsafe fn from_raw(kernel: &Kernel, attr: *const CqInitAttrEx) -> Result<Self> {
+    pub unsafe fn from_raw<P: Provider>(
+        context: &Context<P>,
+        attr: *const CqInitAttrEx,
+    ) -> Result<Self> {
         let attr = required("cq_attr", attr)?.as_ptr();
         // SAFETY: by the caller's promise. Optional fields are read only if the mask has them.
         unsafe {
@@ -34,16 +36,10 @@ impl CqRequest<'_> {
                 ));
             }
             let domain: Option<&Pd> = match mask.contains(CqInitMask::PD) {
-                true => Some(related(kernel, "parent_domain", (*attr).parent_domain)?),
+                true => Some(related(context.kernel(), "parent_domain", (*attr).parent_domain)?),
                 false => None,
             };
-            if domain.is_some_and(|domain| !domain.is_parent()) {
-                return Err(refuse!(
-                    EINVAL,
-                    "parent_domain must come from ibv_alloc_parent_domain"
-                ));
-            }
-            Ok(Self {
+            let request = Self {
                 depth: (*attr).cqe,
                 comp_vector: (*attr).comp_vector,
                 fields: Some((*attr).wc_flags),
@@ -54,7 +50,15 @@ impl CqRequest<'_> {
                 },
                 domain,
                 channel: channel_of((*attr).channel),
-            })
+            };
+            context.check_cq_features(&request)?;
+            if domain.is_some_and(|domain| !domain.is_parent()) {
+                return Err(refuse!(
+                    EINVAL,
+                    "parent_domain must come from ibv_alloc_parent_domain"
+                ));
+            }
+            Ok(request)
         }
     }
 }
@@ -79,7 +83,7 @@ pub(super) unsafe extern "C" fn create_ex<P: Provider>(
     // SAFETY: by the verbs contract.
     let context = unsafe { Context::<P>::from_raw(context) };
     // SAFETY: by the verbs contract.
-    let request = unsafe { CqRequest::from_raw(context.kernel(), attr) };
+    let request = unsafe { CqRequest::from_raw(context, attr) };
     let outcome = request.and_then(|request| P::create_cq(context, &request));
     pointer(context.kernel(), "ibv_create_cq_ex", outcome)
 }
@@ -95,14 +99,24 @@ pub(super) unsafe extern "C" fn destroy<P: Provider>(cq: *mut verbs::Cq) -> c_in
     unsafe { super::destroy("ibv_destroy_cq", cq, Cq::<P>::destroy) }
 }
 
-/// The empty case has a function to itself, so that it saves no register.
+/// The common cases have a function to themselves, so that they save no register.
 pub(super) unsafe extern "C" fn poll<P: Provider>(
     cq: *mut verbs::Cq,
     room: c_int,
     wc: *mut Wc,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe { if P::cq_is_empty(Cq::<P>::from_raw(cq)) { 0 } else { take::<P>(cq, room, wc) } }
+    // SAFETY: by the verbs contract, which gives us `room` entries at `wc` to fill.
+    unsafe {
+        let out = || match room {
+            1 => Some((&mut *wc.cast(), false)),
+            2.. => Some((&mut *wc.cast(), true)),
+            _ => None,
+        };
+        match P::try_poll_cq(Cq::<P>::from_raw(cq), out) {
+            Some(count) => count as c_int,
+            None => take::<P>(cq, room, wc),
+        }
+    }
 }
 
 #[inline(never)]

@@ -4,7 +4,7 @@
 //! entries keep it, so that a provider sees only a `&mut` to what it guards.
 
 use core::ffi::c_int;
-use core::mem::ManuallyDrop;
+use core::mem::{ManuallyDrop, forget};
 
 use ferrule_abi::verbs::{CqEx, CqExOps, PollCqAttr, WcFields, WcFlags, WcOpcode, WcStatus};
 
@@ -41,11 +41,11 @@ pub trait CqIterator {
         Self::next(cq, cursor)
     }
 
-    /// Moves to the first completion if it is a success, and returns its id. Otherwise does
-    /// nothing, and leaves it to [`first`](Self::first).
+    /// Finds the CQ empty, or takes the lock and moves to a success and returns its id. Otherwise
+    /// does nothing, and leaves it to [`first`](Self::first).
     #[inline(always)]
-    fn try_first(_cq: &Cq<Self::Provider>, _cursor: &mut Self::Cursor) -> Option<u64> {
-        None
+    fn try_start(cq: &Cq<Self::Provider>) -> Option<Option<(Guard<'_, Self::Cursor>, u64)>> {
+        Self::is_empty(cq).then_some(None)
     }
 
     /// Moves to the next completion if it is a success, and returns its id, or `Some(None)` if there
@@ -151,7 +151,7 @@ fn show<P: Provider>(
     }
 }
 
-/// The empty case has a function to itself, so that it saves no register.
+/// The common cases have a function to themselves, so that they save no register.
 unsafe extern "C" fn start<I: CqIterator, const SHARED: bool>(
     cq: *mut CqEx,
     attr: *mut PollCqAttr,
@@ -161,10 +161,14 @@ unsafe extern "C" fn start<I: CqIterator, const SHARED: bool>(
         if !attr.is_null() && (*attr).comp_mask != 0 {
             return bad_mask::<I>(cq, attr);
         }
-        if I::is_empty(Cq::<I::Provider>::from_raw(cq)) {
-            libc::ENOENT
-        } else {
-            begin::<I, SHARED>(cq)
+        match I::try_start(Cq::<I::Provider>::from_raw(cq)) {
+            Some(Some((cursor, wr_id))) => {
+                forget(cursor);
+                Cq::<I::Provider>::from_raw(cq).set_current(wr_id, WcStatus::SUCCESS);
+                0
+            }
+            Some(None) => libc::ENOENT,
+            None => begin::<I, SHARED>(cq),
         }
     }
 }
@@ -178,24 +182,15 @@ unsafe extern "C" fn bad_mask<I: CqIterator>(cq: *mut CqEx, attr: *mut PollCqAtt
 }
 
 #[inline(never)]
-unsafe extern "C" fn begin<I: CqIterator, const SHARED: bool>(head: *mut CqEx) -> c_int {
+unsafe extern "C" fn begin<I: CqIterator, const SHARED: bool>(cq: *mut CqEx) -> c_int {
     // SAFETY: as in `start`.
-    let cq = unsafe { Cq::<I::Provider>::from_raw(head) };
-    let sharing = if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE };
-    let mut cursor = ManuallyDrop::new(I::lock(cq).enter(sharing));
-    // SAFETY: the lock is held, and `cursor` is not used again.
-    let Some(wr_id) = I::try_first(cq, &mut cursor) else { return unsafe { begin_any::<I>(head) } };
-    cq.set_current(wr_id, WcStatus::SUCCESS);
-    0
-}
-
-#[inline(never)]
-unsafe extern "C" fn begin_any<I: CqIterator>(cq: *mut CqEx) -> c_int {
-    // SAFETY: `begin` has taken the lock.
-    let (cq, mut cursor) = unsafe { walking::<I>(cq) };
+    let cq = unsafe { Cq::<I::Provider>::from_raw(cq) };
+    let mut cursor = I::lock(cq).enter(if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE });
     let step = I::first(cq, &mut cursor);
-    if !matches!(step, Ok(Some(_))) {
-        drop(ManuallyDrop::into_inner(cursor));
+    if matches!(step, Ok(Some(_))) {
+        forget(cursor);
+    } else {
+        drop(cursor);
     }
     show::<I::Provider>(cq, "ibv_start_poll", step)
 }

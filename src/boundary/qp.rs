@@ -10,9 +10,8 @@ use ferrule_abi::verbs::{
 
 use super::request::posted;
 use super::{RecvWr, SendWr, pointer, related, required, status};
-use crate::kernel::Kernel;
 use crate::objects::{Context, Hold, Pd, Qp, QpChange, QpRequest, destination};
-use crate::{Provider, Result, refuse};
+use crate::{Attempt, Provider, Result, refuse};
 
 /// The flag with which `ibv_query_qp_data_in_order` asks for capability bits, not yes or no.
 const RETURN_CAPS: u32 = 1;
@@ -56,8 +55,8 @@ impl<'a, P: Provider> QpRequest<'a, P> {
     /// Reads the argument of `ibv_create_qp_ex`.
     ///
     /// # Safety
-    /// `attr` is such an argument, whose objects outlive the result, and `kernel` is a device of `P`.
-    pub unsafe fn from_raw_ex(kernel: &Kernel, attr: NonNull<QpInitAttrEx>) -> Result<Self> {
+    /// `attr` is such an argument, whose objects outlive the result.
+    pub unsafe fn from_raw_ex(context: &Context<P>, attr: NonNull<QpInitAttrEx>) -> Result<Self> {
         let known = QpInitMask::PD | QpInitMask::CREATE_FLAGS | QpInitMask::SEND_OPS_FLAGS;
         let ex = attr.as_ptr();
         // SAFETY: by the caller's promise. Optional fields are read only if the mask has them.
@@ -71,14 +70,15 @@ impl<'a, P: Provider> QpRequest<'a, P> {
                 let flags = (*ex).create_flags;
                 return Err(refuse!(EOPNOTSUPP, "create_flags is {flags:#x}; the device has none"));
             }
+            let send_ops = mask.contains(QpInitMask::SEND_OPS_FLAGS).then(|| (*ex).send_ops_flags);
+            context.check_qp_features((*ex).qp_type, mask, send_ops.unwrap_or_default())?;
             if !mask.contains(QpInitMask::PD) {
                 return Err(refuse!(EINVAL, "comp_mask is {mask}; set IBV_QP_INIT_ATTR_PD and pd"));
             }
-            let send_ops = mask.contains(QpInitMask::SEND_OPS_FLAGS).then(|| (*ex).send_ops_flags);
             Ok(Self {
                 mask,
                 send_ops,
-                ..Self::from_raw(related(kernel, "pd", (*ex).pd)?, attr.cast())?
+                ..Self::from_raw(related(context.kernel(), "pd", (*ex).pd)?, attr.cast())?
             })
         }
     }
@@ -121,8 +121,7 @@ pub(super) unsafe extern "C" fn create_ex<P: Provider>(
     // SAFETY: by the verbs contract.
     unsafe {
         let context = Context::<P>::from_raw(context);
-        let read =
-            |attr: NonNull<QpInitAttr>| QpRequest::from_raw_ex(context.kernel(), attr.cast());
+        let read = |attr: NonNull<QpInitAttr>| QpRequest::from_raw_ex(context, attr.cast());
         pointer(context.kernel(), "ibv_create_qp_ex", create_from(context, attr.cast(), read))
     }
 }
@@ -239,10 +238,25 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     let Some(first) = first else { return 0 };
     // SAFETY: by the verbs contract.
     unsafe {
-        if P::try_post_send(Qp::<P>::from_raw(qp), first) {
-            0
-        } else {
-            post_send_list::<P>(qp, first, bad_wr)
+        match P::try_post_send::<false>(Qp::<P>::from_raw(qp), first) {
+            Attempt::Done => 0,
+            Attempt::Second => post_send_second::<P>(qp, first, bad_wr),
+            Attempt::General => post_send_list::<P>(qp, first, bad_wr),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_send_second<P: Provider>(
+    qp: *mut verbs::Qp,
+    first: SendWr<'_, P>,
+    bad_wr: *mut SendWr<'_, P>,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe {
+        match P::try_post_send::<true>(Qp::<P>::from_raw(qp), first) {
+            Attempt::Done => 0,
+            _ => post_send_list::<P>(qp, first, bad_wr),
         }
     }
 }
@@ -268,10 +282,25 @@ pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     let Some(first) = first else { return 0 };
     // SAFETY: by the verbs contract.
     unsafe {
-        if P::try_post_recv(Qp::<P>::from_raw(qp), first) {
-            0
-        } else {
-            post_recv_list::<P>(qp, first, bad_wr)
+        match P::try_post_recv::<false>(Qp::<P>::from_raw(qp), first) {
+            Attempt::Done => 0,
+            Attempt::Second => post_recv_second::<P>(qp, first, bad_wr),
+            Attempt::General => post_recv_list::<P>(qp, first, bad_wr),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn post_recv_second<P: Provider>(
+    qp: *mut verbs::Qp,
+    first: RecvWr<'_>,
+    bad_wr: *mut RecvWr<'_>,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe {
+        match P::try_post_recv::<true>(Qp::<P>::from_raw(qp), first) {
+            Attempt::Done => 0,
+            _ => post_recv_list::<P>(qp, first, bad_wr),
         }
     }
 }

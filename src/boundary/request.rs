@@ -5,6 +5,7 @@
 
 use core::ffi::c_int;
 use core::marker::PhantomData;
+use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use ferrule_abi::verbs::{self, AtomicTarget, DataBuf, RdmaTarget, SendFlags, Sge, WrOpcode};
@@ -50,6 +51,7 @@ pub(super) unsafe fn posted<H, T, W>(
 #[inline(always)]
 pub(super) unsafe fn list<'a, T>(first: *const T, len: usize) -> Option<&'a [T]> {
     if first.is_null() {
+        crate::rare();
         return (len == 0).then_some(&[]);
     }
     // SAFETY: by the caller's promise.
@@ -97,6 +99,20 @@ macro_rules! request {
             let count = self.num_sge() as u32;
             // SAFETY: a valid request has as many SGEs as it says.
             (count <= limit).then(|| unsafe { list((*self.0.as_ptr()).sg_list, count as usize) })?
+        }
+
+        /// The SGEs, if there are just `N`, which is not zero, and their list is not null.
+        #[inline(always)]
+        pub fn exact_sges<const N: usize>(self) -> Option<&'a [Sge; N]> {
+            if self.num_sge() != N as c_int {
+                return None;
+            }
+            // SAFETY: a valid request has as many SGEs as it says.
+            let sges = unsafe { (*self.0.as_ptr()).sg_list.cast::<[Sge; N]>().as_ref() };
+            sges.or_else(|| {
+                $crate::rare();
+                None
+            })
         }
 
         /// Makes this the `bad_wr`.
@@ -158,6 +174,36 @@ impl<'a, P: Provider> SendWr<'a, P> {
     /// `first` starts a list that is valid, with all that it points to, for `'a`.
     pub unsafe fn from_raw(first: NonNull<verbs::SendWr>) -> Self {
         Self(first, PhantomData)
+    }
+
+    /// Whether `num_sge` and `opcode` are these. They are neighbours, so it is one comparison.
+    #[inline(always)]
+    pub fn shape_is(self, num_sge: u32, opcode: WrOpcode) -> bool {
+        const COUNT: usize = offset_of!(verbs::SendWr, num_sge);
+        const { assert!(offset_of!(verbs::SendWr, opcode) == COUNT + size_of::<c_int>()) };
+        // SAFETY: the request is valid for `'a`, and every caller sets both fields.
+        unsafe { self.0.byte_add(COUNT).cast::<[u32; 2]>().read() == [num_sge, opcode.0] }
+    }
+
+    /// The SGE of a request that has this opcode and just one, unless its list is null.
+    #[inline(always)]
+    pub fn only_sge_of(self, opcode: WrOpcode) -> Option<&'a [Sge; 1]> {
+        if !self.shape_is(1, opcode) {
+            return None;
+        }
+        // SAFETY: a valid request has as many SGEs as it says.
+        unsafe { (*self.0.as_ptr()).sg_list.cast::<[Sge; 1]>().as_ref() }.or_else(|| {
+            crate::rare();
+            None
+        })
+    }
+
+    /// As [`only_sge_of`](Self::only_sge_of), for the data of an inline request.
+    #[inline(always)]
+    pub fn only_inline_of(self, opcode: WrOpcode) -> Option<&'a [InlineSge; 1]> {
+        let sge = self.flags().contains(SendFlags::INLINE).then(|| self.only_sge_of(opcode))??;
+        // SAFETY: as in `inline_data`.
+        Some(unsafe { &*core::ptr::from_ref(sge).cast() })
     }
 
     /// The address handle of a datagram, unless it is null.

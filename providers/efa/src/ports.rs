@@ -1,6 +1,6 @@
 //! The real device behind the traits and slices that [`crate::queue`] works with.
 //!
-//! A ring in host memory is a slice of atomics, since the device uses it at any time. Its `'static`
+//! A ring in host memory is a slice of cells, since the device uses it at any time. Its `'static`
 //! stands for "while its [`Mapping`] lives": each is stored beside its mapping, and goes with it.
 
 #![allow(unsafe_code)]
@@ -10,19 +10,17 @@ use std::slice;
 
 use ferrule_abi::assert_layout;
 use ferrule_abi::efa::command::CreateQpResponse;
-use ferrule_abi::efa::io::{RxDescriptor, WIDE_CQE_SIZE};
+use ferrule_abi::efa::io::RxDescriptor;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::mmio::{Block, Doorbell, WriteCombinedRing};
 use ferrule_core::{Result, barrier, refuse};
 
 use crate::queue::completion::ReadBarrier;
-use crate::queue::cqe::Entry;
 use crate::queue::receive::{Descriptor, ReceivePort};
 use crate::queue::ring::Ring;
 use crate::queue::send::SendPort;
 
-assert_layout!(Entry, WIDE_CQE_SIZE);
 assert_layout!(
     Descriptor, size_of::<RxDescriptor>(),
     address: offset_of!(RxDescriptor, address),
@@ -142,7 +140,7 @@ impl ReadBarrier for Dma {
 /// The first `length` entries in `size` bytes, if they fit.
 ///
 /// # Safety
-/// The bytes stay mapped for as long as the result is used, and `T` is made of atomics.
+/// The bytes stay mapped for as long as the result is used, and `T` is made of cells that any bytes are valid in.
 pub unsafe fn view<T>(
     what: &str,
     start: *mut u8,

@@ -6,7 +6,7 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::AtomicU16;
 
 use ferrule_core::kernel::Kernel;
 
@@ -17,10 +17,17 @@ use crate::queue::wqe::Wqe;
 pub struct Semaphore(AtomicU16);
 
 impl Semaphore {
-    /// Whether anyone is listening.
+    /// How many are listening.
+    #[inline(always)]
+    pub fn count(&self) -> u16 {
+        // SAFETY: only a tracer writes the word. The compiler can fold a volatile load into a test.
+        unsafe { self.0.as_ptr().read_volatile() }
+    }
+
+    /// Whether anyone is.
     #[inline(always)]
     pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Relaxed) != 0
+        self.count() != 0
     }
 }
 
@@ -37,7 +44,7 @@ pub static COMPLETION: Semaphore = Semaphore(AtomicU16::new(0));
 /// A send request has been accepted.
 #[cold]
 #[inline(never)]
-pub fn post_send(kernel: &Kernel, qp_num: u32, wr_id: u64, wqe: &Wqe) {
+pub fn post_send(kernel: &Kernel, qp_num: u32, wr_id: u64, wqe: Wqe) {
     let device = kernel.device_name().as_ptr();
     probe::sdt!(
         [sym "{}" POST_SEND], rdma_core_efa, post_send,
@@ -58,7 +65,7 @@ pub fn post_recv(kernel: &Kernel, qp_num: u32, wr_id: u64, num_sge: i32) {
 #[inline(never)]
 pub fn process_completion(kernel: &Kernel, cqe: Cqe, wr_id: u64) {
     let (device, wc) = (kernel.device_name().as_ptr(), cqe.to_wc(wr_id));
-    let (source, destination, ah, length) = match cqe.head.queue() {
+    let (source, destination, ah, length) = match cqe.queue() {
         Queue::Send => (wc.qp_num, u32::MAX, u16::MAX, 0),
         Queue::Receive => (wc.src_qp, wc.qp_num, wc.slid, wc.byte_len),
     };

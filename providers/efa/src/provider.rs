@@ -9,11 +9,13 @@ use ferrule_abi::efa::command::{AllocPdResponse, CreateAhResponse, DeviceCaps};
 use ferrule_abi::efa::{self, PCI_DEVICES, PCI_VENDOR, io};
 use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::verbs::driver::MatchEntry;
-use ferrule_abi::verbs::{DataInOrder, DeviceAttrEx, QpCap, QpType, Wc, WrOpcode};
+use ferrule_abi::verbs::{
+    DataInOrder, DeviceAttrEx, QpCap, QpInitMask, QpType, SendOps, Wc, WrOpcode,
+};
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::{Context, CqRequest, Hold, QpChange, QpRequest};
-use ferrule_core::{Errno, Provider, Result, refuse};
+use ferrule_core::{Attempt, Errno, Provider, Result, refuse};
 
 use crate::cq::{self, Cq, CqOptions, CqState};
 use crate::device::Device;
@@ -55,7 +57,10 @@ impl Provider for Efa {
 
     fn open(kernel: &'static Kernel) -> Result<Self> {
         let device = Device::open(kernel)?;
-        Ok(Self { table: QpTable::new(device.max_qp).map_err(out_of_memory)?, device })
+        Ok(Self {
+            table: QpTable::new(device.max_qp, device.max_cq).map_err(out_of_memory)?,
+            device,
+        })
     }
 
     fn add_ops(ops: &mut Ops<Self>) {
@@ -72,13 +77,25 @@ impl Provider for Efa {
         attr.orig_attr.max_qp_wr = attr.orig_attr.max_qp_wr.min(fits);
     }
 
+    fn check_cq_features(&self, request: &CqRequest<'_>) -> Result<()> {
+        cq::check(&self.device, request)
+    }
+
     fn create_cq(context: &'static Context<Self>, request: &CqRequest<'_>) -> Result<Hold<Cq>> {
         cq::create(context, request, CqOptions::default())
     }
 
     #[inline(always)]
     fn cq_is_empty(cq: &Cq) -> bool {
-        cq.lanes.is_empty()
+        cq.is_empty()
+    }
+
+    #[inline(always)]
+    fn try_poll_cq<'a>(
+        cq: &Cq,
+        out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
+    ) -> Option<usize> {
+        cq::try_poll(cq, out)
     }
 
     #[inline(always)]
@@ -104,6 +121,26 @@ impl Provider for Efa {
         ))
     }
 
+    fn check_qp_features(
+        &self,
+        qp_type: QpType,
+        mask: QpInitMask,
+        send_ops: SendOps,
+    ) -> Result<()> {
+        if mask.contains(QpInitMask::CREATE_FLAGS) {
+            return Err(refuse!(
+                EOPNOTSUPP,
+                "EFA has no creation flags; clear CREATE_FLAGS in comp_mask"
+            ));
+        }
+        // A missing PD is the graver fault, and is reported next.
+        if mask.contains(QpInitMask::PD) {
+            self.device.check_operations(qp_type, send_ops)
+        } else {
+            Ok(())
+        }
+    }
+
     fn create_qp(
         context: &'static Context<Self>,
         request: &QpRequest<'_, Self>,
@@ -127,22 +164,26 @@ impl Provider for Efa {
     }
 
     #[inline(always)]
-    fn try_post_send(qp: &Qp, first: SendWr<'_, Self>) -> bool {
-        qp::post::try_send(qp, first)
+    fn try_post_send<const SECOND: bool>(qp: &Qp, first: SendWr<'_, Self>) -> Attempt {
+        if SECOND { qp::send::post_lone(qp, first).into() } else { qp::send::post_plain(qp, first) }
     }
 
     #[inline(always)]
     fn post_send<'a>(qp: &Qp, first: SendWr<'a, Self>) -> Posted<SendWr<'a, Self>> {
-        qp::post::send(qp, first)
+        qp::send::post(qp, first)
     }
 
     #[inline(always)]
-    fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
-        qp::post::try_receive(qp, first)
+    fn try_post_recv<const SECOND: bool>(qp: &Qp, first: RecvWr<'_>) -> Attempt {
+        if SECOND {
+            qp::receive::post_lone(qp, first).into()
+        } else {
+            qp::receive::post_plain(qp, first)
+        }
     }
 
     #[inline(always)]
     fn post_recv<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-        qp::post::receive(qp, first)
+        qp::receive::post(qp, first)
     }
 }

@@ -140,8 +140,9 @@ impl<A: Adapter> Batch for Builder<A> {
         draft.check_addressed()?;
         let filled = draft.submissions.iter_mut().take(draft.current + 1);
         filled.filter(|submission| submission.requests() > 0).try_for_each(|submission| {
-            let _ =
-                submission.contents().all(|(wr, sges)| probes::send(qp, wr.wr_id, wr.opcode, sges));
+            let _ = submission
+                .contents()
+                .all(|(wr, sges)| probes::send(qp, || (wr.wr_id, wr.opcode, sges)));
             submission.send(qp).map_err(|refusal| interpret(qp, refusal).0)
         })
     }

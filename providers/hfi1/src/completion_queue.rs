@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use ferrule_abi::rvt::{RingResponse, WC_WITH_INVALIDATE};
 use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags, WcStatus};
 use ferrule_core::kernel::DriverData;
-use ferrule_core::lock::Sharing;
+use ferrule_core::lock::{Guard, Sharing};
 use ferrule_core::objects::{Context, CqRequest, Hold, New, Object, Pd};
 use ferrule_core::{Result, refuse};
 
@@ -29,6 +29,11 @@ impl CompletionQueue {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
         self.watch.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, Rings<Wc>> {
+        self.watch.lock.enter(self.sharing)
     }
 }
 
@@ -67,15 +72,41 @@ pub fn create<A: Adapter>(
     }))
 }
 
+/// Answers the two commonest polls: of nothing, and of one good completion.
+#[inline(always)]
+pub fn try_poll<'a>(
+    cq: &Cq,
+    out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
+) -> Option<usize> {
+    if cq.is_empty() {
+        return Some(0);
+    }
+    let (place, more_room) = out()?;
+    try_take_one(cq, &mut cq.lock(), place, more_room).map(|_| 1)
+}
+
+/// See [`CompletionRing::try_take_one`].
+#[inline(always)]
+pub fn try_take_one<'a>(
+    cq: &Cq,
+    rings: &mut Rings<Wc>,
+    place: &'a mut MaybeUninit<Wc>,
+    more_room: bool,
+) -> Option<&'a Wc> {
+    let wc = rings.mapped()?.try_take_one(place, more_room)?;
+    probes::completions(cq, core::slice::from_ref(wc));
+    Some(wc)
+}
+
 #[inline(always)]
 pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let usual = try_take(cq, &mut cq.watch.lock.enter(cq.sharing), out);
+    let usual = try_take(cq, &mut cq.lock(), out);
     usual.map_or_else(|| poll_any(cq, out), Ok)
 }
 
 #[inline(never)]
 fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    take(cq, &mut cq.watch.lock.enter(cq.sharing), out).map(<[Wc]>::len)
+    take(cq, &mut cq.lock(), out).map(<[Wc]>::len)
 }
 
 /// Takes completions if they need no call, and counts them.
@@ -111,7 +142,7 @@ pub fn take<'a>(
 /// If the kernel resizes but the new ring can't be mapped, that error is returned, the
 /// completions wait in the new ring, and each poll tries to map it again.
 pub fn resize(cq: &Cq, depth: u32) -> Result<()> {
-    cq.watch.replace(&mut cq.watch.lock.enter(cq.sharing), cq.kernel(), || {
+    cq.watch.replace(&mut cq.lock(), cq.kernel(), || {
         let mut reply = RingResponse::default();
         let depth = cq.resize(depth, DriverData::new(&(), &mut reply))?;
         Ok(Offer { key: reply.offset, depth })

@@ -6,11 +6,11 @@ use core::mem::MaybeUninit;
 use ferrule_abi::verbs::{Wc, WcFlags, WcOpcode, WcStatus};
 use ferrule_core::Result;
 use ferrule_core::boundary::CqIterator;
-use ferrule_core::lock::Lock;
+use ferrule_core::lock::{Guard, Lock};
 
-use crate::completion_queue::{Cq, take};
+use crate::completion_queue::{Cq, take, try_take_one};
 use crate::ring::Rings;
-use crate::{Adapter, Rdmavt, probes};
+use crate::{Adapter, Rdmavt};
 
 pub struct Walk<A>(PhantomData<A>);
 
@@ -18,6 +18,11 @@ pub struct Walk<A>(PhantomData<A>);
 fn stop_on(rings: &mut Rings<Wc>, wc: &Wc) -> (u64, WcStatus) {
     rings.extra = *wc;
     (wc.wr_id, wc.status)
+}
+
+#[inline(always)]
+fn try_step(cq: &Cq, rings: &mut Rings<Wc>) -> Option<u64> {
+    try_take_one(cq, rings, &mut MaybeUninit::uninit(), false).map(|wc| stop_on(rings, wc).0)
 }
 
 macro_rules! readers {
@@ -39,16 +44,17 @@ impl<A: Adapter> CqIterator for Walk<A> {
     }
 
     #[inline(always)]
-    fn try_first(cq: &Cq, rings: &mut Rings<Wc>) -> Option<u64> {
-        Self::try_next(cq, rings)?
+    fn try_start(cq: &Cq) -> Option<Option<(Guard<'_, Rings<Wc>>, u64)>> {
+        if cq.is_empty() {
+            return Some(None);
+        }
+        let mut rings = cq.lock();
+        try_step(cq, &mut rings).map(|wr_id| Some((rings, wr_id)))
     }
 
     #[inline(always)]
     fn try_next(cq: &Cq, rings: &mut Rings<Wc>) -> Option<Option<u64>> {
-        let mut place = [MaybeUninit::uninit()];
-        let taken = rings.mapped()?.try_take(&mut place)?;
-        probes::completions(cq, taken);
-        Some(taken.first().map(|wc| stop_on(rings, wc).0))
+        try_step(cq, rings).map(Some).or_else(|| cq.is_empty().then_some(None))
     }
 
     fn next(cq: &Cq, rings: &mut Rings<Wc>) -> Result<Option<(u64, WcStatus)>> {

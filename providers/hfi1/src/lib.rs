@@ -30,7 +30,7 @@ use ferrule_abi::verbs::{EventType, QpAttr, QpCap, QpState, QpType, SrqAttr, Srq
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::objects::{Context, CqRequest, Hold, Pd, QpChange, QpRequest};
-use ferrule_core::{Provider, Result, SharedReceiveQueues};
+use ferrule_core::{Attempt, Provider, Result, SharedReceiveQueues};
 
 use crate::completion_queue::{CompletionQueue, Cq};
 use crate::qp_table::QpTable;
@@ -100,6 +100,14 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     #[inline(always)]
+    fn try_poll_cq<'a>(
+        cq: &Cq,
+        out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
+    ) -> Option<usize> {
+        completion_queue::try_poll(cq, out)
+    }
+
+    #[inline(always)]
     fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         completion_queue::poll(cq, out)
     }
@@ -147,8 +155,12 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     #[inline(always)]
-    fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
-        receive_queue::try_post(qp, first).is_some()
+    fn try_post_recv<const SECOND: bool>(qp: &Qp, first: RecvWr<'_>) -> Attempt {
+        // The first attempt is compiled knowing that the request is alone.
+        if !SECOND && first.next().is_some() {
+            return Attempt::Second;
+        }
+        receive_queue::try_post(qp, first).into()
     }
 
     #[inline(always)]

@@ -16,14 +16,15 @@ use crate::queue_pair::Qp;
 
 /// `post_send(dev, wr_id, opcode, qp_num, length)`. Returns whether a tracer is attached.
 #[inline(always)]
-pub fn send(qp: &Qp, wr_id: u64, opcode: WrOpcode, sges: &[Sge]) -> bool {
-    let length = || sges.iter().map(|sge| u64::from(sge.length)).sum::<u64>();
+pub fn send<'a>(qp: &Qp, request: impl Fn() -> (u64, WrOpcode, &'a [Sge])) -> bool {
+    let length = || request().2.iter().map(|sge| u64::from(sge.length)).sum::<u64>();
+    let device = || qp.kernel().device_name_address();
     probe_lazy!(
         ferrule_rdmavt,
         post_send,
-        qp.kernel().device_name_address(),
-        wr_id,
-        opcode.0,
+        device(),
+        request().0,
+        request().1.0,
         qp.number(),
         length()
     )
@@ -33,7 +34,7 @@ pub fn send(qp: &Qp, wr_id: u64, opcode: WrOpcode, sges: &[Sge]) -> bool {
 #[inline(always)]
 pub fn sends<'a, P: Provider>(qp: &Qp, mut requests: impl Iterator<Item = SendWr<'a, P>>) {
     let _ = requests.all(|request| {
-        send(qp, request.wr_id(), request.opcode(), request.sges(u32::MAX).unwrap_or_default())
+        send(qp, || (request.wr_id(), request.opcode(), request.sges(u32::MAX).unwrap_or_default()))
     });
 }
 

@@ -124,9 +124,8 @@ impl<'a, P: Provider> Filler<'a, '_, P> {
         self.next = first.next();
         if sges.len() == 1 {
             self.submission.extend(|| {
-                let request =
-                    self.next.filter(|next| next.opcode() == opcode && next.num_sge() == 1)?;
-                let parts = (encode(request)?, request.sges(1)?.first()?);
+                let request = self.next.filter(|next| next.shape_is(1, opcode))?;
+                let parts = (encode(request)?, &request.exact_sges::<1>()?[0]);
                 self.next = request.next();
                 Some(parts)
             });

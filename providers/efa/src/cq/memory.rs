@@ -2,8 +2,6 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicU64;
-
 use ferrule_abi::efa::command::CreateCqResponse;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
@@ -13,14 +11,12 @@ use ferrule_core::{Result, refuse};
 use crate::ports::{ring, view};
 use crate::provider::out_of_memory;
 use crate::queue::completion::{Lane, Lanes};
-use crate::queue::cqe::Entry;
+use crate::queue::entry::Entry;
 
 const WHAT: &str = "CQ ring";
 
-/// Stands in for rings that this process can't see. It looks written and matches no request, so
-/// every poll takes the slow route and is refused there.
-static UNSEEN: [Entry; 1] =
-    [Entry([AtomicU64::new(u64::MAX), AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0)])];
+/// Behind the decoy lane of [`Lanes::several`].
+static DECOY: [Entry; 1] = [Entry::new([u64::MAX; 4])];
 
 /// Part of a dmabuf, and where the application has mapped it.
 pub struct ExternalRing {
@@ -57,7 +53,7 @@ impl CqMemory {
         depth: u32,
     ) -> Result<(Self, Lanes<'static>)> {
         let (memory, size) = match external {
-            Some(ExternalRing { address: 0, .. }) => return Ok((Self::Unseen, lanes(&UNSEEN, 1)?)),
+            Some(ExternalRing { address: 0, .. }) => return Ok((Self::Unseen, several(&[], 1)?)),
             Some(ExternalRing { address, buffer }) => {
                 (Self::External(address), buffer.length as usize)
             }
@@ -66,10 +62,17 @@ impl CqMemory {
                 (Self::Mapped(Mapping::of_cookie(kernel, WHAT, key, size, Protection::Read)?), size)
             }
         };
-        // SAFETY: the mapping lives as long as the lanes, and an entry is all atomics.
+        // SAFETY: the mapping lives as long as the lanes, and an entry is a cell.
         let entries =
             unsafe { view(WHAT, memory.address(), size, usize::from(count) * depth as usize)? };
-        Ok((memory, lanes(entries, depth as usize)?))
+        let lanes = match count {
+            0 | 1 => Lanes::single(Lane::new(ring(WHAT, entries)?)),
+            _ => several(entries, depth.max(1) as usize)?,
+        };
+        if entries.is_empty() {
+            return Err(refuse!(EPROTO, "the kernel made a CQ of no entries"));
+        }
+        Ok((memory, lanes))
     }
 
     /// The first entry, or null.
@@ -94,13 +97,11 @@ impl CqMemory {
     }
 }
 
-fn lanes(entries: &'static [Entry], depth: usize) -> Result<Lanes<'static>> {
-    let (first, rest) = entries.split_at(depth.min(entries.len()));
-    let first = Lane::new(ring(WHAT, first)?);
-    let mut others = Vec::new();
-    others.try_reserve_exact(rest.len() / depth).map_err(out_of_memory)?;
-    for entries in rest.chunks_exact(depth) {
-        others.push(Lane::new(ring(WHAT, entries)?));
+fn several(entries: &'static [Entry], depth: usize) -> Result<Lanes<'static>> {
+    let mut lanes = Vec::new();
+    lanes.try_reserve_exact(entries.len() / depth).map_err(out_of_memory)?;
+    for entries in entries.chunks_exact(depth) {
+        lanes.push(Lane::new(ring(WHAT, entries)?));
     }
-    Ok(Lanes::new(first, others.into_boxed_slice()))
+    Ok(Lanes::several(Lane::new(ring(WHAT, &DECOY)?), lanes.into_boxed_slice()))
 }

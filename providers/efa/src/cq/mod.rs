@@ -17,15 +17,15 @@ use ferrule_core::mmio::Doorbell;
 use ferrule_core::objects::{self, Context, CqRequest, Hold, New, Pd};
 use ferrule_core::{Result, refuse};
 pub use memory::{CqMemory, ExternalRing};
-pub use poll::poll;
+pub use poll::{poll, try_poll};
 use walk::Walk;
 
 use crate::Efa;
 use crate::device::Device;
 use crate::efadv::{Extension, efadv_cq};
-use crate::queue::completion::Lanes;
-use crate::queue::cqe::Cqe;
-use crate::queue::table::{CqKey, Reader};
+use crate::queue::completion::{Lanes, Position};
+use crate::queue::cqe::{CqKey, Shown};
+use crate::queue::table::Reader;
 
 /// An EFA CQ.
 pub type Cq = objects::Cq<Efa>;
@@ -46,9 +46,9 @@ pub struct Cursor {
     /// The way to each QP's requests.
     pub reader: Reader<'static>,
     /// The completion that the iterator is on.
-    current: Cqe,
+    current: Shown,
     /// The iterator has seen the entries up to here written, and passed the barrier since.
-    run_end: u32,
+    run_end: Position,
 }
 
 /// What we keep for a CQ.
@@ -57,6 +57,9 @@ pub struct CqState {
     pub lanes: Lanes<'static>,
     cursor: Lock<Cursor>,
     sharing: Sharing,
+    /// 0 if it has one lane and needs its lock, or else more tracers than there can be. Comparing
+    /// this with their number settles all three at once.
+    ordinary_tracers: u16,
     /// The thread that is between `ibv_start_poll` and `ibv_end_poll`, or 0.
     walker: AtomicUsize,
     /// Present if the CQ has a completion channel.
@@ -71,14 +74,8 @@ pub struct CqState {
     _domain: Option<Hold<Pd>>,
 }
 
-fn check(device: &Device, request: &CqRequest<'_>, options: &CqOptions) -> Result<()> {
-    if options.source_gid {
-        device.require(DeviceCaps::CQ_WITH_SGID, "source GIDs (EFADV_WC_EX_WITH_SGID)")?;
-    }
-    if options.unsolicited {
-        let feature = "unsolicited receives (EFADV_WC_EX_WITH_IS_UNSOLICITED)";
-        device.require(DeviceCaps::UNSOLICITED_WRITE_RECV, feature)?;
-    }
+/// Refuses what the device's CQs can't do.
+pub fn check(device: &Device, request: &CqRequest<'_>) -> Result<()> {
     let fields = request.fields.unwrap_or_default().difference(WcFields::STANDARD);
     if !fields.is_empty() {
         return Err(refuse!(
@@ -95,9 +92,6 @@ fn check(device: &Device, request: &CqRequest<'_>, options: &CqOptions) -> Resul
     }
     if request.has_channel() {
         device.require(DeviceCaps::CQ_NOTIFICATIONS, "completion channels")?;
-    }
-    if options.external.is_some() {
-        device.require(DeviceCaps::CQ_WITH_EXT_MEM, "CQs in a dmabuf")?;
     }
     Ok(())
 }
@@ -123,7 +117,13 @@ pub fn create(
     options: CqOptions,
 ) -> Result<Hold<Cq>> {
     let (kernel, device) = (context.kernel(), &context.device);
-    check(device, request, &options)?;
+    check(device, request)?;
+    let reader = context.table.reader().ok_or_else(|| {
+        refuse!(ENOMEM, "no room for another CQ (max_cq is {}); destroy some", device.max_cq)
+    })?;
+    if options.external.is_some() {
+        device.require(DeviceCaps::CQ_WITH_EXT_MEM, "CQs in a dmabuf")?;
+    }
     let asked = request.depth as i32;
     let depth = request
         .depth
@@ -145,11 +145,15 @@ pub fn create(
         true => cq.set_iterator::<Walk<true>>(fields, sharing),
         false => cq.set_iterator::<Walk<false>>(fields, sharing),
     }
-    let reader = context.table.reader();
     Ok(cq.finish(CqState {
+        ordinary_tracers: if lanes.is_single() && sharing.is_shared() { 0 } else { u16::MAX },
         lanes,
         key: reader.key(),
-        cursor: Lock::new(Cursor { reader, current: Cqe::default(), run_end: 0 }),
+        cursor: Lock::new(Cursor {
+            reader,
+            current: Shown::default(),
+            run_end: Position::default(),
+        }),
         sharing,
         walker: AtomicUsize::new(0),
         doorbell,
@@ -161,17 +165,29 @@ pub fn create(
 }
 
 impl CqState {
+    /// Whether a poll would surely find nothing, not even a reason to refuse.
     #[inline(always)]
-    fn ring(&self, doorbell: &Doorbell, arm: bool) {
-        let (consumed, sequence) = (self.lanes.consumed(), self.events.load(Relaxed));
-        doorbell.ring(CqDoorbell { consumed, sequence, arm }.to_bits());
+    pub fn is_empty(&self) -> bool {
+        self.lanes.is_empty() && !matches!(self.memory, CqMemory::Unseen)
+    }
+
+    #[inline(always)]
+    fn ring(&self, doorbell: &Doorbell, consumed: u16, arm: bool) {
+        doorbell.ring(CqDoorbell { consumed, sequence: self.events.load(Relaxed), arm }.to_bits());
     }
 
     /// Tells the device how far the CQ has been polled, if it wants to know.
-    #[inline(always)]
     fn report_progress(&self) {
         if let Some(doorbell) = &self.doorbell {
-            self.ring(doorbell, false);
+            self.ring(doorbell, self.lanes.consumed(), false);
+        }
+    }
+
+    /// [`Self::report_progress`] for a CQ of one lane.
+    #[inline(always)]
+    fn report_quick_progress(&self) {
+        if let Some(doorbell) = &self.doorbell {
+            self.ring(doorbell, self.lanes.quick.cursor().count() as u16, false);
         }
     }
 
@@ -186,7 +202,7 @@ impl CqState {
         let doorbell = self.doorbell.as_ref().ok_or_else(|| {
             refuse!(EOPNOTSUPP, "the CQ has no completion channel; pass one when you create it")
         })?;
-        self.ring(doorbell, true);
+        self.ring(doorbell, self.lanes.consumed(), true);
         Ok(())
     }
 

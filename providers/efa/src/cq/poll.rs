@@ -1,42 +1,84 @@
-//! `ibv_poll_cq`, on a CQ that was not seen empty.
+//! `ibv_poll_cq`.
 
 use std::mem::MaybeUninit;
 
 use ferrule_abi::verbs::Wc;
-use ferrule_core::{Result, refuse};
+use ferrule_core::lock::Guard;
+use ferrule_core::{Result, rare, refuse};
 
 use super::{Cq, Cursor};
 use crate::ports::Dma;
 use crate::probes;
-use crate::queue::completion::Taken;
+use crate::queue::completion::{Position, ReadBarrier, Taken};
 use crate::queue::cqe::Cqe;
 
-/// Fills `wcs`, which is not empty, as far as it can. Returns how far that is.
+/// Takes the lock for the quick route, if nothing stands in the way and the entry at `position`,
+/// which was seen written, is still the next. It is then ready to read.
+#[inline(always)]
+pub(super) fn enter_at(cq: &Cq, position: Position) -> Option<Guard<'_, Cursor>> {
+    let cursor = if probes::COMPLETION.count() == cq.ordinary_tracers {
+        cq.cursor.try_lock()?
+    } else {
+        rare();
+        (cq.lanes.is_single() && !probes::COMPLETION.is_raised())
+            .then(|| cq.cursor.enter(cq.sharing))?
+    };
+    (cq.lanes.quick.cursor() == position).then(|| {
+        Dma::order_reads();
+        cursor
+    })
+}
+
+/// Answers a poll that has nothing to return, or one success. Otherwise does nothing.
+#[inline(always)]
+pub fn try_poll<'a>(
+    cq: &Cq,
+    out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
+) -> Option<usize> {
+    let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
+    let entry = lane.entry(position);
+    if !lane.is_written(position) {
+        return lane.was_empty_at(position).then_some(0);
+    }
+    let (wc, has_more_room) = out()?;
+    if has_more_room && lane.is_written(position.plus(1)) {
+        return None;
+    }
+    let mut cursor = enter_at(cq, position)?;
+    lane.take_success(&mut cursor.reader, position.plus(1), entry, wc)?;
+    cq.report_quick_progress();
+    Some(1)
+}
+
+/// Fills `wcs` as far as it can, and returns how far that is.
 #[inline(always)]
 pub fn poll(cq: &Cq, wcs: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let cursor = cq.cursor.enter(cq.sharing);
-    let mut filled = 0;
-    if cq.lanes.is_single() && !probes::COMPLETION.is_raised() {
-        let finished;
-        (filled, finished) = cq.lanes.first.poll_successes::<Dma>(&cursor.reader, wcs);
-        if finished && filled != 0 {
-            cq.report_progress();
-            return Ok(filled);
-        }
+    if !cq.lanes.is_single() || probes::COMPLETION.is_raised() {
+        return if cq.is_empty() {
+            Ok(0)
+        } else {
+            poll_each(cq, cq.cursor.enter(cq.sharing), wcs, 0)
+        };
     }
-    poll_each(cq, &cursor, wcs, filled)
+    let mut cursor = cq.cursor.enter(cq.sharing);
+    let (filled, finished) = cq.lanes.quick.poll_successes::<Dma>(&mut cursor.reader, wcs);
+    if !finished || filled == 0 {
+        return poll_each(cq, cursor, wcs, filled);
+    }
+    cq.report_quick_progress();
+    Ok(filled)
 }
 
 /// Goes on from `filled`, an entry at a time.
 #[inline(never)]
 fn poll_each(
     cq: &Cq,
-    cursor: &Cursor,
+    mut cursor: Guard<'_, Cursor>,
     wcs: &mut [MaybeUninit<Wc>],
     mut filled: usize,
 ) -> Result<usize> {
     while let Some(wc) = wcs.get_mut(filled) {
-        match take(cq, cursor) {
+        match take(cq, &mut cursor) {
             Ok(Some((cqe, wr_id))) => wc.write(cqe.to_wc(wr_id)),
             // A call can't return both completions and an error, and completions matter more.
             Err(errno) if filled == 0 => return Err(errno),
@@ -52,22 +94,21 @@ fn poll_each(
 
 /// Consumes one entry of any kind, and returns it with its `wr_id`.
 #[inline(always)]
-pub(super) fn take(cq: &Cq, cursor: &Cursor) -> Result<Option<(Cqe, u64)>> {
-    cq.memory.check_visible()?;
-    match cq.lanes.take::<Dma>(&cursor.reader) {
-        Taken::Nothing => Ok(None),
+pub(super) fn take(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(Cqe, u64)>> {
+    match cq.lanes.take::<Dma>(&mut cursor.reader) {
+        Taken::Nothing => cq.memory.check_visible().map(|()| None),
         Taken::Completion(cqe, wr_id) => {
             if probes::COMPLETION.is_raised() {
                 probes::process_completion(cq.kernel(), cqe, wr_id);
             }
             Ok(Some((cqe, wr_id)))
         }
-        Taken::Stale(head) => Err(refuse!(
+        Taken::Stale(cqe) => Err(refuse!(
             EINVAL,
             "dropped a completion for request {:#x} of QP {}, which has no such request on this CQ; \
              poll a QP's completions before you destroy it",
-            head.id(),
-            head.qp_num()
+            cqe.header().req_id,
+            cqe.header().qp_num
         )),
     }
 }

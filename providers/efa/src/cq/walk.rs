@@ -5,14 +5,14 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::verbs::{WcFlags, WcOpcode, WcStatus};
-use ferrule_core::Result;
 use ferrule_core::boundary::CqIterator;
-use ferrule_core::lock::Lock;
+use ferrule_core::lock::{Guard, Lock};
+use ferrule_core::{Result, rare};
 
+use super::poll::{enter_at, take};
 use super::{Cq, CqState, Cursor};
 use crate::ports::{Dma, current_thread};
-use crate::queue::completion::Sink;
-use crate::queue::cqe::{Cqe, Entry, Head, Queue};
+use crate::queue::cqe::{Cqe, Shown};
 use crate::{Efa, probes};
 
 /// The most phase bits to read ahead of one barrier.
@@ -21,22 +21,14 @@ const MAX_RUN: usize = 32;
 /// The iterator of a CQ with one lane, or of one with several.
 pub struct Walk<const SINGLE: bool>;
 
-/// Puts a completion where the iterator's readers find it.
-struct Show<'a>(&'a mut Cqe);
-
-impl Sink for Show<'_> {
-    #[inline(always)]
-    fn accept(self, entry: &Entry, head: Head, queue: Queue, _wr_id: u64) {
-        match queue {
-            Queue::Send => self.0.head = head,
-            Queue::Receive => *self.0 = entry.read(head),
-        }
-    }
-}
-
-#[inline(always)]
-fn show_success(cq: &Cq, cursor: &mut Cursor, position: u32, entry: &Entry) -> Option<u64> {
-    cq.lanes.first.take_success(&cursor.reader, position, entry, Show(&mut cursor.current))
+/// Moves to a completion of any kind.
+#[inline(never)]
+fn show_any(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(u64, WcStatus)>> {
+    let taken = take(cq, cursor);
+    cursor.run_end = cq.lanes.quick.cursor();
+    let taken = taken?;
+    cursor.current = taken.map(|(cqe, _)| Shown::of(cqe)).unwrap_or_default();
+    Ok(taken.map(|(cqe, wr_id)| (wr_id, cqe.status())))
 }
 
 impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
@@ -49,24 +41,26 @@ impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
     }
 
     #[inline(always)]
-    fn is_empty(cq: &Cq) -> bool {
-        if SINGLE { cq.lanes.first.is_empty() } else { cq.lanes.is_empty() }
-    }
-
-    #[inline(always)]
-    fn try_first(cq: &Cq, cursor: &mut Cursor) -> Option<u64> {
-        if !SINGLE || probes::COMPLETION.is_raised() {
-            return None;
+    fn try_start(cq: &Cq) -> Option<Option<(Guard<'_, Cursor>, u64)>> {
+        if !SINGLE {
+            return cq.is_empty().then_some(None);
         }
-        let (lane, position) = (&cq.lanes.first, cq.lanes.first.cursor());
-        cursor.run_end = position.wrapping_add(1);
-        let wr_id = show_success(cq, cursor, position, lane.peek::<Dma>(position)?)?;
+        let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
+        let entry = lane.entry(position);
+        if !lane.is_written(position) {
+            return lane.was_empty_at(position).then_some(None);
+        }
+        let mut guard = enter_at(cq, position)?;
+        let cursor = &mut *guard;
+        let wr_id =
+            lane.take_success(&mut cursor.reader, position.plus(1), entry, &mut cursor.current)?;
+        cursor.run_end = position.plus(1);
         cq.walker.store(current_thread(), Relaxed);
-        Some(wr_id)
+        Some(Some((guard, wr_id)))
     }
 
     fn first(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(u64, WcStatus)>> {
-        let step = Self::next(cq, cursor)?;
+        let step = show_any(cq, cursor)?;
         Ok(step.inspect(|_| cq.walker.store(current_thread(), Relaxed)))
     }
 
@@ -75,77 +69,95 @@ impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
         if !SINGLE {
             return None;
         }
-        let (lane, position) = (&cq.lanes.first, cq.lanes.first.cursor());
+        let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
         if position == cursor.run_end {
-            if !lane.is_written(position) {
-                cursor.current.head = Head::default();
-                return Some(None);
-            }
-            if probes::COMPLETION.is_raised() {
-                return None;
-            }
-            let run = lane.peek_run::<Dma>(position, MAX_RUN);
-            cursor.run_end = position.wrapping_add(run.len().max(1) as u32);
+            rare();
+            return (!lane.is_written(position)).then(|| {
+                cursor.current.clear();
+                None
+            });
         }
-        show_success(cq, cursor, position, lane.peeked(position)).map(Some)
+        lane.take_success(
+            &mut cursor.reader,
+            position.plus(1),
+            lane.entry(position),
+            &mut cursor.current,
+        )
+        .map(Some)
     }
 
-    #[inline(never)]
+    /// Looks ahead, so that the entries after this one need no barrier of their own.
+    #[inline(always)]
     fn next(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(u64, WcStatus)>> {
-        let taken = super::poll::take(cq, cursor);
-        cursor.run_end = cq.lanes.first.cursor();
-        let taken = taken?;
-        cursor.current = taken.map(|(cqe, _)| cqe).unwrap_or_default();
-        Ok(taken.map(|(cqe, wr_id)| (wr_id, cqe.head.status())))
+        let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
+        if SINGLE && !probes::COMPLETION.is_raised() {
+            if let run @ [entry, ..] = lane.run::<Dma>(position, MAX_RUN) {
+                cursor.run_end = position.plus(run.len());
+                let shown = lane.take_success(
+                    &mut cursor.reader,
+                    position.plus(1),
+                    entry,
+                    &mut cursor.current,
+                );
+                if let Some(wr_id) = shown {
+                    return Ok(Some((wr_id, WcStatus::SUCCESS)));
+                }
+            }
+        }
+        show_any(cq, cursor)
     }
 
     #[inline(always)]
     fn end(cq: &Cq, cursor: &mut Cursor) {
         cq.walker.store(0, Relaxed);
+        if cq.doorbell.is_none() {
+            return;
+        }
+        rare();
         // Like rdma-core's provider, leave the doorbell alone after a walk that ran off the end.
-        if cq.doorbell.is_some() && cursor.current.head != Head::default() {
-            cq.report_progress();
+        if !cursor.current.is_clear() {
+            if SINGLE { cq.report_quick_progress() } else { cq.report_progress() }
         }
     }
 
     #[inline(always)]
     fn opcode(cursor: &Cursor) -> WcOpcode {
-        cursor.current.head.opcode(cursor.current.head.queue())
+        cursor.current.opcode
     }
 
     #[inline(always)]
     fn vendor_err(cursor: &Cursor) -> u32 {
-        cursor.current.head.vendor_status().into()
+        cursor.current.cqe.header().status.into()
     }
 
     #[inline(always)]
     fn wc_flags(cursor: &Cursor) -> WcFlags {
-        cursor.current.head.wc_flags()
+        cursor.current.cqe.wc_flags()
     }
 
     #[inline(always)]
     fn byte_len(cursor: &Cursor) -> u32 {
-        cursor.current.byte_len(cursor.current.head.queue())
+        cursor.current.byte_len
     }
 
     #[inline(always)]
     fn imm_data(cursor: &Cursor) -> u32 {
-        cursor.current.imm_data()
+        cursor.current.cqe.imm_data()
     }
 
     #[inline(always)]
     fn qp_num(cursor: &Cursor) -> u32 {
-        cursor.current.head.qp_num().into()
+        cursor.current.cqe.header().qp_num.into()
     }
 
     #[inline(always)]
     fn src_qp(cursor: &Cursor) -> u32 {
-        cursor.current.src_qp()
+        cursor.current.cqe.src_qp()
     }
 
     #[inline(always)]
     fn slid(cursor: &Cursor) -> u32 {
-        cursor.current.ah().into()
+        cursor.current.cqe.ah().into()
     }
 
     fn sl(_: &Cursor) -> u8 {
@@ -177,6 +189,6 @@ impl CqState {
     #[inline(always)]
     pub unsafe fn current(&self) -> Cqe {
         // SAFETY: by the caller's promise.
-        std::mem::ManuallyDrop::new(unsafe { self.cursor.resume() }).current
+        std::mem::ManuallyDrop::new(unsafe { self.cursor.resume() }).current.cqe
     }
 }

@@ -63,7 +63,7 @@ unsafe extern "C" fn read_sgid(table: *mut efadv_cq, sgid: *mut Gid) -> c_int {
 
 unsafe extern "C" fn is_unsolicited(table: *mut efadv_cq) -> bool {
     // SAFETY: the header allows this call only during a walk.
-    unsafe { cq_of(table).current() }.head.is_unsolicited()
+    unsafe { cq_of(table).current() }.is_unsolicited()
 }
 
 unsafe extern "C" fn set_processing_hints(table: *mut efadv_qp, hints: u32) {

@@ -72,12 +72,7 @@ pub unsafe extern "C" fn efadv_query_device(
         let context = own_context!(ibvctx, efadv_query_device(ibvctx, attr, inlen), Errno::get);
         let attr =
             Versioned::new("attr", attr, inlen, end_of!(efadv_device_attr, inline_buf_size_ex));
-        let outcome = attr.map(|attr| {
-            attr.write(&query::device(
-                &context.device,
-                attr.reaches(end_of!(efadv_device_attr, max_rdma_size)),
-            ));
-        });
+        let outcome = attr.map(|attr| attr.write(&query::device(&context.device, &attr)));
         status(context.kernel(), "efadv_query_device", outcome)
     }
 }
@@ -199,9 +194,9 @@ pub unsafe extern "C" fn efadv_create_qp_ex(
         let outcome = required("attr_ex", attr_ex).and_then(|checked| {
             options::check_verbs_type((*attr_ex).qp_type)?;
             let oldest = end_of!(efadv_qp_init_attr, driver_qp_type);
-            let options =
-                options::qp(&Versioned::new("efa_attr", efa_attr, inlen, oldest)?.read()?)?;
-            let request = QpRequest::from_raw_ex(context.kernel(), checked)?;
+            let efa_attr = Versioned::new("efa_attr", efa_attr, inlen, oldest)?.read()?;
+            let options = options::qp(&context.device, &efa_attr, (*attr_ex).comp_mask)?;
+            let request = QpRequest::from_raw_ex(context, checked)?;
             let created;
             (created, (*attr_ex).cap) = qp::create(context, &request, options)?;
             Ok(created)
@@ -229,8 +224,8 @@ pub unsafe extern "C" fn efadv_query_qp_wqs(
         let outcome = Versioned::new("sq_attr", sq_attr, inlen, oldest).and_then(|sq_attr| {
             let rq_attr = Versioned::new("rq_attr", rq_attr, inlen, oldest)?;
             let [send, receive] = query::work_queues(qp::Qp::from_raw(ibvqp));
-            sq_attr.write(&send);
-            rq_attr.write(&receive);
+            sq_attr.update(&send);
+            rq_attr.update(&receive);
             Ok(())
         });
         status(context.kernel(), "efadv_query_qp_wqs", outcome)
@@ -261,9 +256,8 @@ pub unsafe extern "C" fn efadv_create_cq(
         let efa_attr =
             Versioned::new("efa_attr", efa_attr, inlen, end_of!(efadv_cq_init_attr, wc_flags));
         let outcome = efa_attr.and_then(|efa_attr| {
-            let options = options::cq(&efa_attr.read()?)?;
-            let created =
-                cq::create(context, &CqRequest::from_raw(context.kernel(), attr_ex)?, options)?;
+            let options = options::cq(&context.device, &efa_attr.read()?)?;
+            let created = cq::create(context, &CqRequest::from_raw(context, attr_ex)?, options)?;
             created.adopt((*attr_ex).cq_context);
             Ok(created)
         });
@@ -283,7 +277,7 @@ pub unsafe extern "C" fn efadv_query_cq(
         let context =
             own_context!((*ibvcq).context, efadv_query_cq(ibvcq, attr, inlen), Errno::get);
         let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_cq_attr, num_entries));
-        let outcome = attr.map(|attr| attr.write(&query::cq(cq::Cq::from_raw(ibvcq))));
+        let outcome = attr.map(|attr| attr.update(&query::cq(cq::Cq::from_raw(ibvcq))));
         status(context.kernel(), "efadv_query_cq", outcome)
     }
 }

@@ -1,12 +1,14 @@
 //! From the attribute structs of the create calls to the provider's own terms.
 
-use ferrule_abi::verbs::QpType;
+use ferrule_abi::efa::command::DeviceCaps;
+use ferrule_abi::verbs::{QpInitMask, QpType};
 use ferrule_core::objects::CqBuffer;
 use ferrule_core::{Result, refuse};
 
 use super::types::*;
 use crate::counter::Location;
 use crate::cq::{CqOptions, ExternalRing};
+use crate::device::Device;
 use crate::qp::QpOptions;
 
 /// Refuses a field that is reserved and yet set.
@@ -51,22 +53,38 @@ pub fn check_driver_type(driver_qp_type: u32) -> Result<()> {
     ))
 }
 
-pub fn qp(attr: &efadv_qp_init_attr) -> Result<QpOptions> {
+pub fn qp(device: &Device, attr: &efadv_qp_init_attr, mask: QpInitMask) -> Result<QpOptions> {
     zero("efa_attr's comp_mask", attr.comp_mask)?;
     zero("efa_attr's reserved byte", attr.reserved.into())?;
     check_driver_type(attr.driver_qp_type)?;
     let known = [EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV, EFADV_QP_FLAGS_INLINE_WRITE];
     let [unsolicited_receives, inline_write] = flags("efa_attr's flags", attr.flags, known)?;
-    let [hints] = flags("wr_flags", attr.wr_flags, [EFADV_WR_EX_WITH_PROCESSING_HINTS])?;
+    if unsolicited_receives {
+        let feature = "unsolicited receives (EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV)";
+        device.require(DeviceCaps::UNSOLICITED_WRITE_RECV, feature)?;
+    }
+    if inline_write {
+        device.require(DeviceCaps::RDMA_WRITE, "RDMA writes (EFADV_QP_FLAGS_INLINE_WRITE)")?;
+    }
+    // A missing PD is the graver fault, and is reported next.
+    let wr_flags = if mask.contains(QpInitMask::PD) { attr.wr_flags } else { 0 };
+    let [hints] = flags("wr_flags", wr_flags, [EFADV_WR_EX_WITH_PROCESSING_HINTS])?;
     Ok(QpOptions { unsolicited_receives, inline_write, hints, service_level: attr.sl })
 }
 
 /// # Safety
 /// The dmabuf's `buffer` is as the header describes it.
-pub unsafe fn cq(attr: &efadv_cq_init_attr) -> Result<CqOptions> {
+pub unsafe fn cq(device: &Device, attr: &efadv_cq_init_attr) -> Result<CqOptions> {
     zero("efa_attr's comp_mask", attr.comp_mask)?;
     let known = [EFADV_WC_EX_WITH_SGID, EFADV_WC_EX_WITH_IS_UNSOLICITED];
     let [source_gid, unsolicited] = flags("efa_attr's wc_flags", attr.wc_flags, known)?;
+    if source_gid {
+        device.require(DeviceCaps::CQ_WITH_SGID, "source GIDs (EFADV_WC_EX_WITH_SGID)")?;
+    }
+    if unsolicited {
+        let feature = "unsolicited receives (EFADV_WC_EX_WITH_IS_UNSOLICITED)";
+        device.require(DeviceCaps::UNSOLICITED_WRITE_RECV, feature)?;
+    }
     let efadv_cq_dmabuf { buffer, length, offset, fd, .. } = attr.ext_mem_dmabuf;
     // Unknown `flags` pass, as they do in rdma-core's provider.
     let external = (attr.flags & EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF != 0)

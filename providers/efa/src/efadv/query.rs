@@ -10,14 +10,18 @@ use zerocopy::FromZeros;
 
 use super::options::zero;
 use super::types::*;
+use super::versioned::{Versioned, end_of};
 use crate::cq::Cq;
 use crate::device::Device;
 use crate::ports::RawQueue;
 use crate::qp::Qp;
 use crate::qp::shape::at_most;
 
-/// The device's attributes. RDMA is offered only to a caller that can see `max_rdma_size`.
-pub fn device(device: &Device, with_rdma: bool) -> efadv_device_attr {
+/// The device's attributes, as far as the caller's struct has whole fields for them.
+pub fn device(device: &Device, caller: &Versioned<efadv_device_attr>) -> efadv_device_attr {
+    let with_caps = caller.reaches(end_of!(efadv_device_attr, device_caps));
+    // RDMA is offered only to a caller that can see its limit.
+    let with_rdma = caller.reaches(end_of!(efadv_device_attr, max_rdma_size));
     let caps = [
         (DeviceCaps::RDMA_READ, EFADV_DEVICE_ATTR_CAPS_RDMA_READ * u32::from(with_rdma)),
         (DeviceCaps::RDMA_WRITE, EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE * u32::from(with_rdma)),
@@ -37,7 +41,7 @@ pub fn device(device: &Device, with_rdma: bool) -> efadv_device_attr {
         inline_buf_size_ex: device.max_inline,
         device_caps: caps
             .iter()
-            .filter(|(cap, _)| device.caps.contains(*cap))
+            .filter(|(cap, _)| with_caps && device.caps.contains(*cap))
             .map(|(_, bit)| bit)
             .sum(),
         max_rdma_size: if with_rdma { device.max_rdma_size } else { 0 },

@@ -24,6 +24,7 @@ pub fn size_of_field<T, F>(_: impl FnOnce(&T) -> &F) -> usize {
 pub struct Versioned<T> {
     start: *mut u8,
     length: usize,
+    oldest: usize,
     fields: std::marker::PhantomData<T>,
 }
 
@@ -46,7 +47,7 @@ impl<T: FromZeros> Versioned<T> {
                 "inlen is {length}, and {name} needs at least {oldest}; pass its sizeof"
             ));
         }
-        Ok(Self { start, length, fields: std::marker::PhantomData })
+        Ok(Self { start, length, oldest, fields: std::marker::PhantomData })
     }
 
     /// Whether the caller's struct goes as far as `end`.
@@ -90,6 +91,17 @@ impl<T: FromZeros> Versioned<T> {
             self.start.write_bytes(0, self.length);
             ptr::copy_nonoverlapping(ptr::from_ref(value).cast(), self.start, self.known());
         }
+    }
+
+    /// For a struct that has had two versions: writes the one that fits, and nothing after it.
+    pub fn update(&self, value: &T) {
+        let length = if self.reaches(size_of::<T>()) {
+            size_of::<T>()
+        } else {
+            self.oldest.min(size_of::<T>())
+        };
+        // SAFETY: by the promise made to `new`, which refuses less than `oldest`.
+        unsafe { ptr::copy_nonoverlapping(ptr::from_ref(value).cast(), self.start, length) };
     }
 }
 

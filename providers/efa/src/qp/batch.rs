@@ -4,19 +4,20 @@
 //! call also checks the QP's state and room, once for the whole batch. The first error wins; the
 //! calls after it carry on, on requests that will be thrown away.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use ferrule_abi::efa::io::Op;
-use ferrule_abi::verbs::{RdmaTarget, SendOps, Sge, WrOpcode};
+use ferrule_abi::verbs::{QpState, RdmaTarget, SendOps, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf};
 use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::objects::Ah;
-use ferrule_core::{Errno, Result};
+use ferrule_core::{Errno, Result, rare};
 
-use super::post::{refused, set_inline};
-use super::{Qp, Sender};
+use super::send::copy_inline;
+use super::{Qp, Sender, refused};
 use crate::provider::out_of_memory;
-use crate::queue::cqe::Queue;
 use crate::queue::refusal::Refusal;
-use crate::queue::send::check_state;
+use crate::queue::send::{check_room, check_state};
 use crate::queue::staging::Staging;
 use crate::queue::wqe::Wqe;
 use crate::{Efa, probes};
@@ -57,7 +58,7 @@ impl<const WIDE: bool> Builder<WIDE> {
     #[inline(always)]
     fn note(draft: &mut Draft, outcome: Result<(), Refusal>) {
         if let Err(refusal) = outcome {
-            unlikely();
+            rare();
             Self::refuse(draft, Cause::Refused(refusal));
         }
     }
@@ -76,55 +77,13 @@ impl<const WIDE: bool> Builder<WIDE> {
     #[inline(always)]
     fn admit(qp: &Qp, sender: &Sender, count: usize) -> Result<(), Refusal> {
         check_state(qp.qp_state())?;
-        sender.queue.check_room(qp.ids(Queue::Send), count)
+        check_room(&sender.queue.ids, count)
     }
 
-    #[inline(always)]
-    fn post(qp: &Qp, sender: &mut Sender) {
-        let mut batch = sender.queue.batch(qp.ids(Queue::Send), true);
-        for (wr_id, wqe) in sender.draft.staging.requests::<WIDE>() {
-            batch.push::<WIDE>(wr_id, wqe.blocks());
-        }
-        drop(batch);
-        sender.draft.staging.clear();
-    }
-}
-
-/// Tells the compiler that its caller's branch is rare.
-#[cold]
-#[inline(always)]
-fn unlikely() {}
-
-impl<const WIDE: bool> Batch for Builder<WIDE> {
-    type Provider = Efa;
-    type Draft = Sender;
-
-    #[inline(always)]
-    fn lock(qp: &Qp) -> &Lock<Sender> {
-        &qp.sender
-    }
-
-    /// With this, `post` can rely on a lock's fence whether or not a lock was taken.
-    #[inline(always)]
-    fn start(_: &Qp, sender: &mut Sender, sharing: Sharing) {
-        if !sharing.is_shared() {
-            sender.queue.fence();
-        }
-    }
-
-    #[inline(always)]
-    fn try_complete(qp: &Qp, sender: &mut Sender) -> bool {
-        let count = sender.draft.staging.requests::<WIDE>().len();
-        let ordinary = sender.draft.failure.is_none()
-            && !probes::POST_SEND.is_raised()
-            && Self::admit(qp, sender, count).is_ok();
-        if ordinary {
-            Self::post(qp, sender);
-        }
-        ordinary
-    }
-
-    fn complete(qp: &Qp, sender: &mut Sender) -> Result<()> {
+    /// Discards the batch and returns its first error, or else shows it to any tracer.
+    #[cold]
+    #[inline(never)]
+    fn examine(qp: &Qp, sender: &mut Sender) -> Result<()> {
         let failure = sender.draft.failure;
         let count =
             failure.map_or(sender.draft.staging.requests::<WIDE>().len(), |(_, before)| before);
@@ -136,10 +95,61 @@ impl<const WIDE: bool> Batch for Builder<WIDE> {
                 Cause::Boundary(errno) => errno,
             });
         }
-        for (wr_id, wqe) in sender.draft.staging.requests::<WIDE>() {
-            probes::post_send(qp.kernel(), qp.number(), wr_id, &wqe);
+        for staged in sender.draft.staging.requests::<WIDE>() {
+            probes::post_send(qp.kernel(), qp.number(), staged.wr_id(), staged.wqe());
         }
-        Self::post(qp, sender);
+        Ok(())
+    }
+}
+
+impl<const WIDE: bool> Batch for Builder<WIDE> {
+    type Provider = Efa;
+    type Draft = Sender;
+
+    #[inline(always)]
+    fn lock(qp: &Qp) -> &Lock<Sender> {
+        &qp.sender
+    }
+
+    /// With this, a batch can rely on a lock's fence whether or not a lock was taken.
+    #[inline(always)]
+    fn start(_: &Qp, sender: &mut Sender, sharing: Sharing) {
+        if !sharing.is_shared() {
+            sender.queue.fence();
+        }
+    }
+
+    #[inline(always)]
+    fn try_complete(qp: &Qp, sender: &mut Sender) -> bool {
+        let Sender { queue, draft } = sender;
+        if draft.failure.is_some() || probes::POST_SEND.is_raised() || qp.qp_state() != QpState::RTS
+        {
+            return false;
+        }
+        let Some(staged) = draft.staging.only::<WIDE>() else { return false };
+        if queue.send_one::<WIDE>(|| staged.wr_id(), || staged.wqe()).is_none() {
+            return false;
+        }
+        draft.staging.clear();
+        true
+    }
+
+    #[inline(always)]
+    fn complete(qp: &Qp, sender: &mut Sender) -> Result<()> {
+        let count = sender.draft.staging.requests::<WIDE>().len();
+        if sender.draft.failure.is_some()
+            || probes::POST_SEND.is_raised()
+            || Self::admit(qp, sender, count).is_err()
+        {
+            Self::examine(qp, sender)?;
+        }
+        let mut batch = sender.queue.batch();
+        for staged in sender.draft.staging.requests::<WIDE>() {
+            // There is room for them all.
+            batch.push::<WIDE>(|| staged.wr_id(), || staged.wqe());
+        }
+        drop(batch);
+        sender.draft.staging.clear();
         Ok(())
     }
 
@@ -190,7 +200,13 @@ impl<const WIDE: bool> Batch for Builder<WIDE> {
 
     #[inline(always)]
     fn set_sge(_: &Qp, sender: &mut Sender, sge: Sge) {
-        sender.draft.staging.current().set_buffers(&[sge]);
+        let wqe = sender.draft.staging.current();
+        if wqe.is_rdma() {
+            wqe.set_buffers(&[sge]);
+            // Keeps the compiler from merging the two arms' stores, at offsets held in registers.
+            return compiler_fence(Ordering::SeqCst);
+        }
+        wqe.set_buffers(&[sge]);
     }
 
     #[inline(always)]
@@ -212,14 +228,15 @@ impl<const WIDE: bool> Batch for Builder<WIDE> {
     #[inline(always)]
     fn set_inline(qp: &Qp, Sender { draft, .. }: &mut Sender, pieces: &[InlineBuf]) {
         let wqe = draft.staging.current();
-        let outcome = match Op::from_bits(wqe.op()) {
-            Some(Op::Send) => set_inline(wqe, &qp.limits, pieces),
-            Some(Op::RdmaWrite) if WIDE && qp.limits.inline_write => {
-                set_inline(wqe, &qp.limits, pieces)
-            }
+        let allowed = match Op::from_bits(wqe.op()) {
+            Some(Op::Send) => Ok(()),
+            Some(Op::RdmaWrite) if WIDE && qp.limits.inline_write => Ok(()),
             Some(Op::RdmaWrite) => Err(Refusal::InlineWrite),
             _ => Err(Refusal::InlineRead),
         };
+        let outcome = allowed
+            .and_then(|()| copy_inline(wqe.inline_room(), &qp.limits, pieces))
+            .map(|length| wqe.set_inline_length(length));
         Self::note(draft, outcome);
     }
 

@@ -4,17 +4,18 @@
 //! a CQ.
 
 mod batch;
-pub mod post;
+pub mod receive;
+pub mod send;
 pub mod shape;
 
 use batch::{Builder, Draft};
 use ferrule_abi::efa::command::{CreateQp, CreateQpResponse, DeviceCaps};
 use ferrule_abi::efa::io::{MAX_RDMA_BUFFERS, MAX_SEND_BUFFERS};
-use ferrule_abi::verbs::{self, QpCap, QpInitMask, SendFlags};
+use ferrule_abi::verbs::{self, QpCap, SendFlags};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::objects::{self, Context, Datagrams, Hold, New, Pd, QpChange, QpRequest};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Errno, Result, explain, refuse};
 use shape::Shape;
 
 use crate::Efa;
@@ -26,8 +27,9 @@ use crate::provider::out_of_memory;
 use crate::queue::cqe::Queue;
 use crate::queue::ids::RequestIds;
 use crate::queue::receive::ReceiveQueue;
+use crate::queue::refusal::Refusal;
 use crate::queue::send::{Limits, SendQueue};
-use crate::queue::table::{Occupied, Place, QpTable};
+use crate::queue::table::{Place, QpTable, Unavailable};
 
 /// An EFA QP.
 pub type Qp = objects::Qp<Efa>;
@@ -52,15 +54,18 @@ pub struct Sender {
     pub draft: Draft,
 }
 
+/// What the receive queue's lock guards.
+type Receiver = ReceiveQueue<'static, ReceiveMemory>;
+
 /// What we keep for a QP.
 pub struct QpState {
     /// The poster's side of the send queue.
     pub sender: Lock<Sender>,
-    receiver: Lock<ReceiveQueue<'static, ReceiveMemory>>,
-    /// By [`Queue`].
-    ids: [RequestIds; 2],
+    receiver: Lock<Receiver>,
     limits: Limits,
     sharing: Sharing,
+    /// By [`Queue`]: RTS if the queue is ordinary in itself, or else a state that no QP is in.
+    ordinary_state: [verbs::QpState; 2],
     datagrams: Datagrams,
     /// The sizes of the rings.
     pub shape: Shape,
@@ -76,21 +81,7 @@ pub struct QpState {
     _domain: Option<Hold<Pd>>,
 }
 
-fn check(device: &Device, request: &QpRequest<'_, Efa>, options: QpOptions) -> Result<Datagrams> {
-    if options.unsolicited_receives {
-        let feature = "unsolicited receives (EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV)";
-        device.require(DeviceCaps::UNSOLICITED_WRITE_RECV, feature)?;
-    }
-    if options.inline_write {
-        device.require(DeviceCaps::RDMA_WRITE, "RDMA writes (EFADV_QP_FLAGS_INLINE_WRITE)")?;
-    }
-    if request.mask.contains(QpInitMask::CREATE_FLAGS) {
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "EFA has no creation flags; clear CREATE_FLAGS in comp_mask"
-        ));
-    }
-    device.check_operations(request.qp_type(), request.send_ops.unwrap_or_default())?;
+fn check(request: &QpRequest<'_, Efa>) -> Result<Datagrams> {
     if request.has_srq() {
         return Err(refuse!(EINVAL, "EFA has no shared receive queues; set srq to NULL"));
     }
@@ -129,8 +120,9 @@ fn claim(table: &'static QpTable, number: u32) -> Result<Place<'static>> {
     loop {
         match table.claim(short) {
             Ok(place) => return Ok(place),
-            Err(Occupied::Briefly) => std::thread::yield_now(),
-            Err(Occupied::ByLiveQp) => return Err(impossible()),
+            Err(Unavailable::Briefly) => std::thread::yield_now(),
+            Err(Unavailable::InUse) => return Err(impossible()),
+            Err(Unavailable::NoMemory(error)) => return Err(out_of_memory(error)),
         }
     }
 }
@@ -143,11 +135,10 @@ pub fn create(
     options: QpOptions,
 ) -> Result<(Hold<Qp>, QpCap)> {
     let (kernel, device) = (context.kernel(), &context.device);
-    let datagrams = check(device, request, options)?;
+    let datagrams = check(request)?;
     let shape = device.shape(request.cap, options.inline_write)?;
-    let send_ids = RequestIds::new(Queue::Send, shape.send_depth).map_err(out_of_memory)?;
-    let receive_ids =
-        RequestIds::new(Queue::Receive, shape.receive_depth).map_err(out_of_memory)?;
+    let mut send_ids = RequestIds::new(shape.send_depth).map_err(out_of_memory)?;
+    let mut receive_ids = RequestIds::new(shape.receive_depth).map_err(out_of_memory)?;
     let staged = if request.send_ops.is_some() { shape.send_depth } else { 0 };
     let draft = Draft::new(staged, shape.is_wide())?;
 
@@ -162,7 +153,16 @@ pub fn create(
         unsafe { ReceiveMemory::map(kernel, &reply, shape.descriptors)? };
     let llq = Llq::map(kernel, &reply, shape.send_ring_size())?;
 
+    // SAFETY: nothing fails from here on. The QP keeps all of these, and only `retire` ends it.
+    unsafe {
+        place.open(Queue::Send, request.send_cq.key, &mut send_ids);
+        place.open(Queue::Receive, request.recv_cq.key, &mut receive_ids);
+    }
     let sharing = request.pd.sharing();
+    let ordinary_if = |holds: bool| match holds && sharing.is_shared() {
+        true => verbs::QpState::RTS,
+        false => verbs::QpState(u32::MAX),
+    };
     match request.send_ops {
         Some(_) if shape.is_wide() => qp.set_batch::<Builder<true>>(sharing),
         Some(_) => qp.set_batch::<Builder<false>>(sharing),
@@ -170,11 +170,19 @@ pub fn create(
     }
     let qp = qp.finish(QpState {
         raw: [llq.raw(), receive_memory.raw()],
-        sender: Lock::new(Sender { queue: SendQueue::new(llq, shape.max_batch), draft }),
-        receiver: Lock::new(ReceiveQueue::new(descriptors, receive_memory, cap.max_recv_sge)),
-        ids: [send_ids, receive_ids],
+        sender: Lock::new(Sender { queue: SendQueue::new(llq, send_ids, shape.max_batch), draft }),
+        receiver: Lock::new(ReceiveQueue::new(
+            descriptors,
+            receive_memory,
+            receive_ids,
+            cap.max_recv_sge,
+        )),
         limits: limits(device, request, options),
         sharing,
+        ordinary_state: [
+            ordinary_if(cap.max_send_sge > 0 && !shape.is_wide()),
+            ordinary_if(cap.max_recv_sge > 0),
+        ],
         datagrams,
         shape,
         device,
@@ -183,40 +191,46 @@ pub fn create(
         cqs: [request.send_cq.hold(), request.recv_cq.hold()],
         _domain: request.pd.hold_parent(),
     });
-    let generation = qp.place.next_generation();
-    for queue in Queue::BOTH {
-        qp.ids(queue).fill(generation);
-        // SAFETY: the QP has its final address. From here only `retire` frees it, closing both.
-        unsafe { qp.place.open(queue, qp.cq(queue).key, qp.ids(queue)) };
-    }
     Ok((qp, granted))
 }
 
 /// `ibv_modify_qp`. RESET discards every request, and the completions not yet polled.
+#[allow(unsafe_code, reason = "ids are tied to their place in the table")]
 pub fn modify(qp: &Qp, change: &QpChange) -> Result<()> {
     qp.modify(change)?;
     if change.state() == Some(verbs::QpState::RESET) {
-        let generation = qp.place.next_generation();
-        qp.cq(Queue::Send).exclude_pollers(|_| {
-            let mut sender = qp.sender.enter(qp.sharing);
-            qp.ids(Queue::Send).reset(generation);
-            sender.queue.reset();
+        qp.cq(Queue::Send).exclude_pollers(|cursor| {
+            let queue = &mut qp.sender.enter(qp.sharing).queue;
+            // SAFETY: these are the ids and the CQ that `create` opened the queue on.
+            unsafe { qp.place.reset(Queue::Send, &mut cursor.reader, &mut queue.ids) };
+            queue.reset();
         });
-        qp.cq(Queue::Receive).exclude_pollers(|_| {
-            let mut receiver = qp.receiver.enter(qp.sharing);
-            qp.ids(Queue::Receive).reset(generation);
-            receiver.reset();
+        qp.cq(Queue::Receive).exclude_pollers(|cursor| {
+            let mut queue = qp.receiver.enter(qp.sharing);
+            // SAFETY: as above.
+            unsafe { qp.place.reset(Queue::Receive, &mut cursor.reader, &mut queue.ids) };
+            queue.reset();
         });
     }
     Ok(())
 }
 
-impl QpState {
-    #[inline(always)]
-    fn ids(&self, queue: Queue) -> &RequestIds {
-        &self.ids[queue as usize]
-    }
+/// Notes the reason for the log, and gives the errno.
+#[cold]
+#[inline(never)]
+fn refused(qp: &Qp, refusal: Refusal) -> Errno {
+    let number = qp.number();
+    explain!(refusal.errno(), "QP {number}: {refusal}")
+}
 
+/// Whether the QP is in RTS, and this queue needs its lock, takes a buffer and has narrow entries.
+/// It takes one comparison.
+#[inline(always)]
+fn is_ordinary(qp: &Qp, queue: Queue) -> bool {
+    qp.qp_state() == qp.ordinary_state[queue as usize]
+}
+
+impl QpState {
     fn cq(&self, queue: Queue) -> &Cq {
         &self.cqs[queue as usize]
     }
@@ -225,7 +239,7 @@ impl QpState {
     /// still poll through us.
     pub fn export(&self) -> [RawQueue; 2] {
         if self.device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID) {
-            self.ids(Queue::Send).admit_foreign();
+            self.place.admit_foreign_sends();
         }
         self.raw
     }

@@ -93,7 +93,8 @@ impl Device {
         )?;
 
         let wqe_size = wqe_size(cap.max_inline_data, inline_write);
-        let send_depth = cap.max_send_wr.max(self.min_sq_depth.into()).next_power_of_two();
+        let send_depth =
+            cap.max_send_wr.max(u32::from(self.min_sq_depth).min(MAX_CAPACITY)).next_power_of_two();
         let mut max_batch = match self.max_tx_batch {
             0 => u16::MAX.into(),
             units => u32::from(units) * TX_BATCH_UNIT as u32 / wqe_size,

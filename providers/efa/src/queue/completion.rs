@@ -10,10 +10,12 @@ use std::mem::MaybeUninit;
 
 use ferrule_abi::verbs::Wc;
 
-use super::atomic::AtomicU32;
-use super::atomic::Ordering::Relaxed;
-use super::cqe::{Cqe, Entry, Head, Queue, Tag};
+use super::atomic::Ordering::{Acquire, Relaxed};
+use super::atomic::{AtomicUsize, fence};
+use super::cqe::{Cqe, Queue, Shown, Tag};
+use super::entry::Entry;
 use super::ids::InFlight;
+use super::rare;
 use super::ring::Ring;
 use super::table::Reader;
 
@@ -23,95 +25,107 @@ pub trait ReadBarrier {
     fn order_reads();
 }
 
+/// A place in a lane: a count of the bytes before it, over all laps.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+pub struct Position(usize);
+
+impl Position {
+    const STEP: usize = Ring::<&[Entry]>::STRIDE;
+
+    /// The position `count` entries on.
+    #[inline(always)]
+    pub fn plus(self, count: usize) -> Self {
+        Self(self.0.wrapping_add(count * Self::STEP))
+    }
+
+    /// How many entries come before it.
+    #[inline(always)]
+    pub fn count(self) -> usize {
+        self.0 / Self::STEP
+    }
+}
+
 /// One of the device's sub-CQs.
 pub struct Lane<'m> {
     entries: Ring<&'m [Entry]>,
-    /// How many entries have been consumed. It moves past an entry before that entry's id is
-    /// freed, and so before the device can write there again.
-    cursor: AtomicU32,
+    /// The bit of a position that is set on odd laps.
+    odd_lap: usize,
+    /// The next entry to consume. It moves past an entry before that entry's id is freed, and so
+    /// before the device can write there again.
+    cursor: AtomicUsize,
 }
 
 impl<'m> Lane<'m> {
     /// A lane that has not been used yet.
     pub fn new(entries: Ring<&'m [Entry]>) -> Self {
-        Self { entries, cursor: AtomicU32::new(0) }
+        let odd_lap = entries.length() as usize * Position::STEP;
+        Self { entries, odd_lap, cursor: AtomicUsize::new(0) }
     }
 
-    /// How many entries have been consumed.
+    /// The next entry to consume.
     #[inline(always)]
-    pub fn cursor(&self) -> u32 {
-        self.cursor.load(Relaxed)
+    pub fn cursor(&self) -> Position {
+        Position(self.cursor.load(Relaxed))
+    }
+
+    /// The entry at `position`. Only its phase means anything before the barrier.
+    #[inline(always)]
+    pub fn entry(&self, position: Position) -> &Entry {
+        self.entries.at_offset(position.0)
     }
 
     /// The phase of entries written on the lap of `position`.
     #[inline(always)]
-    fn phase_at(&self, position: u32) -> bool {
-        position & self.entries.length() == 0
+    fn phase_at(&self, position: Position) -> bool {
+        position.0 & self.odd_lap == 0
     }
 
-    /// Whether the device has written the entry at `position`.
+    /// Whether the device has written the entry at `position`. A barrier must come before the rest.
     #[inline(always)]
-    pub fn is_written(&self, position: u32) -> bool {
-        self.entries.at(position).phase() == self.phase_at(position)
+    pub fn is_written(&self, position: Position) -> bool {
+        self.entry(position).has_phase(self.phase_at(position))
+    }
+
+    /// For a thread without the lock that found nothing written at `cursor`: whether the
+    /// lane was empty then. If another has moved on, the entry may be from the next lap.
+    #[inline(always)]
+    pub fn was_empty_at(&self, cursor: Position) -> bool {
+        fence(Acquire);
+        self.cursor() == cursor
     }
 
     /// Whether there was a moment during the call at which the lane was empty.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         let cursor = self.cursor();
-        // If another thread has moved on, the entry may be from the next lap and only look old.
-        !self.is_written(cursor) && self.cursor() == cursor
+        !self.is_written(cursor) && self.was_empty_at(cursor)
     }
 
-    /// The next entry, if the device has written it.
+    /// The written entries from `start` on, up to `limit` or the end of the ring, ready to read.
     #[inline(always)]
-    pub fn peek<B: ReadBarrier>(&self, cursor: u32) -> Option<&Entry> {
-        self.is_written(cursor).then(|| {
-            B::order_reads();
-            self.entries.at(cursor)
-        })
-    }
-
-    /// The written entries from `cursor` on, up to `limit` or the end of the ring.
-    #[inline(always)]
-    pub fn peek_run<B: ReadBarrier>(&self, cursor: u32, limit: usize) -> &[Entry] {
-        let window = self.entries.run(cursor, limit);
+    pub fn run<B: ReadBarrier>(&self, start: Position, limit: usize) -> &[Entry] {
+        let window = self.entries.run(start.0, limit);
         // Two loops with the phase as a constant are shorter than one that compares.
-        let written = if self.phase_at(cursor) {
-            window.iter().take_while(|entry| entry.phase()).count()
-        } else {
-            window.iter().take_while(|entry| !entry.phase()).count()
-        };
+        let written =
+            if self.phase_at(start) { leading::<true>(window) } else { leading::<false>(window) };
         B::order_reads();
         window.get(..written).unwrap_or(window)
     }
 
-    /// An entry of a run that [`Self::peek_run`] returned earlier.
-    #[inline(always)]
-    pub fn peeked(&self, cursor: u32) -> &Entry {
-        self.entries.at(cursor)
-    }
-
-    #[inline(always)]
-    fn consume(&self, cursor: u32) {
-        self.cursor.store(cursor.wrapping_add(1), Relaxed);
-    }
-
-    /// Consumes `entry`, which is at `cursor`, if it is the successful completion of a request in
-    /// flight, hands it to `sink` and returns its `wr_id`.
+    /// Consumes `entry`, which is at the cursor and before `next`, if it is the successful completion of a request
+    /// in flight. Hands it to `sink`, and returns its `wr_id`.
     #[inline(always)]
     pub fn take_success(
         &self,
-        reader: &Reader<'_>,
-        cursor: u32,
+        reader: &mut Reader<'_>,
+        next: Position,
         entry: &Entry,
         sink: impl Sink,
     ) -> Option<u64> {
-        let head = entry.head();
         // Each arm gets its own copy of what follows, with the queue as a constant.
-        match head.likely_queue() {
-            Queue::Send => self.take_from(Queue::Send, reader, cursor, (entry, head), sink),
-            Queue::Receive => self.take_from(Queue::Receive, reader, cursor, (entry, head), sink),
+        match entry.likely_queue() {
+            Queue::Send => self.take_from(Queue::Send, reader, next, entry, sink),
+            Queue::Receive => self.take_from(Queue::Receive, reader, next, entry, sink),
         }
     }
 
@@ -119,49 +133,72 @@ impl<'m> Lane<'m> {
     fn take_from(
         &self,
         queue: Queue,
-        reader: &Reader<'_>,
-        cursor: u32,
-        (entry, head): (&Entry, Head),
+        reader: &mut Reader<'_>,
+        next: Position,
+        entry: &Entry,
         sink: impl Sink,
     ) -> Option<u64> {
-        let request = reader.follow(head.qp_num(), queue)?.find(head.tag())?;
+        let request = reader.find(entry.qp_num(), queue, entry.tag())?;
         let wr_id = request.wr_id();
-        sink.accept(entry, head, queue, wr_id);
-        self.consume(cursor);
+        sink.accept(entry, queue, wr_id);
+        self.cursor.store(next.0, Relaxed);
         request.complete();
         Some(wr_id)
     }
 
-    /// Fills `wcs` from one run of successes, and returns how many there were. Also says
-    /// whether that is all: the run stopped neither at another kind of entry nor at the ring's end.
+    /// Fills `wcs` from one run of successes, and returns how many there were. Also says whether
+    /// that is all: the run stopped neither at another kind of entry nor at the ring's end.
     #[inline(always)]
     pub fn poll_successes<B: ReadBarrier>(
         &self,
-        reader: &Reader<'_>,
+        reader: &mut Reader<'_>,
         wcs: &mut [MaybeUninit<Wc>],
     ) -> (usize, bool) {
         let start = self.cursor();
-        let mut cursor = start;
-        for (entry, wc) in self.peek_run::<B>(start, wcs.len()).iter().zip(wcs) {
+        let (run, mut cursor) = (self.run::<B>(start, wcs.len()), start);
+        for (entry, wc) in run.iter().zip(wcs) {
+            cursor = cursor.plus(1);
             if self.take_success(reader, cursor, entry, wc).is_none() {
-                return (cursor.wrapping_sub(start) as usize, false);
+                rare();
+                return (self.cursor().count() - start.count(), false);
             }
-            cursor = cursor.wrapping_add(1);
         }
-        (cursor.wrapping_sub(start) as usize, !self.entries.starts_lap(cursor))
+        (run.len(), !self.entries.starts_lap(cursor.0))
     }
+}
+
+/// How many of the first entries have this phase.
+#[inline(always)]
+fn leading<const PHASE: bool>(entries: &[Entry]) -> usize {
+    const UNROLLED: usize = 8;
+    let mut count = 0;
+    let mut rest = entries;
+    while let Some((chunk, after)) = rest.split_first_chunk::<UNROLLED>() {
+        if let Some(index) = chunk.iter().position(|entry| !entry.has_phase(PHASE)) {
+            return count + index;
+        }
+        (count, rest) = (count + UNROLLED, after);
+    }
+    count + rest.iter().take_while(|entry| entry.has_phase(PHASE)).count()
 }
 
 /// Where a successful completion goes.
 pub trait Sink {
     /// Copies what it needs of `entry`, which the device may overwrite afterwards.
-    fn accept(self, entry: &Entry, head: Head, queue: Queue, wr_id: u64);
+    fn accept(self, entry: &Entry, queue: Queue, wr_id: u64);
 }
 
 impl Sink for &mut MaybeUninit<Wc> {
     #[inline(always)]
-    fn accept(self, entry: &Entry, head: Head, queue: Queue, wr_id: u64) {
-        self.write(entry.read_for_wc(head, queue).to_success(queue, wr_id));
+    fn accept(self, entry: &Entry, queue: Queue, wr_id: u64) {
+        entry.describe(queue, wr_id, self);
+    }
+}
+
+impl Sink for &mut Shown {
+    #[inline(always)]
+    fn accept(self, entry: &Entry, queue: Queue, _: u64) {
+        entry.show(queue, self);
     }
 }
 
@@ -173,52 +210,67 @@ pub enum Taken {
     /// A completion, successful or not, with its `wr_id`.
     Completion(Cqe, u64),
     /// An entry that ends no request of this CQ's. It has been consumed.
-    Stale(Head),
+    Stale(Cqe),
 }
 
 /// All of a CQ's lanes.
 pub struct Lanes<'m> {
-    /// The only one on all but the first generation of devices.
-    pub first: Lane<'m>,
-    others: Box<[Lane<'m>]>,
+    /// The only lane, as on all but the first generation of devices. Otherwise a decoy that always
+    /// looks written, so that finding a single lane empty takes no test of how many there are.
+    pub quick: Lane<'m>,
+    /// The lanes, if `quick` is a decoy.
+    several: Option<Box<[Lane<'m>]>>,
     /// The lane to try next, so that a busy one can't starve the rest.
-    turn: AtomicU32,
+    turn: AtomicUsize,
 }
 
 impl<'m> Lanes<'m> {
-    /// Joins lanes into a CQ.
-    pub fn new(first: Lane<'m>, others: Box<[Lane<'m>]>) -> Self {
-        Self { first, others, turn: AtomicU32::new(0) }
+    /// A CQ of one lane.
+    pub fn single(lane: Lane<'m>) -> Self {
+        Self { quick: lane, several: None, turn: AtomicUsize::new(0) }
     }
 
-    /// Whether `first` is the only lane.
+    /// A CQ of any number of lanes. The `decoy`'s first entry has its phase set.
+    pub fn several(decoy: Lane<'m>, lanes: Box<[Lane<'m>]>) -> Self {
+        Self { several: Some(lanes), ..Self::single(decoy) }
+    }
+
+    /// Whether `quick` is real.
+    #[inline(always)]
     pub fn is_single(&self) -> bool {
-        self.others.is_empty()
+        self.several.is_none()
+    }
+
+    #[inline(always)]
+    fn all(&self) -> &[Lane<'m>] {
+        self.several.as_deref().unwrap_or(std::slice::from_ref(&self.quick))
     }
 
     /// Whether each lane was empty at some moment during the call.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.first.is_empty() && self.others.iter().all(Lane::is_empty)
+        self.all().iter().all(Lane::is_empty)
     }
 
     /// The entries consumed from all lanes, as the doorbell counts them.
-    #[inline(always)]
     pub fn consumed(&self) -> u16 {
-        let others = self.others.iter().map(Lane::cursor);
-        others.fold(self.first.cursor(), u32::wrapping_add) as u16
+        self.all().iter().map(|lane| lane.cursor().count() as u16).fold(0, u16::wrapping_add)
     }
 
-    /// The next written entry, from the lanes in turn.
+    /// Consumes the next written entry, from the lanes in turn.
     #[inline(always)]
-    fn peek<B: ReadBarrier>(&self) -> Option<(&Lane<'m>, &Entry)> {
-        let mut turn = self.turn.load(Relaxed) as usize;
-        for _ in 0..=self.others.len() {
-            let lane = self.others.get(turn.wrapping_sub(1)).unwrap_or(&self.first);
-            turn = if turn < self.others.len() { turn + 1 } else { 0 };
-            if let Some(entry) = lane.peek::<B>(lane.cursor()) {
-                self.turn.store(turn as u32, Relaxed);
-                return Some((lane, entry));
+    fn next_entry<B: ReadBarrier>(&self) -> Option<Cqe> {
+        let (lanes, mut turn) = (self.all(), self.turn.load(Relaxed));
+        for _ in lanes {
+            let lane = lanes.get(turn)?;
+            turn = if turn + 1 < lanes.len() { turn + 1 } else { 0 };
+            let cursor = lane.cursor();
+            if lane.is_written(cursor) {
+                B::order_reads();
+                let cqe = lane.entry(cursor).copy();
+                lane.cursor.store(cursor.plus(1).0, Relaxed);
+                self.turn.store(turn, Relaxed);
+                return Some(cqe);
             }
         }
         None
@@ -226,22 +278,23 @@ impl<'m> Lanes<'m> {
 
     /// Consumes the next entry of any kind, passing over those that a RESET discarded.
     #[inline(always)]
-    pub fn take<B: ReadBarrier>(&self, reader: &Reader<'_>) -> Taken {
-        while let Some((lane, entry)) = self.peek::<B>() {
-            let cqe = entry.read(entry.head());
-            lane.consume(lane.cursor());
-            let (head, queue) = (cqe.head, cqe.head.queue());
-            let Some(ids) = reader.follow(head.qp_num(), queue) else {
-                return Taken::Stale(head);
+    pub fn take<B: ReadBarrier>(&self, reader: &mut Reader<'_>) -> Taken {
+        while let Some(cqe) = self.next_entry::<B>() {
+            let (header, queue) = (cqe.header(), cqe.queue());
+            let Some(ledger) = reader.follow(header.qp_num, queue) else {
+                return Taken::Stale(cqe);
             };
-            if queue == Queue::Receive && head.is_unsolicited() {
+            if queue == Queue::Receive && cqe.is_unsolicited() {
                 return Taken::Completion(cqe, 0);
             }
-            match ids.find(Tag::new(queue, head.id())).map(InFlight::into_wr_id) {
+            let success = Tag::new(reader.key(), header.qp_num, queue, header.req_id);
+            match reader.find(header.qp_num, queue, success).map(InFlight::into_wr_id) {
                 Some(wr_id) => return Taken::Completion(cqe, wr_id),
-                None if ids.admits_foreign() => return Taken::Completion(cqe, cqe.wide_id()),
-                None if ids.was_reset() => {}
-                None => return Taken::Stale(head),
+                None if ledger.admits_foreign.load(Relaxed) => {
+                    return Taken::Completion(cqe, cqe.wide_id());
+                }
+                None if ledger.was_reset.load(Relaxed) => {}
+                None => return Taken::Stale(cqe),
             }
         }
         Taken::Nothing

@@ -1,20 +1,20 @@
-//! Completion entries: how they are read from the ring, and what they mean in verbs' terms.
+//! Completions: what an entry's bytes mean in verbs' terms.
 
-use std::mem::offset_of;
+use std::mem::{MaybeUninit, offset_of};
 
-use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxCqe};
+use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxCqe, WideRxCqe};
 use ferrule_abi::efa::status;
 use ferrule_abi::verbs::{Gid, Wc, WcFlags, WcOpcode, WcStatus};
 use zerocopy::transmute;
 
-use super::atomic::AtomicU64;
-use super::atomic::Ordering::{Acquire, Relaxed};
-use super::{access, mark};
+use super::entry::Entry;
+use super::{access, mark, rare};
 
 const STATUS_SHIFT: usize = 8 * offset_of!(CqeHeader, status);
 const FLAGS_SHIFT: usize = 8 * offset_of!(CqeHeader, flags);
 const QP_SHIFT: usize = 8 * offset_of!(CqeHeader, qp_num);
-const LENGTH_SHIFT: usize = 8 * offset_of!(RxCqe, length);
+/// One bit, so that a test of it rules most completions out.
+const WRITE: u8 = (Op::RdmaWrite as u8) << CqeHeader::OP_SHIFT;
 
 /// One of a QP's two work queues.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -30,226 +30,313 @@ impl Queue {
     pub const BOTH: [Self; 2] = [Self::Send, Self::Receive];
 }
 
-/// The bits of a completion's first four bytes that say which request it ends, and whether it
-/// succeeded. One comparison with the tag of a request in flight checks them all.
+/// Identifies a live CQ in a [`Tag`].
+#[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]
+pub struct CqKey {
+    bits: u64,
+    /// [`Tag::MASK`]. As an operand in memory it needs no register and no instruction of its own.
+    tag_mask: u64,
+}
+
+impl CqKey {
+    /// The key with this number, which is not 0.
+    pub fn new(number: u16) -> Self {
+        Self { bits: u64::from(number) << (8 * size_of::<CqeHeader>()), tag_mask: Tag::MASK }
+    }
+}
+
+/// The bits of a completion's header that say which request it ends and whether it succeeded, with
+/// the key of its CQ above them. One subtraction checks them all.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
-pub struct Tag(pub u32);
+pub struct Tag(pub u64);
 
 impl Tag {
-    const MASK: u32 = u16::MAX as u32
-        | (u8::MAX as u32) << STATUS_SHIFT
-        | ((CqeHeader::QUEUE_MASK | CqeHeader::UNSOLICITED) as u32) << FLAGS_SHIFT;
+    const ID: u64 = u16::MAX as u64;
+    const MASK: u64 = Self::ID
+        | (u8::MAX as u64) << STATUS_SHIFT
+        | ((CqeHeader::QUEUE_MASK | CqeHeader::UNSOLICITED) as u64) << FLAGS_SHIFT
+        | (u16::MAX as u64) << QP_SHIFT;
 
     /// The tag of this request's successful completion.
-    pub fn new(queue: Queue, id: u16) -> Self {
+    #[inline(always)]
+    pub fn new(cq: CqKey, qp_num: u16, queue: Queue, id: u16) -> Self {
         let flags = match queue {
             Queue::Send => CqeHeader::SEND_QUEUE,
             Queue::Receive => CqeHeader::RECV_QUEUE,
         };
-        Self(u32::from(id) | u32::from(flags) << FLAGS_SHIFT)
+        Self(
+            u64::from(id)
+                | u64::from(flags) << FLAGS_SHIFT
+                | u64::from(qp_num) << QP_SHIFT
+                | cq.bits,
+        )
+    }
+
+    /// The same bits of a header, found on `cq`.
+    #[inline(always)]
+    pub fn on(self, cq: CqKey) -> Self {
+        Self(self.0 & cq.tag_mask | cq.bits)
+    }
+
+    /// Whether the two differ in nothing but the id.
+    pub fn same_queue_as(self, other: Self) -> bool {
+        self.0 | Self::ID == other.0 | Self::ID
     }
 }
 
-/// A 32-byte entry of a ring that the device writes.
-#[derive(Default)]
-#[repr(C)]
-pub struct Entry(pub [AtomicU64; 4]);
+/// Loads a field of an entry.
+macro_rules! field {
+    ($entry:expr, $type:ty, $($field:ident).+) => {
+        $entry.load::<$type, { offset_of!(WideRxCqe, $($field).+) }>()
+    };
+}
 
 impl Entry {
-    /// The phase bit, which says whether the rest has been written on this lap.
+    /// Whether the phase bit is `phase`, and so the rest has been written on this lap.
     #[inline(always)]
-    pub fn phase(&self) -> bool {
+    pub fn has_phase(&self, phase: bool) -> bool {
         mark::<{ access::PHASE_LOAD }>();
-        // Acquire keeps the lock-free poll's second look at the cursor behind this load.
-        Head(self.0[0].load(Acquire)).has(CqeHeader::PHASE)
+        (field!(self, u8, base.header.flags) ^ u8::from(phase)) & CqeHeader::PHASE == 0
     }
 
-    /// The first eight bytes, which are all that a send's completion has.
+    /// The queue, from one bit, for a caller that goes on to check [`Self::tag`]. Every other
+    /// reader but [`Self::copy`] comes after this one.
     #[inline(always)]
-    pub fn head(&self) -> Head {
+    pub fn likely_queue(&self) -> Queue {
         mark::<{ access::BODY_LOAD }>();
-        Head(self.0[0].load(Relaxed))
-    }
-
-    /// Copies the entry that starts with `head`.
-    #[inline(always)]
-    pub fn read(&self, head: Head) -> Cqe {
-        let [_, body, low, high] = &self.0;
-        Cqe { head, body: body.load(Relaxed), extension: [low.load(Relaxed), high.load(Relaxed)] }
-    }
-
-    /// Like [`Self::read`], but leaves out what [`Cqe::to_success`] won't use.
-    #[inline(always)]
-    pub fn read_for_wc(&self, head: Head, queue: Queue) -> Cqe {
-        let mut cqe = Cqe { head, ..Cqe::default() };
-        if queue == Queue::Receive {
-            cqe.body = self.0[1].load(Relaxed);
-            if head.is_write() {
-                cqe.extension[0] = self.0[2].load(Relaxed);
-            }
-        }
-        cqe
-    }
-}
-
-/// The first eight bytes of a completion.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Head(u64);
-
-impl Head {
-    #[inline(always)]
-    fn has(self, flag: u8) -> bool {
-        self.0 & u64::from(flag) << FLAGS_SHIFT != 0
-    }
-
-    #[inline(always)]
-    fn field_is(self, mask: u8, value: u8) -> bool {
-        self.0 & u64::from(mask) << FLAGS_SHIFT == u64::from(value) << FLAGS_SHIFT
-    }
-
-    /// The queue that it belongs to.
-    #[inline(always)]
-    pub fn queue(self) -> Queue {
-        if self.field_is(CqeHeader::QUEUE_MASK, CqeHeader::SEND_QUEUE) {
-            Queue::Send
-        } else {
-            Queue::Receive
-        }
-    }
-
-    /// [`Self::queue`] from one bit, for a caller that goes on to compare [`Self::tag`].
-    #[inline(always)]
-    pub fn likely_queue(self) -> Queue {
         if self.has(CqeHeader::SEND_QUEUE) { Queue::Send } else { Queue::Receive }
     }
 
-    /// Its tag, which matches no request if it failed or is unsolicited.
+    /// The header, for [`Tag::on`]. It matches no request if it failed or is unsolicited.
     #[inline(always)]
-    pub fn tag(self) -> Tag {
-        Tag(self.0 as u32 & Tag::MASK)
+    pub fn tag(&self) -> Tag {
+        Tag(self.load::<u64, 0>())
     }
 
-    /// The request id's low 16 bits.
-    pub fn id(self) -> u16 {
-        self.0 as u16
+    /// Whether any of these flags is set.
+    #[inline(always)]
+    fn has(&self, flags: u8) -> bool {
+        field!(self, u8, base.header.flags) & flags != 0
     }
 
     /// The local QP.
     #[inline(always)]
-    pub fn qp_num(self) -> u16 {
-        (self.0 >> QP_SHIFT) as u16
-    }
-
-    /// The device's own status code.
-    #[inline(always)]
-    pub fn vendor_status(self) -> u8 {
-        (self.0 >> STATUS_SHIFT) as u8
-    }
-
-    /// The verbs status.
-    pub fn status(self) -> WcStatus {
-        WcStatus(status::to_verbs(self.vendor_status()))
-    }
-
-    /// Whether it is an incoming RDMA write that consumed no receive.
-    pub fn is_unsolicited(self) -> bool {
-        self.has(CqeHeader::UNSOLICITED)
+    pub fn qp_num(&self) -> u16 {
+        field!(self, u16, base.header.qp_num)
     }
 
     #[inline(always)]
-    fn is_write(self) -> bool {
-        self.field_is(CqeHeader::OP_MASK, (Op::RdmaWrite as u8) << CqeHeader::OP_SHIFT)
+    fn is_write(&self) -> bool {
+        field!(self, u8, base.header.flags) & CqeHeader::OP_MASK == WRITE
     }
 
-    /// The verbs opcode. An RDMA read completes as `SEND`, as programs expect of EFA.
     #[inline(always)]
-    pub fn opcode(self, queue: Queue) -> WcOpcode {
-        match (queue, self.is_write()) {
-            (Queue::Send, false) => WcOpcode::SEND,
-            (Queue::Send, true) => WcOpcode::RDMA_WRITE,
-            (Queue::Receive, false) => WcOpcode::RECV,
-            (Queue::Receive, true) => WcOpcode::RECV_RDMA_WITH_IMM,
+    fn length(&self) -> u32 {
+        field!(self, u16, base.length).into()
+    }
+
+    #[inline(always)]
+    fn length_of_write(&self) -> u32 {
+        self.length() | u32::from(field!(self, u16, extension)) << 16
+    }
+
+    /// Copies all of it.
+    #[inline(always)]
+    pub fn copy(&self) -> Cqe {
+        mark::<{ access::BODY_LOAD }>();
+        Cqe([self.load::<_, 0>(), self.load::<_, 8>(), self.load::<_, 16>(), self.load::<_, 24>()])
+    }
+
+    /// Does what [`Cqe::to_wc`] does for a success on `queue`, without the copy.
+    #[inline(always)]
+    pub fn describe<'w>(&self, queue: Queue, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
+        let wc = wc.write(Wc { wr_id, ..Wc::default() });
+        wc.qp_num = self.qp_num().into();
+        if queue == Queue::Send {
+            if self.has(WRITE) {
+                rare();
+                wc.opcode = opcode(queue, self.is_write());
+            }
+            return wc;
+        }
+        (wc.opcode, wc.byte_len) = (WcOpcode::RECV, self.length());
+        wc.src_qp = field!(self, u16, base.src_qp_num).into();
+        wc.slid = field!(self, u16, base.ah);
+        if self.has(CqeHeader::HAS_IMM | WRITE) {
+            rare();
+            if self.has(CqeHeader::HAS_IMM) {
+                (wc.wc_flags, wc.imm_data) =
+                    (WcFlags::WITH_IMM, field!(self, u32, base.immediate).to_be());
+            }
+            if self.is_write() {
+                (wc.opcode, wc.byte_len) = (WcOpcode::RECV_RDMA_WITH_IMM, self.length_of_write());
+            }
+        }
+        wc
+    }
+
+    /// Does what [`Shown::of`] does for a success on `queue`, leaving out what means nothing.
+    #[inline(always)]
+    pub fn show(&self, queue: Queue, shown: &mut Shown) {
+        shown.cqe.0[0] = self.tag().0;
+        shown.opcode = opcode(queue, false);
+        shown.byte_len = 0;
+        if queue == Queue::Receive {
+            shown.byte_len = self.length();
+            shown.cqe.0[1] = self.load::<_, 8>();
+            if shown.cqe.ah() == RxCqe::UNKNOWN_AH {
+                rare();
+                shown.cqe.0[2] = self.load::<_, 16>();
+                shown.cqe.0[3] = self.load::<_, 24>();
+            }
+        }
+        if self.has(WRITE) {
+            rare();
+            if self.is_write() {
+                shown.opcode = opcode(queue, true);
+                shown.byte_len = if queue == Queue::Receive { self.length_of_write() } else { 0 };
+            }
         }
     }
+}
 
-    /// The verbs flags.
-    #[inline(always)]
-    pub fn wc_flags(self) -> WcFlags {
-        if self.has(CqeHeader::HAS_IMM) { WcFlags::WITH_IMM } else { WcFlags::empty() }
+/// An RDMA read completes as `SEND`, as programs expect of EFA.
+#[inline(always)]
+fn opcode(queue: Queue, is_write: bool) -> WcOpcode {
+    match (queue, is_write) {
+        (Queue::Send, false) => WcOpcode::SEND,
+        (Queue::Send, true) => WcOpcode::RDMA_WRITE,
+        (Queue::Receive, false) => WcOpcode::RECV,
+        (Queue::Receive, true) => WcOpcode::RECV_RDMA_WITH_IMM,
     }
 }
 
 /// A copy of a completion.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Cqe {
-    /// Its first eight bytes.
-    pub head: Head,
-    body: u64,
-    extension: [u64; 2],
-}
+pub struct Cqe([u64; 4]);
 
 impl Cqe {
     #[inline(always)]
-    fn as_receive(&self) -> RxCqe {
-        transmute!([self.head.0, self.body])
+    fn fields(&self) -> WideRxCqe {
+        transmute!(self.0)
+    }
+
+    /// What all completions have.
+    #[inline(always)]
+    pub fn header(&self) -> CqeHeader {
+        self.fields().base.header
+    }
+
+    /// The queue that it belongs to.
+    #[inline(always)]
+    pub fn queue(&self) -> Queue {
+        match self.header().flags & CqeHeader::QUEUE_MASK {
+            CqeHeader::SEND_QUEUE => Queue::Send,
+            _ => Queue::Receive,
+        }
+    }
+
+    /// Whether it is an incoming RDMA write that consumed no receive.
+    pub fn is_unsolicited(&self) -> bool {
+        self.header().flags & CqeHeader::UNSOLICITED != 0
     }
 
     /// The whole id of a send that the application posted with 64 bits of it.
     pub fn wide_id(&self) -> u64 {
-        let TxCqe { header, req_id_high: [a, b, c], .. } = transmute!([self.head.0, self.body]);
+        let TxCqe { header, req_id_high: [a, b, c], .. } = transmute!(self.fields().base);
         transmute!([header.req_id, a, b, c])
     }
 
-    /// The bytes received; 0 for a send.
+    /// The verbs status.
+    pub fn status(&self) -> WcStatus {
+        WcStatus(status::to_verbs(self.header().status))
+    }
+
+    /// The verbs flags.
     #[inline(always)]
-    pub fn byte_len(&self, queue: Queue) -> u32 {
-        let low = (self.head.0 >> LENGTH_SHIFT) as u32;
-        match queue {
-            Queue::Send => 0,
-            Queue::Receive if self.head.is_write() => low | (self.extension[0] as u32) << 16,
-            Queue::Receive => low,
+    pub fn wc_flags(&self) -> WcFlags {
+        if self.header().flags & CqeHeader::HAS_IMM != 0 {
+            WcFlags::WITH_IMM
+        } else {
+            WcFlags::empty()
         }
     }
 
     /// A receive's immediate data, in network order.
     #[inline(always)]
     pub fn imm_data(&self) -> u32 {
-        self.as_receive().immediate.to_be()
+        self.fields().base.immediate.to_be()
     }
 
     /// The QP that sent a receive's message.
     #[inline(always)]
     pub fn src_qp(&self) -> u32 {
-        self.as_receive().src_qp_num.into()
+        self.fields().base.src_qp_num.into()
     }
 
     /// The number of the local address handle for the sender.
     #[inline(always)]
     pub fn ah(&self) -> u16 {
-        self.as_receive().ah
+        self.fields().base.ah
     }
 
     /// The sender's GID, which the device gives only if it has no address handle.
     pub fn source_gid(&self) -> Option<Gid> {
-        (self.ah() == RxCqe::UNKNOWN_AH).then(|| Gid(transmute!(self.extension)))
-    }
-
-    /// The work completion, given that this is a success on `queue`.
-    #[inline(always)]
-    pub fn to_success(self, queue: Queue, wr_id: u64) -> Wc {
-        let (opcode, qp_num) = (self.head.opcode(queue), self.head.qp_num().into());
-        let mut wc = Wc { wr_id, opcode, qp_num, ..Wc::default() };
-        if queue == Queue::Receive {
-            (wc.byte_len, wc.src_qp, wc.slid) = (self.byte_len(queue), self.src_qp(), self.ah());
-            (wc.imm_data, wc.wc_flags) = (self.imm_data(), self.head.wc_flags());
-        }
-        wc
+        (self.ah() == RxCqe::UNKNOWN_AH).then(|| Gid(self.fields().extension))
     }
 
     /// The work completion.
     #[inline(always)]
     pub fn to_wc(self, wr_id: u64) -> Wc {
-        let (status, vendor_err) = (self.head.status(), self.head.vendor_status().into());
-        Wc { status, vendor_err, ..self.to_success(self.head.queue(), wr_id) }
+        let (header, Shown { opcode, byte_len, .. }) = (self.header(), Shown::of(self));
+        let (status, vendor_err, qp_num) =
+            (self.status(), header.status.into(), header.qp_num.into());
+        let mut wc = Wc { wr_id, status, opcode, vendor_err, byte_len, qp_num, ..Wc::default() };
+        if self.queue() == Queue::Receive {
+            (wc.src_qp, wc.slid, wc.wc_flags) = (self.src_qp(), self.ah(), self.wc_flags());
+            wc.imm_data = if wc.wc_flags.is_empty() { 0 } else { self.imm_data() };
+        }
+        wc
+    }
+}
+
+/// The completion that an iterator is on, with the two fields that nearly every caller reads.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Shown {
+    /// Its bytes.
+    pub cqe: Cqe,
+    /// The verbs opcode.
+    pub opcode: WcOpcode,
+    /// The bytes received; 0 for a send.
+    pub byte_len: u32,
+}
+
+impl Shown {
+    /// Works the two fields out.
+    #[inline(always)]
+    pub fn of(cqe: Cqe) -> Self {
+        let WideRxCqe { base, extension: [low, high, ..] } = cqe.fields();
+        let is_write = base.header.flags & CqeHeader::OP_MASK == WRITE;
+        let byte_len = match cqe.queue() {
+            Queue::Send => 0,
+            Queue::Receive if is_write => {
+                u32::from(base.length) | u32::from(u16::from_le_bytes([low, high])) << 16
+            }
+            Queue::Receive => base.length.into(),
+        };
+        Self { cqe, opcode: opcode(cqe.queue(), is_write), byte_len }
+    }
+
+    /// Notes that the iterator has run off the end.
+    #[inline(always)]
+    pub fn clear(&mut self) {
+        self.cqe.0[0] = 0;
+    }
+
+    /// Whether there is no completion. A real one names its queue, so it is never all zero.
+    #[inline(always)]
+    pub fn is_clear(&self) -> bool {
+        self.cqe.0[0] == 0
     }
 }

@@ -8,9 +8,11 @@
 use std::sync::atomic;
 
 use ferrule_core::mmio::{access, mark};
+use ferrule_core::rare;
 
 pub mod completion;
 pub mod cqe;
+pub mod entry;
 pub mod ids;
 pub mod receive;
 pub mod refusal;

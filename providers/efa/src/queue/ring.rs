@@ -5,10 +5,14 @@
 use std::collections::TryReserveError;
 use std::ops::Deref;
 
-/// The slice in `S`, which is a `Box` or a reference. Its length is `mask + 1`.
+/// The slice in `S`, which is a `Box` or a reference.
+#[derive(Clone, Copy)]
 pub struct Ring<S> {
     entries: S,
+    /// The index of the last entry.
     mask: u32,
+    /// Its offset in bytes.
+    byte_mask: usize,
 }
 
 /// Collects `entries`, or fails if there is no memory for them.
@@ -21,38 +25,68 @@ pub fn try_collect<T>(
     Ok(all.into_boxed_slice())
 }
 
-impl<T: Default> Ring<Box<[T]>> {
+impl<T> Ring<Box<[T]>> {
     /// Allocates the shortest ring of at least `length` entries.
-    pub fn at_least(length: u32) -> Result<Self, TryReserveError> {
-        let mask = length.checked_next_power_of_two().map_or(u32::MAX, |length| length - 1);
-        let entries = try_collect((0..mask as usize + 1).map(|_| T::default()))?;
-        Ok(Self { entries, mask })
+    pub fn at_least(length: u32) -> Result<Self, TryReserveError>
+    where
+        T: Default,
+    {
+        Ok(Self::new(try_collect(
+            (0..(length as usize).next_power_of_two()).map(|_| T::default()),
+        )?))
+    }
+
+    /// The same entries, one pointer closer.
+    pub fn borrow(&self) -> Ring<&[T]> {
+        Ring::new(&*self.entries)
     }
 }
 
 impl<'a, T> Ring<&'a [T]> {
     /// Borrows `entries`, if their number is a power of two.
     pub fn over(entries: &'a [T]) -> Option<Self> {
-        let length = u32::try_from(entries.len()).ok()?;
-        length.is_power_of_two().then(|| Self { entries, mask: length - 1 })
+        entries.len().is_power_of_two().then(|| Self::new(entries))
     }
 }
 
 impl<T, S: Deref<Target = [T]>> Ring<S> {
-    /// The entry that a free-running counter points to.
-    #[inline(always)]
-    pub fn at(&self, position: u32) -> &T {
-        // SAFETY: both constructors make the length `mask + 1`, and neither field changes.
-        unsafe { self.entries.get_unchecked((position & self.mask) as usize) }
+    /// The distance between entries, for counting in bytes.
+    pub const STRIDE: usize = {
+        assert!(size_of::<T>().is_power_of_two());
+        size_of::<T>()
+    };
+
+    /// `entries` has a power-of-two length.
+    fn new(entries: S) -> Self {
+        let last = entries.len() - 1;
+        Self { mask: last as u32, byte_mask: last * size_of::<T>(), entries }
     }
 
-    /// At most `limit` entries from `position` on, stopping where the ring wraps.
+    /// The entry that a free-running count of entries points to.
     #[inline(always)]
-    pub fn run(&self, position: u32, limit: usize) -> &[T] {
-        let start = (position & self.mask) as usize;
-        let length = limit.min(self.entries.len() - start);
-        // SAFETY: `start` is within the slice as in `at`, and `length` stops at its end.
-        unsafe { self.entries.get_unchecked(start..start + length) }
+    pub fn at(&self, count: u32) -> &T {
+        // SAFETY: the mask leaves the index of one of the entries.
+        unsafe { self.entries.get_unchecked((count & self.mask) as usize) }
+    }
+
+    /// The entry that a free-running count of bytes points to, which saves a shift.
+    #[inline(always)]
+    pub fn at_offset(&self, offset: usize) -> &T {
+        // SAFETY: a run is never empty if its limit isn't.
+        unsafe { self.run(offset, 1).get_unchecked(0) }
+    }
+
+    /// At most `limit` entries from `offset` on, stopping where the ring wraps.
+    #[inline(always)]
+    pub fn run(&self, offset: usize, limit: usize) -> &[T] {
+        let length = limit.min((!offset & self.byte_mask) / Self::STRIDE + 1);
+        // SAFETY: the mask leaves the offset of an entry, and `length` stops at the last.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.entries.as_ptr().byte_add(offset & self.byte_mask),
+                length,
+            )
+        }
     }
 
     /// The number of entries.
@@ -61,16 +95,9 @@ impl<T, S: Deref<Target = [T]>> Ring<S> {
         self.entries.len() as u32
     }
 
-    /// Whether `position` is the first of a lap.
+    /// Whether `offset` is at the start of a lap.
     #[inline(always)]
-    pub fn starts_lap(&self, position: u32) -> bool {
-        position & self.mask == 0
-    }
-}
-
-impl<T> Ring<Box<[T]>> {
-    /// The same entries, one pointer closer.
-    pub fn borrow(&self) -> Ring<&[T]> {
-        Ring { entries: &self.entries, mask: self.mask }
+    pub fn starts_lap(&self, offset: usize) -> bool {
+        offset & self.byte_mask == 0
     }
 }

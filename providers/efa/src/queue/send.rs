@@ -9,8 +9,10 @@ use ferrule_abi::efa::io::TxMeta;
 use ferrule_abi::verbs::{QpState, SendFlags, SendOps};
 use ferrule_core::mmio::Block;
 
-use super::ids::RequestIds;
+use super::ids::{FreeIds, Lent, RequestIds};
+use super::rare;
 use super::refusal::Refusal;
+use super::wqe::Wqe;
 
 const CTRL2_SHIFT: usize = 8 * offset_of!(TxMeta, ctrl2);
 
@@ -47,10 +49,21 @@ impl Limits {
     /// Checks a request's flags.
     #[inline(always)]
     pub fn check_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
+        if flags == SendFlags::SIGNALED {
+            return Ok(());
+        }
+        rare();
+        self.check_any_flags(flags)
+    }
+
+    /// [`Self::check_flags`], for a caller that expects more than `SIGNALED`.
+    #[inline(always)]
+    pub fn check_any_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
         let effective = flags.0 | self.implied_flags.0;
         if effective & !SendFlags::INLINE.0 == SendFlags::SIGNALED.0 {
-            Ok(())
-        } else if effective & SendFlags::SIGNALED.0 == 0 {
+            return Ok(());
+        }
+        if effective & SendFlags::SIGNALED.0 == 0 {
             Err(Refusal::Unsignalled)
         } else {
             Err(Refusal::Flags(flags))
@@ -74,128 +87,171 @@ pub fn check_state(state: QpState) -> Result<(), Refusal> {
     }
 }
 
-/// The poster's state. The ring is as deep as the queue has ids.
+/// The poster's state. The ring has a slot for each request that can be in flight, and that number
+/// is a power of two.
 pub struct SendQueue<P> {
+    writer: Writer<P>,
+    /// The requests' ids.
+    pub ids: RequestIds,
+}
+
+struct Writer<P> {
     port: P,
-    /// WQEs written, and so ids taken.
-    posted: u32,
-    /// `ctrl2` for this lap, in its place in a WQE's first word.
+    /// WQEs that the device has been told of.
+    announced: u32,
+    /// Up to this count the phase is right and the batch is not too long.
+    stop: u32,
+    /// Until then, `ctrl2` and the first id, in their places in a WQE's first word.
     control: u64,
+    /// The phase of even laps.
+    first_phase: bool,
     max_batch: u32,
+}
+
+impl<P: SendPort> Writer<P> {
+    #[inline(always)]
+    fn phase_at(&self, posted: u32, ids: &FreeIds) -> bool {
+        (posted & ids.capacity() != 0) != self.first_phase
+    }
+
+    /// Works out how far the queue can go before the phase changes or a doorbell is due.
+    #[inline(always)]
+    fn plan(&mut self, posted: u32, ids: &FreeIds) {
+        rare();
+        let in_lap = (!posted & (ids.capacity() - 1)) + 1;
+        let in_batch = self.max_batch - posted.wrapping_sub(self.announced);
+        self.stop = posted.wrapping_add(in_batch.min(in_lap));
+        let control = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
+        let phase = u8::from(self.phase_at(posted, ids)) * TxMeta::CTRL2_PHASE;
+        self.control = u64::from(control | phase) << CTRL2_SHIFT | u64::from(ids.first_id());
+    }
+
+    #[inline(always)]
+    fn write<const WIDE: bool>(&self, posted: u32, id_index: usize, wqe: Wqe) {
+        let [mut first, second] = wqe.blocks();
+        first[0] += self.control + id_index as u64;
+        if WIDE {
+            let position = posted.wrapping_mul(2);
+            self.port.store(position, first);
+            self.port.store(position | 1, second);
+        } else {
+            self.port.store(posted, first);
+        }
+    }
+
+    #[inline(always)]
+    fn announce(&mut self, posted: u32) {
+        self.announced = posted;
+        self.port.fence();
+        self.port.ring(posted as u16);
+    }
 }
 
 impl<P: SendPort> SendQueue<P> {
     /// A new queue whose device takes at most `max_batch` WQEs between doorbells.
-    pub fn new(port: P, max_batch: u32) -> Self {
-        let control = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
+    pub fn new(port: P, ids: RequestIds, max_batch: u32) -> Self {
+        let max_batch = max_batch.max(1);
         Self {
-            port,
-            posted: 0,
-            control: u64::from(control) << CTRL2_SHIFT,
-            max_batch: max_batch.max(1),
+            writer: Writer {
+                port,
+                announced: 0,
+                stop: 0,
+                control: 0,
+                first_phase: false,
+                max_batch,
+            },
+            ids,
         }
     }
 
     /// Starts again at the first slot. The phase carries on, as it does in rdma-core's provider,
     /// which is the only evidence of what the device expects.
     pub fn reset(&mut self) {
-        self.posted = 0;
-    }
-
-    /// How many more requests fit.
-    #[inline(always)]
-    pub fn room(&self, ids: &RequestIds) -> u32 {
-        ids.supplied().wrapping_sub(self.posted)
-    }
-
-    /// Checks that `count` more requests fit.
-    #[inline(always)]
-    pub fn check_room(&self, ids: &RequestIds, count: usize) -> Result<(), Refusal> {
-        if count <= self.room(ids) as usize {
-            Ok(())
-        } else {
-            Err(Refusal::SendQueueFull { depth: ids.capacity() })
-        }
+        let writer = &mut self.writer;
+        writer.first_phase = writer.phase_at(writer.announced, &self.ids);
+        (writer.announced, writer.stop) = (0, 0);
     }
 
     /// Does what taking a lock would have done for the next batch.
     #[inline(always)]
     pub fn fence(&self) {
-        self.port.fence();
+        self.writer.port.fence();
     }
 
-    /// Starts writing. `locked` says that the caller has just taken the queue's lock.
+    /// Starts writing. Since the last doorbell the caller has taken the queue's lock, or else called
+    /// [`Self::fence`].
     #[inline(always)]
-    pub fn batch<'a>(&'a mut self, ids: &'a RequestIds, locked: bool) -> Batch<'a, P> {
-        if locked {
-            self.port.fence_after_lock();
-        } else {
-            self.port.fence();
-        }
-        Batch { posted: self.posted, unannounced: 0, queue: self, ids }
+    pub fn batch(&mut self) -> Batch<'_, P> {
+        self.writer.port.fence_after_lock();
+        Batch { posted: self.writer.announced, writer: &mut self.writer, ids: self.ids.lend() }
     }
+
+    /// A batch of one request, if there is room. The closures let their loads come as late as can
+    /// be, which keeps registers free.
+    #[inline(always)]
+    pub fn send_one<const WIDE: bool>(
+        &mut self,
+        wr_id: impl FnOnce() -> u64,
+        wqe: impl FnOnce() -> Wqe,
+    ) -> Option<()> {
+        let (id_index, writer) = (self.ids.take(wr_id)?, &mut self.writer);
+        writer.port.fence_after_lock();
+        let posted = writer.announced;
+        if posted == writer.stop {
+            writer.plan(posted, &self.ids);
+        }
+        writer.write::<WIDE>(posted, id_index, wqe());
+        writer.announce(posted.wrapping_add(1));
+        Some(())
+    }
+}
+
+/// Checks that `count` more requests fit.
+#[inline(always)]
+pub fn check_room(ids: &FreeIds, count: usize) -> Result<(), Refusal> {
+    ids.has(count).then_some(()).ok_or(Refusal::SendQueueFull { depth: ids.capacity() })
 }
 
 /// Requests on their way to the device, which is told of them on drop.
 pub struct Batch<'a, P: SendPort> {
-    queue: &'a mut SendQueue<P>,
-    ids: &'a RequestIds,
+    writer: &'a mut Writer<P>,
+    ids: Lent<'a>,
     posted: u32,
-    /// WQEs written since the last doorbell.
-    unannounced: u32,
 }
 
 impl<P: SendPort> Batch<'_, P> {
-    /// How many requests have been written.
-    #[inline(always)]
-    pub fn len(&self) -> u32 {
-        self.posted.wrapping_sub(self.queue.posted)
-    }
-
     /// Checks that one more request fits.
-    #[inline(always)]
     pub fn check_room(&self) -> Result<(), Refusal> {
-        if self.posted != self.ids.supplied() {
-            Ok(())
-        } else {
-            Err(Refusal::SendQueueFull { depth: self.ids.capacity() })
-        }
+        check_room(&self.ids, 1)
     }
 
-    /// Writes a request, for which the caller has checked that there is room.
+    /// Writes a request, if there is room.
     #[inline(always)]
-    pub fn push<const WIDE: bool>(&mut self, wr_id: u64, [mut first, second]: [Block; 2]) {
-        let queue = &mut *self.queue;
-        if self.unannounced != 0 && self.unannounced == queue.max_batch {
-            queue.port.fence();
-            queue.port.ring(self.posted as u16);
-            // Without this, the next WQEs could overtake the doorbell and join its batch.
-            queue.port.fence();
-            self.unannounced = 0;
+    pub fn push<const WIDE: bool>(
+        &mut self,
+        wr_id: impl FnOnce() -> u64,
+        wqe: impl FnOnce() -> Wqe,
+    ) -> Option<()> {
+        let (id_index, writer, posted) = (self.ids.take(wr_id)?, &mut *self.writer, self.posted);
+        if posted == writer.stop {
+            if posted.wrapping_sub(writer.announced) == writer.max_batch {
+                writer.announce(posted);
+                // Without this, the next WQEs could overtake the doorbell and join its batch.
+                writer.port.fence();
+            }
+            writer.plan(posted, &self.ids);
         }
-        first[0] |= queue.control | u64::from(self.ids.take(self.posted, wr_id));
-        if WIDE {
-            let position = self.posted.wrapping_mul(2);
-            queue.port.store(position, first);
-            queue.port.store(position | 1, second);
-        } else {
-            queue.port.store(self.posted, first);
-        }
-        self.posted = self.posted.wrapping_add(1);
-        self.unannounced += 1;
-        if self.ids.starts_lap(self.posted) {
-            queue.control ^= u64::from(TxMeta::CTRL2_PHASE) << CTRL2_SHIFT;
-        }
+        writer.write::<WIDE>(posted, id_index, wqe());
+        self.posted = posted.wrapping_add(1);
+        Some(())
     }
 }
 
 impl<P: SendPort> Drop for Batch<'_, P> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.unannounced != 0 {
-            self.queue.posted = self.posted;
-            self.queue.port.fence();
-            self.queue.port.ring(self.posted as u16);
+        if self.posted != self.writer.announced {
+            self.writer.announce(self.posted);
         }
     }
 }

@@ -15,6 +15,7 @@ use std::slice;
 use ferrule_core::mmio::Block;
 use zerocopy::transmute;
 
+use super::rare;
 use super::ring::try_collect;
 use super::wqe::Wqe;
 
@@ -30,7 +31,7 @@ struct Line(Block);
 
 /// See the module's description.
 ///
-/// `lines <= current <= last`, and the two lines from `last` on are within `lines`.
+/// `lines <= current <= last + 1`, and the three lines from `last` on are within `lines`.
 pub struct Staging {
     current: NonNull<Line>,
     last: NonNull<Line>,
@@ -66,15 +67,16 @@ impl Staging {
     /// Makes `wqe` the current request. Returns false if there is no room for it.
     #[inline(always)]
     pub fn push<const WIDE: bool>(&mut self, wr_id: u64, wqe: Wqe) -> bool {
-        // SAFETY: two lines follow `current`, so this is at most the end of the allocation.
-        let next = unsafe { self.current.add(stride(WIDE)) };
-        if next > self.last {
+        if self.current >= self.last {
+            rare();
             return false;
         }
+        // SAFETY: this is at most one line past `last`.
+        let next = unsafe { self.current.add(stride(WIDE)) };
         self.current = next;
         let [mut first, second] = wqe.blocks();
         first[WR_ID_WORD] = wr_id;
-        // SAFETY: `next <= last`, so it and the following line are ours.
+        // SAFETY: `next <= last + 1`, so it and the following line are ours.
         unsafe {
             next.write(Line(first));
             if WIDE {
@@ -84,27 +86,54 @@ impl Staging {
         true
     }
 
-    /// Each staged request's `wr_id` and WQE.
+    /// The requests, in order.
     #[inline(always)]
-    pub fn requests<const WIDE: bool>(&self) -> impl ExactSizeIterator<Item = (u64, Wqe)> {
+    pub fn requests<const WIDE: bool>(&self) -> impl ExactSizeIterator<Item = Staged<'_, WIDE>> {
         let scratch = self.lines.cast::<Line>();
         // SAFETY: the lines after the scratch WQE, up to the end of the current one, are within
         // the allocation and initialised.
         let lines = unsafe {
-            let length = self.current.offset_from(scratch) as usize;
+            let length = self.current.offset_from(scratch);
+            std::hint::assert_unchecked(length >= 0);
+            let length = length as usize;
             slice::from_raw_parts(scratch.add(stride(WIDE)).as_ptr(), length)
         };
-        lines.chunks_exact(stride(WIDE)).map(|lines| {
-            let mut first = lines[0].0;
-            let wr_id = std::mem::take(&mut first[WR_ID_WORD]);
-            (wr_id, transmute!([first, if WIDE { lines[1].0 } else { Block::default() }]))
-        })
+        lines.chunks_exact(stride(WIDE)).map(Staged)
+    }
+
+    /// The request, if there is just one.
+    #[inline(always)]
+    pub fn only<const WIDE: bool>(&self) -> Option<Staged<'_, WIDE>> {
+        let first = self.lines.cast::<Line>().as_ptr().wrapping_add(stride(WIDE));
+        // SAFETY: two initialised lines follow `current`.
+        (self.current.as_ptr() == first)
+            .then(|| Staged(unsafe { self.current.cast::<[Line; 2]>().as_ref() }))
     }
 
     /// Forgets every request.
     #[inline(always)]
     pub fn clear(&mut self) {
         self.current = self.lines.cast();
+    }
+}
+
+/// A request that is waiting to be sent.
+#[derive(Clone, Copy)]
+pub struct Staged<'a, const WIDE: bool>(&'a [Line]);
+
+impl<const WIDE: bool> Staged<'_, WIDE> {
+    /// The caller's name for it.
+    #[inline(always)]
+    pub fn wr_id(self) -> u64 {
+        self.0[0].0[WR_ID_WORD]
+    }
+
+    /// Its WQE.
+    #[inline(always)]
+    pub fn wqe(self) -> Wqe {
+        let mut first = self.0[0].0;
+        first[WR_ID_WORD] = 0;
+        transmute!([first, if WIDE { self.0[1].0 } else { Block::default() }])
     }
 }
 

@@ -3,12 +3,14 @@
 //! There is one type for both sizes. A 64-byte WQE is the first half of it, and the limits in
 //! [`super::send::Limits`] keep its payload there. Built in a local variable, it lives in registers.
 
+use std::mem::offset_of;
+
 use ferrule_abi::efa::io::{
     LKEY_MASK, MAX_SEND_BUFFERS, Op, TxBuffer, TxMeta, WIDE_MAX_INLINE, WIDE_WQE_SIZE,
 };
 use ferrule_abi::verbs::Sge;
 use ferrule_core::mmio::Block;
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, transmute};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 
 /// See the module's description.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -25,9 +27,9 @@ impl Wqe {
     /// A request with no destination or payload yet.
     #[inline(always)]
     pub fn new(op: Op) -> Self {
-        let mut wqe = Self::new_zeroed();
-        wqe.meta.ctrl1 = TxMeta::CTRL1_META | op as u8;
-        wqe
+        let mut words = [0u64; 16];
+        words[0] = u64::from(TxMeta::CTRL1_META | op as u8) << (8 * offset_of!(TxMeta, ctrl1));
+        transmute!(words)
     }
 
     /// The operation's code.
@@ -74,10 +76,10 @@ impl Wqe {
         };
         self.meta.length = sges.len() as u16;
         if self.is_rdma() {
-            self.payload[0].length = sges.first().map_or(0, |sge| sge.length);
             if let Some(sge) = sges.first() {
                 self.payload[1] = local(sge);
             }
+            self.payload[0].length = sges.first().map_or(0, |sge| sge.length);
         } else {
             for index in 0..MAX_SEND_BUFFERS {
                 if let Some(sge) = sges.get(index) {
@@ -87,25 +89,21 @@ impl Wqe {
         }
     }
 
-    /// Sets the inline data and returns its length, which the caller has checked against the limit.
+    /// Where inline data goes.
     #[inline(always)]
-    pub fn set_inline<'a>(&mut self, pieces: impl Iterator<Item = &'a [u8]>) -> usize {
-        let is_rdma = self.is_rdma();
-        let start = if is_rdma { size_of::<TxBuffer>() } else { 0 };
-        let room = &mut self.payload.as_mut_bytes()[start..start + WIDE_MAX_INLINE];
-        let mut length = 0;
-        for piece in pieces {
-            if let Some(target) = room.get_mut(length..length + piece.len()) {
-                copy_short(target, piece);
-                length += piece.len();
-            }
-        }
+    pub fn inline_room(&mut self) -> &mut [u8] {
+        let start = if self.is_rdma() { size_of::<TxBuffer>() } else { 0 };
+        &mut self.payload.as_mut_bytes()[start..start + WIDE_MAX_INLINE]
+    }
+
+    /// Says that [`Self::inline_room`] holds `length` bytes.
+    #[inline(always)]
+    pub fn set_inline_length(&mut self, length: usize) {
         self.meta.ctrl1 |= TxMeta::CTRL1_INLINE;
         self.meta.length = length as u16;
-        if is_rdma {
+        if self.is_rdma() {
             self.payload[0].length = length as u32;
         }
-        length
     }
 
     /// The bytes that the request moves.
@@ -127,6 +125,20 @@ impl Wqe {
     }
 }
 
+/// Copies `pieces` one after another into `room`, which is at most 128 bytes. Returns how many bytes
+/// that was, not counting any piece that does not fit.
+#[inline(always)]
+pub fn gather<'a>(room: &mut [u8], pieces: impl Iterator<Item = &'a [u8]>) -> usize {
+    let mut length = 0;
+    for piece in pieces {
+        if let Some(target) = room.get_mut(length..length + piece.len()) {
+            copy_short(target, piece);
+            length += piece.len();
+        }
+    }
+    length
+}
+
 /// Copies up to 128 bytes as two fixed-size pieces that overlap, which is quicker than `memcpy`.
 #[inline(always)]
 fn copy_short(target: &mut [u8], source: &[u8]) {
@@ -140,12 +152,12 @@ fn copy_short(target: &mut [u8], source: &[u8]) {
         }
     }
     match source.len() {
-        16..=32 => ends::<16>(target, source),
-        8..=15 => ends::<8>(target, source),
-        33..=64 => ends::<32>(target, source),
         65.. => ends::<64>(target, source),
-        4..=7 => ends::<4>(target, source),
-        2..=3 => ends::<2>(target, source),
-        0..=1 => ends::<1>(target, source),
+        33.. => ends::<32>(target, source),
+        16.. => ends::<16>(target, source),
+        8.. => ends::<8>(target, source),
+        4.. => ends::<4>(target, source),
+        2.. => ends::<2>(target, source),
+        _ => ends::<1>(target, source),
     }
 }

@@ -5,10 +5,10 @@ use core::sync::atomic::compiler_fence;
 
 use ferrule_abi::rvt::WC_WITH_INVALIDATE;
 use ferrule_abi::verbs::Wc;
-use ferrule_core::Result;
 use ferrule_core::atomic::Ordering;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
+use ferrule_core::{Result, rare};
 
 use super::{Offer, Ring, mapper};
 
@@ -66,6 +66,31 @@ impl CompletionRing {
         Some(unsafe { core::slice::from_raw_parts(out.as_ptr().cast(), count) })
     }
 
+    /// As [`try_take`](Self::try_take), for one completion. If the caller has `more_room`, it must
+    /// be the only one.
+    #[inline(always)]
+    pub fn try_take_one<'a>(
+        &mut self,
+        place: &'a mut MaybeUninit<Wc>,
+        more_room: bool,
+    ) -> Option<&'a Wc> {
+        let (head, slots, next) = (self.head(), self.ring.slots, self.tail + 1);
+        if head != next {
+            rare();
+            if more_room || head == self.tail || head >= slots {
+                return None;
+            }
+        }
+        // SAFETY: the tail is a slot of the ring.
+        if next >= slots || unsafe { self.copy(core::slice::from_mut(place)) } {
+            rare();
+            return None;
+        }
+        self.publish(next);
+        // SAFETY: just filled.
+        Some(unsafe { place.assume_init_ref() })
+    }
+
     #[inline(always)]
     fn head(&self) -> u32 {
         // Pairs with the kernel's release of `head`, after it has written the entries.
@@ -80,13 +105,14 @@ impl CompletionRing {
     unsafe fn copy(&self, out: &mut [MaybeUninit<Wc>]) -> bool {
         let first = self.ring.entries().cast::<Wc>().wrapping_add(self.tail as usize);
         let mut all = Wc::default();
-        for (index, place) in out.iter_mut().enumerate() {
+        let places = out.as_mut_ptr().cast::<Wc>();
+        for index in 0..out.len() {
             // SAFETY: by the caller's promise. Any bits are a `Wc`.
             let wc = unsafe {
-                place.as_mut_ptr().copy_from_nonoverlapping(first.add(index), 1);
+                places.add(index).copy_from_nonoverlapping(first.add(index), 1);
                 // Keeps this one short loop: a call of `memcpy` costs more than a usual run.
                 compiler_fence(Ordering::Acquire);
-                place.assume_init_ref()
+                &*places.add(index)
             };
             all.status.0 |= wc.status.0;
             all.wc_flags |= wc.wc_flags;

@@ -102,7 +102,7 @@ impl ReceiveRing {
         let mut slot = self.slot(head);
         for request in first.and_following() {
             head += 1;
-            let sges = request.sges(1).filter(|sges| sges.len() == 1 && head != barrier)?;
+            let sges = request.exact_sges::<1>().filter(|_| head != barrier)?;
             // SAFETY: the slot is before the barrier, so it is free and in the ring. It holds an SGE.
             unsafe { fill(slot, request.wr_id(), sges) };
             slot = slot.wrapping_byte_add(self.slot_bytes);

@@ -1,24 +1,29 @@
 //! The order of stores, fences and doorbells, which ordinary memory can't show.
 
 use std::cell::Cell;
-use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::efa::io::Op;
 use proptest::prelude::*;
 
-use super::rig::{Access, Cq, Qp, Recorder, completion, filled_ids, memory};
+use super::rig::{Access, Cq, Qp, Recorder, completion, memory, open_ids};
 use crate::queue::completion::{ReadBarrier, Taken};
-use crate::queue::cqe::{Entry, Queue};
+use crate::queue::cqe::Queue;
+use crate::queue::entry::Entry;
 use crate::queue::send::SendQueue;
 use crate::queue::table::QpTable;
 use crate::queue::wqe::Wqe;
 
 /// One letter for each access: store, fence, fence after a lock, or the doorbell's value.
 fn post<const WIDE: bool, const LOCKED: bool>(count: u64, max_batch: u32) -> String {
-    let (port, ids) = (Recorder::default(), filled_ids(Queue::Send, 64, 1));
-    let mut queue = SendQueue::new(port.clone(), max_batch);
-    let mut batch = queue.batch(&ids, LOCKED);
-    (0..count).for_each(|wr_id| batch.push::<WIDE>(wr_id, Wqe::new(Op::Send).blocks()));
+    let port = Recorder::default();
+    let mut queue = SendQueue::new(port.clone(), open_ids(64).0, max_batch);
+    if !LOCKED {
+        queue.fence();
+    }
+    let mut batch = queue.batch();
+    for wr_id in 0..count {
+        batch.push::<WIDE>(|| wr_id, || Wqe::new(Op::Send)).unwrap();
+    }
     drop(batch);
     let mut next = 0..;
     let letter = |access| match access {
@@ -39,8 +44,19 @@ fn a_fence_stands_on_each_side_of_the_stores() {
 }
 
 #[test]
+fn a_lone_request_has_the_same_fences() {
+    let port = Recorder::default();
+    let mut queue = SendQueue::new(port.clone(), open_ids(4).0, 1);
+    queue.send_one::<false>(|| 1, || Wqe::new(Op::Send)).unwrap();
+    assert!(matches!(
+        port.take()[..],
+        [Access::FenceAfterLock, Access::Store(0, _), Access::Fence, Access::Doorbell(1)]
+    ));
+}
+
+#[test]
 fn a_queue_without_a_lock_keeps_its_leading_fence() {
-    assert_eq!(post::<false, false>(1, 16), "FsF<1>");
+    assert_eq!(post::<false, false>(1, 16), "FLsF<1>");
 }
 
 #[test]
@@ -90,14 +106,15 @@ impl ReadBarrier for Reveal {
     fn order_reads() {
         BARRIERS.set(BARRIERS.get() + 1);
         for entry in ENTRIES.with(|entries| *entries) {
-            entry.0[0].fetch_or(entry.0[3].load(Relaxed), Relaxed);
+            let hidden = entry.load::<u64, 24>();
+            entry.store([entry.load::<u64, 0>() | hidden, 0, 0, hidden]);
         }
     }
 }
 
 #[test]
 fn one_barrier_stands_between_a_runs_phases_and_its_bodies() {
-    let (table, descriptors) = (QpTable::new(4).unwrap(), memory(4));
+    let (table, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4));
     let mut cq = Cq::new(&table, ENTRIES.with(|entries| *entries), 1);
     let mut qp = Qp::new(&table, &cq, 3, 4, &descriptors, 1);
     let mut hide = |cq: &mut Cq<'_>, wr_id| {
@@ -107,9 +124,9 @@ fn one_barrier_stands_between_a_runs_phases_and_its_bodies() {
 
     (0..3).for_each(|wr_id| hide(&mut cq, wr_id));
     let mut wcs = [std::mem::MaybeUninit::uninit(); 4];
-    assert_eq!(cq.lanes.first.poll_successes::<Reveal>(&cq.reader, &mut wcs), (3, true));
+    assert_eq!(cq.lanes.quick.poll_successes::<Reveal>(&mut cq.reader, &mut wcs), (3, true));
     assert_eq!(BARRIERS.get(), 1);
 
     hide(&mut cq, 9);
-    assert!(matches!(cq.lanes.take::<Reveal>(&cq.reader), Taken::Completion(_, 9)));
+    assert!(matches!(cq.lanes.take::<Reveal>(&mut cq.reader), Taken::Completion(_, 9)));
 }

@@ -7,16 +7,22 @@ use ferrule_abi::verbs::{Sge, WcFlags, WcOpcode, WcStatus};
 use proptest::prelude::*;
 use zerocopy::IntoBytes;
 
-use super::rig::{Access, Cq, Qp, Recorder, completion, filled_ids, memory};
-use crate::queue::cqe::Queue;
+use super::rig::{Access, Cq, Qp, Recorder, complete, completion, memory, open_ids};
+use crate::queue::cqe::{Cqe, Queue, Shown};
+use crate::queue::entry::Entry;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::ring::Ring;
 use crate::queue::send::SendQueue;
 use crate::queue::staging::Staging;
 use crate::queue::table::QpTable;
-use crate::queue::wqe::Wqe;
+use crate::queue::wqe::{Wqe, gather};
 
 const SGE: Sge = Sge { addr: 0x1122_3344_5566_7788, length: 0x1_0000, lkey: 0xffab_cdef };
+
+fn set_inline(wqe: &mut Wqe, pieces: &[&[u8]]) {
+    let length = gather(wqe.inline_room(), pieces.iter().copied());
+    wqe.set_inline_length(length);
+}
 
 #[test]
 fn an_rdma_write_has_the_drivers_layout() {
@@ -25,10 +31,10 @@ fn an_rdma_write_has_the_drivers_layout() {
     wqe.set_immediate(0x0102_0304_u32.to_be());
     wqe.set_buffers(&[SGE]);
     wqe.set_destination(0x0a0b, 0x1_0c0d, 0x1111_2222);
-    let (port, ids) = (Recorder::default(), filled_ids(Queue::Send, 16, 2));
-    SendQueue::new(port.clone(), 1).batch(&ids, true).push::<false>(7, wqe.blocks());
+    let port = Recorder::default();
+    SendQueue::new(port.clone(), open_ids(16).0, 1).send_one::<false>(|| 7, || wqe).unwrap();
     let expected = [
-        0x0001_0c0d_1c92_0020,
+        0x0001_0c0d_1c92_0000,
         0x0000_0a0b_0102_0304,
         0x1111_2222,
         0,
@@ -42,13 +48,13 @@ fn an_rdma_write_has_the_drivers_layout() {
 
 #[test]
 fn the_send_phase_starts_at_zero_and_flips_each_lap() {
-    let (port, ids) = (Recorder::default(), filled_ids(Queue::Send, 2, 0));
-    let mut queue = SendQueue::new(port.clone(), 1);
+    let (port, (ids, ledger)) = (Recorder::default(), open_ids(2));
+    let mut queue = SendQueue::new(port.clone(), ids, 16);
     let mut phases = vec![];
     for _ in 0..6 {
-        queue.batch(&ids, true).push::<false>(0, Wqe::new(Op::Send).blocks());
+        queue.send_one::<false>(|| 7, || Wqe::new(Op::Send)).unwrap();
         let meta = port.take_metas()[0];
-        ids.find(crate::queue::cqe::Tag::new(Queue::Send, meta.req_id)).unwrap().complete();
+        complete(&ledger, meta.req_id);
         phases.push(meta.ctrl2 & 1);
     }
     assert_eq!(phases, [0, 0, 1, 1, 0, 0]);
@@ -57,25 +63,25 @@ fn the_send_phase_starts_at_zero_and_flips_each_lap() {
 #[test]
 fn receive_descriptors_mark_both_ends_and_clamp_the_length() {
     let (descriptors, port) = (memory(8), Recorder::default());
-    let ids = filled_ids(Queue::Receive, 2, 3);
-    let mut queue = ReceiveQueue::new(Ring::over(&descriptors).unwrap(), port.clone(), 3);
-    let mut batch = queue.batch(&ids);
-    batch.push(1, &[SGE; 3]).unwrap();
-    batch.push(2, &[]).unwrap();
+    let mut queue =
+        ReceiveQueue::new(Ring::over(&descriptors).unwrap(), port.clone(), open_ids(2).0, 3);
+    let mut batch = queue.batch();
+    batch.push(|| 1, &[]).unwrap();
+    batch.push(|| 2, &[SGE; 3]).unwrap();
     batch.announce();
     let fields: Vec<_> = descriptors[..4]
         .iter()
         .map(|d| (d.req_id.load(Relaxed), d.length.load(Relaxed), d.lkey_ctrl.load(Relaxed)))
         .collect();
     let expected =
-        [(6, 65535, 0x40ab_cdef), (0, 65535, 0xab_cdef), (0, 65535, 0x80ab_cdef), (7, 0, 3 << 30)];
+        [(0, 0, 3 << 30), (1, 65535, 0x40ab_cdef), (0, 65535, 0xab_cdef), (0, 65535, 0x80ab_cdef)];
     assert_eq!(fields, expected);
     assert_eq!(port.take(), [Access::Doorbell(4)]);
 }
 
 #[test]
 fn an_incoming_write_reports_its_whole_length_and_immediate_data() {
-    let (table, entries, descriptors) = (QpTable::new(4).unwrap(), memory(4), memory(4));
+    let (table, entries, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4), memory(4));
     let mut cq = Cq::new(&table, &entries, 1);
     let mut qp = Qp::new(&table, &cq, 0x102, 4, &descriptors, 1);
     let id = u64::from(qp.post(Queue::Receive, 77, 1).unwrap());
@@ -91,7 +97,7 @@ fn an_incoming_write_reports_its_whole_length_and_immediate_data() {
 
 #[test]
 fn a_failure_keeps_its_wr_id_and_the_devices_status() {
-    let (table, entries, descriptors) = (QpTable::new(4).unwrap(), memory(4), memory(4));
+    let (table, entries, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4), memory(4));
     let mut cq = Cq::new(&table, &entries, 1);
     let mut qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
     cq.produce(0, completion(1, Queue::Send, qp.post(Queue::Send, 5, 0).unwrap(), 14));
@@ -101,10 +107,10 @@ fn a_failure_keeps_its_wr_id_and_the_devices_status() {
 
 #[test]
 fn a_send_that_the_application_wrote_returns_its_64_bit_id() {
-    let (table, entries, descriptors) = (QpTable::new(4).unwrap(), memory(4), memory(4));
+    let (table, entries, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4), memory(4));
     let mut cq = Cq::new(&table, &entries, 1);
     let qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
-    qp.ids[0].admit_foreign();
+    qp.place.admit_foreign_sends();
     cq.produce(0, [0x3344_0001_0200_5566, 0x0000_0000_aabb_1122, 0, 0]);
     assert_eq!(cq.poll(1).0[0].wr_id, 0xaabb_1122_3344_5566);
 }
@@ -113,18 +119,19 @@ fn a_send_that_the_application_wrote_returns_its_64_bit_id() {
 fn staging_holds_its_capacity_and_returns_each_wqe_without_its_wr_id() {
     fn check<const WIDE: bool>() {
         let mut staging = Staging::new(2, WIDE).unwrap();
-        staging.current().set_inline([[0xff; 32].as_slice()].into_iter());
+        set_inline(staging.current(), &[&[0xff; 32]]);
         let mut expected = vec![];
         for wr_id in [u64::MAX, 1] {
             assert!(staging.push::<WIDE>(wr_id, Wqe::new(Op::Send)));
             let (mut wqe, data) =
                 (Wqe::new(Op::Send), vec![wr_id as u8; if WIDE { 80 } else { 9 }]);
-            wqe.set_inline([data.as_slice()].into_iter());
-            staging.current().set_inline([data.as_slice()].into_iter());
+            set_inline(&mut wqe, &[&data]);
+            set_inline(staging.current(), &[&data]);
             expected.push((wr_id, wqe.blocks()));
         }
         assert!(!staging.push::<WIDE>(2, Wqe::new(Op::Send)));
-        let staged = staging.requests::<WIDE>().map(|(wr_id, wqe)| (wr_id, wqe.blocks()));
+        let staged =
+            staging.requests::<WIDE>().map(|staged| (staged.wr_id(), staged.wqe().blocks()));
         assert_eq!(staged.collect::<Vec<_>>(), expected);
         staging.clear();
         assert_eq!(staging.requests::<WIDE>().len(), 0);
@@ -137,6 +144,23 @@ proptest! {
     #![proptest_config(super::config())]
 
     #[test]
+    fn the_quick_and_the_slow_decoders_agree(mut words: [u64; 4], is_send: bool, known_ah: bool) {
+        let queue = if is_send { Queue::Send } else { Queue::Receive };
+        words[0] = words[0] & !0x86ff_0000 | if is_send { 0x0200_0000 } else { 0x0400_0000 };
+        words[1] |= if known_ah { 0 } else { 0xffff };
+        let entry = Entry::new(words);
+
+        let mut wc = std::mem::MaybeUninit::uninit();
+        prop_assert_eq!(*entry.describe(queue, 7, &mut wc), entry.copy().to_wc(7));
+
+        let (mut quick, slow) = (Shown::default(), Shown::of(entry.copy()));
+        entry.show(queue, &mut quick);
+        prop_assert_eq!((quick.opcode, quick.byte_len), (slow.opcode, slow.byte_len));
+        let sender = |cqe: Cqe| (!is_send).then(|| (cqe.imm_data(), cqe.src_qp(), cqe.source_gid()));
+        prop_assert_eq!(sender(quick.cqe), sender(slow.cqe));
+    }
+
+    #[test]
     fn inline_pieces_are_joined_and_padded_with_zeros(
         data in prop::collection::vec(1..=255u8, 0..=80),
         cut: prop::sample::Index,
@@ -144,7 +168,7 @@ proptest! {
     ) {
         let (left, right) = data.split_at(cut.index(data.len() + 1));
         let mut wqe = Wqe::new(if rdma { Op::RdmaWrite } else { Op::Send });
-        wqe.set_inline([left, right].into_iter());
+        set_inline(&mut wqe, &[left, right]);
         let (inline, padding) = wqe.as_bytes()[if rdma { 48 } else { 32 }..].split_at(data.len());
         prop_assert_eq!(inline, &data);
         prop_assert!(padding.iter().all(|&byte| byte == 0));

@@ -10,7 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::rig::{Cq, Qp, completion, memory};
 use crate::queue::cqe::Queue;
-use crate::queue::table::{Occupied, QpTable};
+use crate::queue::table::{QpTable, Unavailable};
 
 /// The second shares no place with the first, but the table is shorter than its number.
 const NUMBERS: [u16; 2] = [1, 0x8002];
@@ -67,7 +67,7 @@ impl Model {
 }
 
 fn run(lanes: usize, steps: Vec<Step>) {
-    let (table, entries) = (QpTable::new(4).unwrap(), memory(LANE_DEPTH * lanes as u32));
+    let (table, entries) = (QpTable::new(4, 2).unwrap(), memory(LANE_DEPTH * lanes as u32));
     let descriptors = [memory(DESCRIPTORS), memory(DESCRIPTORS)];
     let mut cq = Cq::new(&table, &entries, lanes);
     let create = |cq: &_, qp: usize| {
@@ -83,8 +83,8 @@ fn run(lanes: usize, steps: Vec<Step>) {
             Step::Post { qp, queue, buffers } => {
                 let capacity = if queue == Queue::Send { DEPTH } else { DESCRIPTORS / BUFFERS };
                 let posted = qps[qp].as_mut().unwrap().post(queue, wr_id, buffers);
-                assert_eq!(posted.is_ok(), model.outstanding(NUMBERS[qp], queue) < capacity);
-                if let Ok(id) = posted {
+                assert_eq!(posted.is_some(), model.outstanding(NUMBERS[qp], queue) < capacity);
+                if let Some(id) = posted {
                     model.0.insert(wr_id, (NUMBERS[qp], queue, None));
                     in_device.push((NUMBERS[qp], queue, id, wr_id));
                 }
@@ -107,7 +107,7 @@ fn run(lanes: usize, steps: Vec<Step>) {
             }
             // The device is left to complete the old requests, late.
             Step::Reset(qp) => {
-                qps[qp].as_mut().unwrap().reset();
+                qps[qp].as_mut().unwrap().reset(&mut cq);
                 model.discard(NUMBERS[qp]);
             }
             Step::Recreate(qp) => {
@@ -142,14 +142,14 @@ proptest! {
             0..100,
         ),
     ) {
-        let (table, entries, descriptors) = (QpTable::new(2).unwrap(), memory(8), memory(4));
+        let (table, entries, descriptors) = (QpTable::new(2, 2).unwrap(), memory(8), memory(4));
         let mut cq = Cq::new(&table, &entries, lanes);
         let mut qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
         let (mut owed, mut seen, mut wr_ids) = (HashMap::new(), vec![], 1..);
         for (which, flips, garbage) in noise {
             for queue in [Queue::Send, Queue::Receive] {
                 for wr_id in wr_ids.by_ref() {
-                    let Ok(id) = qp.post(queue, wr_id, 1) else { break };
+                    let Some(id) = qp.post(queue, wr_id, 1) else { break };
                     owed.insert(wr_id, id);
                     seen.push(completion(1, queue, id, 0));
                 }
@@ -167,7 +167,7 @@ proptest! {
 
 #[test]
 fn counters_wrap_at_sixteen_bits_with_completions_in_reverse() {
-    let (table, entries, descriptors) = (QpTable::new(2).unwrap(), memory(8), memory(4));
+    let (table, entries, descriptors) = (QpTable::new(2, 2).unwrap(), memory(8), memory(4));
     let mut cq = Cq::new(&table, &entries, 1);
     let mut qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
     for round in 0..22_000u64 {
@@ -184,7 +184,7 @@ fn counters_wrap_at_sixteen_bits_with_completions_in_reverse() {
 
 #[test]
 fn a_completion_on_one_cq_cannot_end_another_cqs_request() {
-    let (table, descriptors) = (QpTable::new(4).unwrap(), memory(4));
+    let (table, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4));
     let entries = [memory(4), memory(4)];
     let (own, mut other) = (Cq::new(&table, &entries[0], 1), Cq::new(&table, &entries[1], 1));
     let mut qp = Qp::new(&table, &own, 1, 4, &descriptors, 1);
@@ -194,11 +194,39 @@ fn a_completion_on_one_cq_cannot_end_another_cqs_request() {
 
 #[test]
 fn a_place_is_held_until_its_qp_is_gone() {
-    let table = QpTable::new(4).unwrap();
+    let table = QpTable::new(4, 2).unwrap();
     let place = table.claim(1).unwrap();
-    assert_eq!(table.claim(5).err(), Some(Occupied::ByLiveQp));
+    assert_eq!(table.claim(5).err(), Some(Unavailable::InUse));
     place.set_leaving(true);
-    assert_eq!(table.claim(1).err(), Some(Occupied::Briefly));
+    assert_eq!(table.claim(1).err(), Some(Unavailable::Briefly));
     drop(place);
     assert!(table.claim(5).is_ok());
+}
+
+#[test]
+fn a_cqs_key_is_reused_only_after_it_is_gone() {
+    let table = QpTable::new(4, 100).unwrap();
+    let mut readers: Vec<_> = std::iter::from_fn(|| table.reader()).collect();
+    assert!(readers.len() >= 100);
+    readers.swap_remove(70);
+    readers.extend(table.reader());
+    let keys: std::collections::HashSet<_> = readers.iter().map(|reader| reader.key()).collect();
+    assert_eq!((keys.len(), table.reader().is_none()), (127, true));
+}
+
+#[test]
+fn a_qp_of_any_depth_rejects_its_predecessors_completions() {
+    let (table, entries, descriptors) = (QpTable::new(2, 2).unwrap(), memory(2), memory(1));
+    let mut cq = Cq::new(&table, &entries, 1);
+    let mut previous = None;
+    for depth in [128, 64, 1, 16384, 16384, 2, 16384, 16384, 4096, 32768, 32768, 32768] {
+        let mut qp = Qp::new(&table, &cq, 1, depth, &descriptors, 1);
+        let ids: Vec<_> =
+            (0..depth.min(256)).map(|_| qp.post(Queue::Send, 1, 0).unwrap()).collect();
+        for id in previous.replace(ids).into_iter().flatten() {
+            cq.produce(0, completion(1, Queue::Send, id, 0));
+            assert_eq!(cq.poll(1), (vec![], 1), "id {id} at depth {depth}");
+        }
+        qp.destroy(&mut cq);
+    }
 }

@@ -13,10 +13,10 @@ use ferrule_core::mmio::Block;
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use crate::queue::completion::{Lane, Lanes, ReadBarrier, Taken};
-use crate::queue::cqe::{Entry, Queue};
-use crate::queue::ids::RequestIds;
+use crate::queue::cqe::{Queue, Tag};
+use crate::queue::entry::Entry;
+use crate::queue::ids::{Ledger, RequestIds};
 use crate::queue::receive::{Descriptor, ReceivePort, ReceiveQueue};
-use crate::queue::refusal::Refusal;
 use crate::queue::ring::Ring;
 use crate::queue::send::{SendPort, SendQueue};
 use crate::queue::table::{Place, QpTable, Reader};
@@ -83,10 +83,18 @@ pub fn memory<T: Default>(length: u32) -> Vec<T> {
     (0..length).map(|_| T::default()).collect()
 }
 
-pub fn filled_ids(queue: Queue, capacity: u32, generation: u32) -> Box<RequestIds> {
-    let ids = Box::new(RequestIds::new(queue, capacity).unwrap());
-    ids.fill(generation);
-    ids
+/// Ids that are all free, and a ledger for them whose tags are the ids themselves.
+pub fn open_ids(capacity: u32) -> (RequestIds, Ledger) {
+    let (mut ids, ledger) = (RequestIds::new(capacity).unwrap(), Ledger::default());
+    // SAFETY: both are new, and each test keeps the ids while it uses the ledger.
+    unsafe { ledger.open(&mut ids, Tag(0)) };
+    (ids, ledger)
+}
+
+/// Completes a request of [`open_ids`].
+pub fn complete(ledger: &Ledger, id: u16) {
+    // SAFETY: there are no other threads.
+    unsafe { ledger.find(Tag(id.into())) }.unwrap().complete();
 }
 
 /// The completion that the device writes for a request, without its phase.
@@ -111,8 +119,12 @@ impl<'m> Cq<'m> {
     pub fn new(table: &'m QpTable, memory: &'m [Entry], lanes: usize) -> Self {
         let memory: Vec<_> = memory.chunks(memory.len() / lanes).collect();
         let mut all = memory.iter().map(|&entries| Lane::new(Ring::over(entries).unwrap()));
-        let joined = Lanes::new(all.next().unwrap(), all.collect());
-        Self { memory, produced: vec![0; lanes], lanes: joined, reader: table.reader() }
+        static DECOY: [Entry; 1] = [Entry::new([u64::MAX; 4])];
+        let joined = match lanes {
+            1 => Lanes::single(all.next().unwrap()),
+            _ => Lanes::several(Lane::new(Ring::over(&DECOY).unwrap()), all.collect()),
+        };
+        Self { memory, produced: vec![0; lanes], lanes: joined, reader: table.reader().unwrap() }
     }
 
     /// Writes an entry as the device would, with the right phase.
@@ -121,25 +133,23 @@ impl<'m> Cq<'m> {
         let (entries, position) = (self.memory[lane], self.produced[lane]);
         let flags = &mut words.as_mut_bytes()[3];
         *flags = *flags & !CqeHeader::PHASE | u8::from(position / entries.len() % 2 == 0);
-        for (word, value) in entries[position % entries.len()].0.iter().zip(words) {
-            word.store(value, Relaxed);
-        }
+        entries[position % entries.len()].store(words);
         self.produced[lane] += 1;
     }
 
     /// Polls as the provider does: a quick run if it can, and then one entry at a time. Returns
     /// the completions and the number of stale entries.
-    pub fn poll(&self, limit: usize) -> (Vec<Wc>, usize) {
+    pub fn poll(&mut self, limit: usize) -> (Vec<Wc>, usize) {
         let mut wcs = vec![MaybeUninit::new(Wc::default()); limit];
         let quick = match self.lanes.is_single() {
-            true => self.lanes.first.poll_successes::<NoBarrier>(&self.reader, &mut wcs).0,
+            true => self.lanes.quick.poll_successes::<NoBarrier>(&mut self.reader, &mut wcs).0,
             false => 0,
         };
         // SAFETY: they began initialised.
         let mut wcs: Vec<_> = wcs[..quick].iter().map(|wc| unsafe { wc.assume_init() }).collect();
         let mut stale = 0;
         while wcs.len() < limit {
-            match self.lanes.take::<NoBarrier>(&self.reader) {
+            match self.lanes.take::<NoBarrier>(&mut self.reader) {
                 Taken::Nothing => break,
                 Taken::Stale(_) => stale += 1,
                 Taken::Completion(cqe, wr_id) => wcs.push(cqe.to_wc(wr_id)),
@@ -151,13 +161,12 @@ impl<'m> Cq<'m> {
 
 /// Both sides of a QP.
 pub struct Qp<'m> {
-    pub llq: Recorder,
-    pub ids: [Box<RequestIds>; 2],
+    pub place: Place<'m>,
+    llq: Recorder,
     descriptors: &'m [Descriptor],
     written: usize,
     send: SendQueue<Recorder>,
     receive: ReceiveQueue<'m, Recorder>,
-    place: Place<'m>,
 }
 
 impl<'m> Qp<'m> {
@@ -171,50 +180,52 @@ impl<'m> Qp<'m> {
         buffers: u32,
     ) -> Self {
         let place = table.claim(number).unwrap();
-        let generation = place.next_generation();
-        let ids = [
-            filled_ids(Queue::Send, depth, generation),
-            filled_ids(Queue::Receive, descriptors.len() as u32 / buffers, generation),
-        ];
-        for queue in [Queue::Send, Queue::Receive] {
-            // SAFETY: the ids are boxed, and no test polls after dropping a QP without `destroy`.
-            unsafe { place.open(queue, cq.reader.key(), &ids[queue as usize]) };
-        }
-        let llq = Recorder::default();
-        let send = SendQueue::new(llq.clone(), 3);
-        let receive =
-            ReceiveQueue::new(Ring::over(descriptors).unwrap(), Recorder::default(), buffers);
-        Self { llq, ids, descriptors, written: 0, send, receive, place }
+        let open = |queue, capacity| {
+            let mut ids = RequestIds::new(capacity).unwrap();
+            // SAFETY: no test polls after dropping a QP without `destroy`.
+            unsafe { place.open(queue, cq.reader.key(), &mut ids) };
+            ids
+        };
+        let (llq, ring) = (Recorder::default(), Ring::over(descriptors).unwrap());
+        let send = SendQueue::new(llq.clone(), open(Queue::Send, depth), 3);
+        let ids = open(Queue::Receive, ring.length() / buffers);
+        let receive = ReceiveQueue::new(ring, Recorder::default(), ids, buffers);
+        Self { place, llq, descriptors, written: 0, send, receive }
     }
 
-    /// Posts a request, and returns the id that the device sees.
-    pub fn post(&mut self, queue: Queue, wr_id: u64, buffers: usize) -> Result<u16, Refusal> {
-        let ids = &self.ids[queue as usize];
+    /// Posts a request if there is room, and returns the id that the device sees.
+    pub fn post(&mut self, queue: Queue, wr_id: u64, buffers: usize) -> Option<u16> {
         if queue == Queue::Send {
-            let mut batch = self.send.batch(ids, true);
-            batch.check_room()?;
-            batch.push::<false>(wr_id, Wqe::new(Op::Send).blocks());
-            drop(batch);
-            return Ok(self.llq.take_metas()[0].req_id);
+            let has_room = self.send.ids.has(1);
+            let posted = match buffers {
+                0 => self.send.send_one::<false>(|| wr_id, || Wqe::new(Op::Send)),
+                _ => self.send.batch().push::<false>(|| wr_id, || Wqe::new(Op::Send)),
+            };
+            assert_eq!(posted.is_some(), has_room);
+            return posted.map(|()| self.llq.take_metas()[0].req_id);
         }
-        let mut batch = self.receive.batch(ids);
-        batch.push(wr_id, &vec![Sge::default(); buffers])?;
-        batch.announce();
+        let sges = vec![Sge::default(); buffers];
+        match wr_id % 2 {
+            0 => self.receive.post_one(|| wr_id, &sges)?,
+            _ => self.receive.batch().push(|| wr_id, &sges)?,
+        }
         let first = &self.descriptors[self.written % self.descriptors.len()];
         self.written += buffers.max(1);
-        Ok(first.req_id.load(Relaxed))
+        Some(first.req_id.load(Relaxed))
     }
 
-    pub fn reset(&mut self) {
-        let generation = self.place.next_generation();
-        self.ids.iter().for_each(|ids| ids.reset(generation));
+    pub fn reset(&mut self, cq: &mut Cq<'m>) {
+        // SAFETY: these are the ids that were opened, and each test has its QPs on one CQ.
+        unsafe {
+            self.place.reset(Queue::Send, &mut cq.reader, &mut self.send.ids);
+            self.place.reset(Queue::Receive, &mut cq.reader, &mut self.receive.ids);
+        }
         self.send.reset();
         self.receive.reset();
         self.written = 0;
     }
 
     pub fn destroy(self, cq: &mut Cq<'m>) {
-        self.place.close(Queue::Send, &mut cq.reader);
-        self.place.close(Queue::Receive, &mut cq.reader);
+        Queue::BOTH.into_iter().for_each(|queue| self.place.close(queue, &mut cq.reader));
     }
 }

@@ -72,6 +72,10 @@ def main() -> None:
     sys.path[:0] = [folder, str(package)]
     sys.argv[1:] = ["--dev", device]
     importlib.import_module("args_parser").parser.parse_args()
+    # Newer suites look for a network interface over RDMA netlink, which the simulator does not
+    # serve. None of these devices has one.
+    base = importlib.import_module("tests.base")
+    base.RDMATestCase.get_net_name = staticmethod(lambda *_: None)
 
     names = [f"tests.{source.stem}" for source in sorted(package.glob("test_*.py"))]
     suite = cases(unittest.defaultTestLoader.loadTestsFromNames(names))

@@ -5,6 +5,7 @@
 
 mod libraries;
 mod serve;
+mod sigpipe;
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -188,6 +189,7 @@ impl Launch {
                 .env(FOLDER_VARIABLE, fabric.folder())
                 .env("SYSFS_PATH", fabric.sysfs());
         }
+        sigpipe::pass_on(&mut command);
         command
     }
 

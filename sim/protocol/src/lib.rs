@@ -90,8 +90,7 @@ pub fn connect(folder: &Path, hello: &Hello) -> io::Result<(OwnedFd, Welcome, Op
     let address = SocketAddrUnix::new(folder.join(SOCKET))?;
     retry_on_intr(|| net::connect(&socket, &address))?;
     let daemon = net::sockopt::socket_peercred(&socket)?;
-    // A process that has given up root may still use the fabric that it was started on.
-    if daemon.uid != geteuid() && !daemon.uid.is_root() {
+    if daemon.uid != geteuid() {
         return Err(rustix::io::Errno::ACCESS.into());
     }
     if hello.role != role::VISIT {

@@ -108,8 +108,8 @@ fn identify(fd: c_int) -> Option<(u64, u64)> {
 /// Notes what an open descriptor stands for.
 pub fn insert(fd: c_int, role: Role) {
     static FORK_HANDLERS: Once = Once::new();
-    // SAFETY: the handlers live as long as the process, since a preloaded library is never unloaded.
     FORK_HANDLERS.call_once(|| {
+        // SAFETY: a preloaded library is never unloaded, so the handlers outlive every fork.
         _ = unsafe { libc::pthread_atfork(Some(lock_for_fork), Some(unlock), Some(unlock)) }
     });
     let Some(file) = identify(fd) else { return };

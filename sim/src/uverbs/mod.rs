@@ -18,6 +18,7 @@ mod qp;
 mod queues;
 mod regions;
 mod write;
+mod write_commands;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;

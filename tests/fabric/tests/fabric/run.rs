@@ -77,6 +77,29 @@ fn streams_status_and_signals_are_the_programs_own() {
 }
 
 #[test]
+fn a_signal_is_ignored_exactly_if_the_caller_ignored_it() {
+    for trap in ["trap '' PIPE CHLD USR1", ":"] {
+        let show = |run: &Command| {
+            let mut shell = Command::new("bash");
+            shell.args([
+                "-c",
+                &format!("{trap}; exec \"$@\" grep SigIgn /proc/self/status"),
+                "bash",
+            ]);
+            shell.arg(run.get_program()).args(run.get_args()).succeeds().stdout
+        };
+        assert_eq!(show(&sim(Device::Hfi1).command("env")), show(&Command::new("env")));
+    }
+}
+
+#[test]
+fn a_sandbox_that_forbids_the_simulators_copies_is_reported_at_the_start() {
+    let run = sim(Device::Efa).command("true");
+    let mut sandbox = Command::new(ferrule_test_fabric::program("sandbox"));
+    assert_one_line(sandbox.arg(run.get_program()).args(run.get_args()).finishes(), "SYS_PTRACE");
+}
+
+#[test]
 fn the_daemon_is_no_child_of_the_program() {
     let script = "import os\ntry: os.wait()\nexcept ChildProcessError: print('childless')";
     sim(Device::Qib).command("python3").args(["-c", script]).succeeds().says("childless");

@@ -47,3 +47,10 @@ SCENARIO(unrequested_operation)
     REQUIRE(!efa_queue_take(&loop.qp.sq));
     REQUIRE_EQUAL(post(&loop, plain_send(&loop, 2)), 0);
 }
+
+/* rdma-core's Python bindings do this for every SRD QP that has no ibv_wr_* calls. */
+SCENARIO(extensions_of_nothing)
+{
+    REQUIRE(!efadv_qp_from_ibv_qp_ex(NULL));
+    REQUIRE(!efadv_cq_from_ibv_cq_ex(NULL));
+}

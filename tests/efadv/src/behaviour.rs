@@ -33,6 +33,11 @@ fn an_operation_that_the_qp_was_not_created_for_fails_the_batch() {
     ours("unrequested_operation").succeeds();
 }
 
+#[test]
+fn the_extension_of_a_null_qp_or_cq_is_null() {
+    ours("extensions_of_nothing").succeeds();
+}
+
 /// Our library is opened beside the C provider, which already has the device.
 fn call_ours_on_the_c_providers_device(subject: Subject, device: Device, name: &str) -> Command {
     let mut command = scenario(subject, device, name);

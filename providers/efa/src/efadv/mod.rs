@@ -235,6 +235,10 @@ pub unsafe extern "C" fn efadv_query_qp_wqs(
 /// EFA's own work request calls for an extended QP.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn efadv_qp_from_ibv_qp_ex(ibvqpx: *mut QpEx) -> *mut efadv_qp {
+    // Programs pass on whatever `ibv_qp_to_qp_ex` gave them, which is null for a plain QP.
+    if ibvqpx.is_null() {
+        return null_mut();
+    }
     // SAFETY: by the header's contract.
     unsafe {
         own_context!((*ibvqpx).qp_base.context, efadv_qp_from_ibv_qp_ex(ibvqpx), null);
@@ -285,6 +289,9 @@ pub unsafe extern "C" fn efadv_query_cq(
 /// EFA's own completion readers for an extended CQ.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn efadv_cq_from_ibv_cq_ex(ibvcqx: *mut CqEx) -> *mut efadv_cq {
+    if ibvcqx.is_null() {
+        return null_mut();
+    }
     // SAFETY: by the header's contract.
     unsafe {
         own_context!((*ibvcqx).cq.context, efadv_cq_from_ibv_cq_ex(ibvcqx), null);

@@ -39,6 +39,7 @@ fn every_path_between_device_accesses_has_its_barrier() {
 fn assert_each_move_is_noticed(moves: Vec<(usize, usize)>) {
     assert!(!moves.is_empty());
     let (rules, mut listing) = (Rules::of(&LIBEFA), LIBEFA.clone());
+    assert_eq!(rules.breaches(&listing), [""; 0]);
     for (barrier, other) in moves {
         let texts = [barrier, other].map(|index| listing.instructions[index].text.clone());
         listing.instructions[other].text.clone_from(&texts[0]);

@@ -36,6 +36,7 @@ defects! {
     ids_are_distinct_after_a_reset on EFA Says("wr_id");
     stale_entry_of_a_deeper_qp_is_rejected on EFA Says("ibv_poll_cq");
  query_writes_nothing_past_the_callers_length on EFA Says("output.bytes");
+    cq_from_efadv_knows_its_context_and_channel on EFA Says("cq_context");
     repeated_entry_frees_no_id on EFA Says("ibv_poll_cq");
     stale_entry_with_a_64_bit_id_is_rejected on EFA Says("ibv_poll_cq");
     single_threaded_flag_needs_its_mask_bit on EFA Says("ATOMIC");

@@ -191,3 +191,15 @@ SCENARIO(query_writes_nothing_past_the_callers_length)
             REQUIRE_EQUAL(output.bytes[i], 0xa5);
     }
 }
+
+SCENARIO(cq_from_efadv_knows_its_context_and_channel)
+{
+    struct efadv_cq_init_attr efa = {0};
+
+    open_efa();
+    struct ibv_cq_init_attr_ex attr = {
+        .cqe = 8, .cq_context = &efa, .channel = ibv_create_comp_channel(session.context)};
+    const struct ibv_cq_ex *extended = efadv_create_cq(session.context, &attr, &efa, sizeof(efa));
+    REQUIRE(extended);
+    REQUIRE(extended->cq_context == &efa && extended->channel == attr.channel);
+}

@@ -186,6 +186,8 @@ SCENARIO(qp_without_a_receive_queue_is_torn_down)
     struct ibv_qp_init_attr_ex attr = qp_attributes(DEPTH);
     attr.cap.max_recv_wr = 0;
     attr.cap.max_recv_sge = 2;
+    /* The first one may grow a table that the context keeps. */
+    REQUIRE_EQUAL(ibv_destroy_qp(efa_qp_create(attr).verbs), 0);
     struct footprint before = footprint();
     REQUIRE_EQUAL(ibv_destroy_qp(efa_qp_create(attr).verbs), 0);
     require_footprint(before, "a QP");

@@ -72,7 +72,8 @@ static struct ibv_cq_ex *create_efa_cq(struct ibv_cq_init_attr_ex *attr, struct 
     efa.attr.comp_mask = MOSTLY(0, 1);
     efa.attr.wc_flags = MOSTLY(BELOW(old_api ? 2 : 4), 1 << 5);
     efa.tail[7] = ONE_IN(3);
-    if (length >= sizeof(efa.attr) && ONE_IN(5)) {
+    /* On a kernel without the feature, ours says so before anything else can be wrong. */
+    if (length >= sizeof(efa.attr) && attr->cqe - 1 < 1000 && !attr->comp_vector && ONE_IN(5)) {
         fd = memfd_create("cq", 0);
         REQUIRE(fd >= 0 && ftruncate(fd, OWN_RING_SIZE) == 0);
         *own_ring = mmap(NULL, OWN_RING_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

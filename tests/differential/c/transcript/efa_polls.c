@@ -192,6 +192,6 @@ void deliver_event(void)
     /* The kernel doesn't know of this event, so it must not be acknowledged. */
     struct ibv_comp_channel stand_in = {.context = session.context, .fd = ends[0]};
     say_result(ibv_get_cq_event(&stand_in, &named, &cq_context));
-    say("its CQ %d", named == cq->device.verbs && cq_context == cq);
+    say("its CQ %d", named == cq->device.verbs);
     REQUIRE(close(ends[0]) == 0 && close(ends[1]) == 0);
 }

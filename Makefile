@@ -25,7 +25,8 @@ LIBCLANG_PATH ?= /usr/lib/llvm-14/lib
 
 # Replaces $2 by renaming, so that processes which have the old file mapped keep running.
 place = mkdir -p $(dir $2) && { cmp -s $1 $2 || { cp $1 $2.new && mv $2.new $2; }; }
-plugin_links = for abi in $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$abi.so; done
+# Older releases (25, 33) get a name too, so that they load us and hear why we decline.
+plugin_links = for abi in 25 33 $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$abi.so; done
 
 # Installs the missing packages among $1, then builds.
 prepare = scripts/need-packages $1 && $(MAKE) --no-print-directory all $2

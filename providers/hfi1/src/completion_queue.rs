@@ -7,7 +7,7 @@ use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags, WcStatus};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::{Guard, Sharing};
 use ferrule_core::objects::{Context, CqRequest, Hold, New, Object, Pd};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, rare, refuse};
 
 use crate::iterator::Walk;
 use crate::qp_table::QpTable;
@@ -28,7 +28,12 @@ pub struct CompletionQueue {
 impl CompletionQueue {
     #[inline(always)]
     pub(crate) fn is_empty(&self) -> bool {
-        self.watch.is_empty()
+        self.watch.look() == Some(0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Guard<'_, Rings<Wc>> {
+        self.watch.lock.enter(self.sharing)
     }
 
     #[inline(always)]
@@ -78,29 +83,23 @@ pub fn try_poll<'a>(
     cq: &Cq,
     out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
 ) -> Option<usize> {
-    if cq.is_empty() {
+    let waiting = cq.watch.look()?;
+    if waiting == 0 {
         return Some(0);
     }
+    // A caller that gets less than it has room for may take it that the CQ was then empty. It was
+    // at the look, but for this one completion, and that is as good.
     let (place, more_room) = out()?;
-    try_take_one(cq, &mut cq.lock(), place, more_room).map(|_| 1)
-}
-
-/// See [`CompletionRing::try_take_one`].
-#[inline(always)]
-pub fn try_take_one<'a>(
-    cq: &Cq,
-    rings: &mut Rings<Wc>,
-    place: &'a mut MaybeUninit<Wc>,
-    more_room: bool,
-) -> Option<&'a Wc> {
-    let wc = rings.mapped()?.try_take_one(place, more_room)?;
-    probes::completions(cq, core::slice::from_ref(wc));
-    Some(wc)
+    if more_room {
+        rare();
+        (waiting == 1).then_some(())?;
+    }
+    try_take(cq, &mut cq.lock(), core::slice::from_mut(place)).map(<[Wc]>::len)
 }
 
 #[inline(always)]
 pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let usual = try_take(cq, &mut cq.lock(), out);
+    let usual = try_take(cq, &mut cq.lock(), out).map(<[Wc]>::len);
     usual.map_or_else(|| poll_any(cq, out), Ok)
 }
 
@@ -109,12 +108,16 @@ fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
     take(cq, &mut cq.lock(), out).map(<[Wc]>::len)
 }
 
-/// Takes completions if they need no call, and counts them.
+/// Takes completions if they need no call.
 #[inline(always)]
-fn try_take(cq: &Cq, rings: &mut Rings<Wc>, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
+pub fn try_take<'a>(
+    cq: &Cq,
+    rings: &mut Rings<Wc>,
+    out: &'a mut [MaybeUninit<Wc>],
+) -> Option<&'a [Wc]> {
     let taken = rings.mapped()?.try_take(out)?;
     probes::completions(cq, taken);
-    Some(taken.len())
+    Some(taken)
 }
 
 /// Takes completions of any kind.

@@ -8,7 +8,7 @@ use ferrule_core::Result;
 use ferrule_core::boundary::CqIterator;
 use ferrule_core::lock::{Guard, Lock};
 
-use crate::completion_queue::{Cq, take, try_take_one};
+use crate::completion_queue::{Cq, take, try_take};
 use crate::ring::Rings;
 use crate::{Adapter, Rdmavt};
 
@@ -22,7 +22,7 @@ fn stop_on(rings: &mut Rings<Wc>, wc: &Wc) -> (u64, WcStatus) {
 
 #[inline(always)]
 fn try_step(cq: &Cq, rings: &mut Rings<Wc>) -> Option<u64> {
-    try_take_one(cq, rings, &mut MaybeUninit::uninit(), false).map(|wc| stop_on(rings, wc).0)
+    try_take(cq, rings, &mut [MaybeUninit::uninit()])?.first().map(|wc| stop_on(rings, wc).0)
 }
 
 macro_rules! readers {

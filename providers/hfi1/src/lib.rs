@@ -156,11 +156,11 @@ impl<A: Adapter> Provider for Rdmavt<A> {
 
     #[inline(always)]
     fn try_post_recv<const SECOND: bool>(qp: &Qp, first: RecvWr<'_>) -> Attempt {
-        // The first attempt is compiled knowing that the request is alone.
-        if !SECOND && first.next().is_some() {
-            return Attempt::Second;
+        match (SECOND, first.next()) {
+            (false, None) => receive_queue::try_post(qp, core::iter::once(first)).into(),
+            (false, Some(_)) => Attempt::Second,
+            (true, _) => receive_queue::try_post(qp, first.and_following()).into(),
         }
-        receive_queue::try_post(qp, first).into()
     }
 
     #[inline(always)]

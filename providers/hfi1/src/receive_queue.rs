@@ -52,11 +52,11 @@ impl ReceiveQueue {
 
 /// Posts a usual list to an open queue, or nothing.
 #[inline(always)]
-pub fn try_post(qp: &Qp, first: RecvWr<'_>) -> Option<()> {
+pub fn try_post<'a>(qp: &Qp, requests: impl Iterator<Item = RecvWr<'a>> + Clone) -> Option<()> {
     let mut state = qp.receives.lock.enter(qp.receives.sharing);
     let ring = state.ring.as_mut().filter(|_| !qp.receives.diverted.load(Ordering::Relaxed))?;
-    ring.try_post(first)?;
-    probes::receives(qp, || qp.number(), first.and_following());
+    ring.try_post(requests.clone())?;
+    probes::receives(qp, || qp.number(), requests);
     Some(())
 }
 

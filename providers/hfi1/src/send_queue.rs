@@ -10,7 +10,7 @@ use ferrule_abi::uverbs::{self, SendTarget};
 use ferrule_abi::verbs::{QpAttrMask, QpState, SendOps, WrOpcode};
 use ferrule_core::boundary::{Posted, Rejected, SendWr};
 use ferrule_core::objects::Datagrams;
-use ferrule_core::{Errno, Provider, Result, explain, refuse};
+use ferrule_core::{Errno, Provider, Result, explain, rare, refuse};
 
 use crate::probes;
 use crate::queue_pair::Qp;
@@ -159,20 +159,29 @@ fn post_list<'a, P: Provider, const WORDS: usize>(
     loop {
         let submission = Submission::within::<MAX_REQUESTS, WORDS>(&mut storage);
         let mut filler = Filler { rules: qp.sends, submission, next: Some(first) };
-        let mut added = Ok(true);
-        while let (Some(next), Ok(true)) = (filler.next, added) {
-            added = filler.add_run(next);
-        }
+        // The first request that stays out, and its fault if it has one.
+        let left_out = loop {
+            let Some(next) = filler.next else { break None };
+            match filler.add_run(next) {
+                Ok(true) => {}
+                unadded => break Some((next, unadded.err())),
+            }
+        };
         let count = filler.submission.requests();
-        if WORDS < ROOMY && count < MAX_REQUESTS && added == Ok(false) {
-            return post_list::<P, ROOMY>(qp, first);
+        if let Some((request, fault)) = left_out {
+            rare();
+            match fault {
+                Some(errno) if count == 0 => return Err(request.reject(errno)),
+                None if WORDS < ROOMY && count < MAX_REQUESTS => {
+                    return post_list::<P, ROOMY>(qp, first);
+                }
+                // A faulty request is met again, as the first of the next submission.
+                _ => {}
+            }
         }
-        if count > 0 {
-            probes::sends(qp, first.and_following().take(count));
-            filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
-        }
+        probes::sends(qp, first.and_following().take(count));
+        filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
         let Some(next) = filler.next else { return Ok(()) };
-        added.map_err(|errno| next.reject(errno))?;
         first = next;
     }
 }

@@ -40,7 +40,12 @@ pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
 
 #[inline(always)]
 pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let usual = srq.ring.enter(srq.sharing).as_mut().ok().and_then(|ring| ring.try_post(first));
+    let usual = srq
+        .ring
+        .enter(srq.sharing)
+        .as_mut()
+        .ok()
+        .and_then(|ring| ring.try_post(first.and_following()));
     if usual.is_none() {
         return post_any(srq, first);
     }

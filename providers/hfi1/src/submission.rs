@@ -9,7 +9,7 @@
 use core::mem::MaybeUninit;
 use core::slice;
 
-use ferrule_abi::uverbs::{Cmd, PostSend, RecvWr, SendWr};
+use ferrule_abi::uverbs::{Cmd, PostSend, RecvWr, SendTarget, SendWr};
 use ferrule_abi::verbs::Sge;
 use ferrule_core::kernel::MAX_SUBMISSION_WORDS;
 use ferrule_core::{Errno, Result, explain, heap};
@@ -99,7 +99,7 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
         }
         let place = self.at::<SendWr>(words(self.requests, 0));
         // SAFETY: there is room, and the storage is aligned to 8.
-        unsafe { place.write(SendWr { num_sge: sges.len() as u32, ..request }) };
+        unsafe { put(place, request, sges.len() as u32) };
         self.requests += 1;
         // SAFETY: there is room.
         unsafe { self.append(sges) };
@@ -110,18 +110,20 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
     #[inline(always)]
     pub fn extend<'a>(&mut self, mut next: impl FnMut() -> Option<(SendWr, &'a Sge)>) {
         let room = (self.max_requests - self.requests).min(self.max_sges - self.sges);
-        let requests = self.at::<SendWr>(words(self.requests, 0));
-        let sges = self.at::<Sge>(words(self.max_requests, self.sges));
-        let mut added = 0;
-        while added < room {
+        let start = self.at::<Sge>(words(self.max_requests, self.sges));
+        let (mut request_place, mut sge_place) =
+            (self.at::<SendWr>(words(self.requests, 0)), start);
+        let end = start.wrapping_add(room);
+        while sge_place != end {
             let Some((request, sge)) = next() else { break };
             // SAFETY: there is room, and the storage is aligned to 8.
             unsafe {
-                requests.add(added).write(SendWr { num_sge: 1, ..request });
-                sges.add(added).copy_from_nonoverlapping(sge, 1);
+                put(request_place, request, 1);
+                sge_place.copy_from_nonoverlapping(sge, 1);
+                (request_place, sge_place) = (request_place.add(1), sge_place.add(1));
             }
-            added += 1;
         }
+        let added = (sge_place.addr() - start.addr()) / size_of::<Sge>();
         self.requests += added;
         self.sges += added;
     }
@@ -197,6 +199,19 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
             qp.kernel().submit(Cmd::POST_SEND, body, message)
         }
     }
+}
+
+/// Writes a request as whole words, which takes fewer stores than its fields would.
+///
+/// # Safety
+/// `place` is valid for writing, and aligned to 8.
+#[inline(always)]
+unsafe fn put(place: *mut SendWr, request: SendWr, num_sge: u32) {
+    let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
+    let SendWr { wr_id, opcode, send_flags, ex, wr: SendTarget([a, b, c, d]), .. } = request;
+    let words = [wr_id, pair(num_sge, opcode.0), pair(send_flags.0, ex), a, b, c, d];
+    // SAFETY: by the caller's promise.
+    unsafe { place.cast::<[u64; REQUEST_WORDS]>().write(words) };
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! A CQ's ring. The kernel produces and we consume.
 
 use core::mem::MaybeUninit;
+use core::num::NonZero;
 use core::sync::atomic::compiler_fence;
 
 use ferrule_abi::rvt::WC_WITH_INVALIDATE;
@@ -31,105 +32,68 @@ impl CompletionRing {
 
     /// Moves completions to the start of `out`, and returns them.
     pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a mut [Wc]> {
-        let head = self.ring.checked(self.head())?;
+        let (indexes, entries, slots) = (self.ring.indexes(), self.ring.entries(), self.ring.slots);
+        let head = self.ring.checked(indexes.load_head())?;
         let mut count = 0;
-        // Up to the end of the ring, then from its start.
-        for _ in 0..2 {
-            let end = if head < self.tail { self.ring.slots } else { head };
+        while self.tail != head && count < out.len() {
+            let end = if head < self.tail { slots } else { head };
             let run = ((end - self.tail) as usize).min(out.len() - count);
             // SAFETY: those slots are before the end of the ring.
-            unsafe { self.copy(&mut out[count..count + run]) };
-            self.release(run as u32);
+            unsafe { copy(entries, self.tail, &mut out[count..count + run]) };
+            let next = self.tail + run as u32;
+            self.tail = if next == slots { 0 } else { next };
             count += run;
         }
+        indexes.store_tail(self.tail);
         // SAFETY: the runs filled that many.
         Ok(unsafe { core::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) })
     }
 
-    /// As [`take`](Self::take), for the usual case: the completions don't cross the end of the
-    /// ring, and none [`is_unusual`]. Otherwise takes nothing.
+    /// As [`take`](Self::take), for the usual case: there are completions, they don't reach the
+    /// end of the ring, and none [`is_unusual`]. Otherwise takes nothing.
     #[inline(always)]
     pub fn try_take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Option<&'a [Wc]> {
-        let head = self.head();
-        let count = (head.wrapping_sub(self.tail) as usize).min(out.len());
-        let end = self.tail as usize + count;
-        // A head behind the tail makes a huge count, which may be right up to the end of the ring.
-        if head >= self.ring.slots || end >= self.ring.slots as usize {
-            return None;
-        }
+        let (indexes, entries, slots) = (self.ring.indexes(), self.ring.entries(), self.ring.slots);
+        let (head, tail) = (indexes.load_head(), self.tail);
+        // A head behind the tail makes a huge number, which is right up to the end of the ring.
+        let count = (NonZero::new(head.wrapping_sub(tail))?.get() as usize).min(out.len());
+        let end = tail as usize + count;
         // SAFETY: those slots are before the end of the ring.
-        if unsafe { self.copy(&mut out[..count]) } {
+        if head >= slots
+            || end >= slots as usize
+            || unsafe { copy(entries, tail, &mut out[..count]) }
+        {
+            rare();
             return None;
         }
-        self.publish(end as u32);
+        self.tail = end as u32;
+        indexes.store_tail(end as u32);
         // SAFETY: that many were filled.
         Some(unsafe { core::slice::from_raw_parts(out.as_ptr().cast(), count) })
     }
+}
 
-    /// As [`try_take`](Self::try_take), for one completion. If the caller has `more_room`, it must
-    /// be the only one.
-    #[inline(always)]
-    pub fn try_take_one<'a>(
-        &mut self,
-        place: &'a mut MaybeUninit<Wc>,
-        more_room: bool,
-    ) -> Option<&'a Wc> {
-        let (head, slots, next) = (self.head(), self.ring.slots, self.tail + 1);
-        if head != next {
-            rare();
-            if more_room || head == self.tail || head >= slots {
-                return None;
-            }
-        }
-        // SAFETY: the tail is a slot of the ring.
-        if next >= slots || unsafe { self.copy(core::slice::from_mut(place)) } {
-            rare();
-            return None;
-        }
-        self.publish(next);
-        // SAFETY: just filled.
-        Some(unsafe { place.assume_init_ref() })
+/// Fills `out` from slot `from` on. Returns whether any of them [`is_unusual`].
+///
+/// # Safety
+/// `entries` are a ring's, and it has that many slots from `from` on.
+#[inline(always)]
+unsafe fn copy(entries: *mut u8, from: u32, out: &mut [MaybeUninit<Wc>]) -> bool {
+    let (first, places) =
+        (entries.cast::<Wc>().wrapping_add(from as usize), out.as_mut_ptr().cast::<Wc>());
+    let mut all = Wc::default();
+    for index in 0..out.len() {
+        // SAFETY: by the caller's promise. Any bits are a `Wc`.
+        let wc = unsafe {
+            places.add(index).copy_from_nonoverlapping(first.add(index), 1);
+            // Keeps this one short loop: a call of `memcpy` costs more than a usual run.
+            compiler_fence(Ordering::Acquire);
+            &*places.add(index)
+        };
+        all.status.0 |= wc.status.0;
+        all.wc_flags |= wc.wc_flags;
     }
-
-    #[inline(always)]
-    fn head(&self) -> u32 {
-        // Pairs with the kernel's release of `head`, after it has written the entries.
-        self.ring.indexes().head.load(Ordering::Acquire)
-    }
-
-    /// Fills `out` from the tail on. Returns whether any of them [`is_unusual`].
-    ///
-    /// # Safety
-    /// That many slots lie between the tail and the end of the ring.
-    #[inline(always)]
-    unsafe fn copy(&self, out: &mut [MaybeUninit<Wc>]) -> bool {
-        let first = self.ring.entries().cast::<Wc>().wrapping_add(self.tail as usize);
-        let mut all = Wc::default();
-        let places = out.as_mut_ptr().cast::<Wc>();
-        for index in 0..out.len() {
-            // SAFETY: by the caller's promise. Any bits are a `Wc`.
-            let wc = unsafe {
-                places.add(index).copy_from_nonoverlapping(first.add(index), 1);
-                // Keeps this one short loop: a call of `memcpy` costs more than a usual run.
-                compiler_fence(Ordering::Acquire);
-                &*places.add(index)
-            };
-            all.status.0 |= wc.status.0;
-            all.wc_flags |= wc.wc_flags;
-        }
-        is_unusual(&all)
-    }
-
-    fn release(&mut self, count: u32) {
-        self.publish((self.tail + count) % self.ring.slots);
-    }
-
-    #[inline(always)]
-    fn publish(&mut self, tail: u32) {
-        self.tail = tail;
-        // Pairs with the kernel's acquire of `tail`, before it reuses the slots.
-        self.ring.indexes().tail.store(tail, Ordering::Release);
-    }
+    is_unusual(&all)
 }
 
 /// Whether a completion needs more than passing on: it reports an error or an invalidated key.

@@ -12,7 +12,7 @@ mod watch;
 
 pub use completions::CompletionRing;
 use ferrule_abi::rvt::RING_ENTRIES;
-use ferrule_core::atomic::AtomicU32;
+use ferrule_core::atomic::{AtomicU32, Ordering};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::{Errno, Result, refuse};
@@ -26,6 +26,32 @@ struct Indexes {
     head: AtomicU32,
     /// The slot that the consumer reads next.
     tail: AtomicU32,
+}
+
+impl Indexes {
+    /// Pairs with the kernel's release, after it has written the entries.
+    #[inline(always)]
+    fn load_head(&self) -> u32 {
+        self.head.load(Ordering::Acquire)
+    }
+
+    /// Pairs with the kernel's acquire, before it reuses the slots.
+    #[inline(always)]
+    fn store_tail(&self, tail: u32) {
+        self.tail.store(tail, Ordering::Release);
+    }
+
+    /// Pairs with the kernel's release, as it takes an entry.
+    #[inline(always)]
+    fn load_tail(&self) -> u32 {
+        self.tail.load(Ordering::Acquire)
+    }
+
+    /// Pairs with the kernel's acquire, before it reads the entries.
+    #[inline(always)]
+    fn store_head(&self, head: u32) {
+        self.head.store(head, Ordering::Release);
+    }
 }
 
 /// A ring that the kernel has made, and that can be mapped once.

@@ -2,11 +2,10 @@
 
 use ferrule_abi::rvt::{RecvEntry, recv_slot_bytes};
 use ferrule_abi::verbs::Sge;
-use ferrule_core::atomic::Ordering;
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::{Errno, Result, refuse};
+use ferrule_core::{Errno, Result, rare, refuse};
 
 use super::{Offer, Ring, mapper};
 
@@ -18,6 +17,8 @@ pub struct ReceiveRing {
     max_sge: u32,
     /// The slot to fill next. Always less than the number of slots.
     head: u32,
+    /// The head can move up to just short of this without wrapping, over free slots that hold an SGE.
+    clear_until: u32,
 }
 
 impl ReceiveRing {
@@ -33,9 +34,9 @@ impl ReceiveRing {
     ) -> Result<Self> {
         let slot_bytes = recv_slot_bytes(max_sge);
         let ring = Ring::new(depth, slot_bytes, map)?;
-        let head = ring.checked(ring.indexes().head.load(Ordering::Acquire))?;
+        let head = ring.checked(ring.indexes().load_head())?;
         // A slot has one byte for the count.
-        Ok(Self { ring, slot_bytes, max_sge: max_sge.min(u8::MAX.into()), head })
+        Ok(Self { ring, slot_bytes, max_sge: max_sge.min(u8::MAX.into()), head, clear_until: 0 })
     }
 
     /// The most SGEs that a receive may have.
@@ -55,8 +56,7 @@ impl ReceiveRing {
 
     #[inline(always)]
     fn tail(&self) -> Result<u32> {
-        // Pairs with the kernel's release of `tail`.
-        self.ring.checked(self.ring.indexes().tail.load(Ordering::Acquire))
+        self.ring.checked(self.ring.indexes().load_tail())
     }
 
     /// Writes a list of receives and shows them to the kernel with one store.
@@ -83,39 +83,52 @@ impl ReceiveRing {
             posted(request);
             Ok(())
         });
-        self.publish(head);
+        self.jump(head);
         outcome
     }
 
     /// As [`post`](Self::post), for the usual case: every receive has one SGE, and the list fits
     /// before the end of the ring. Otherwise posts nothing.
     #[inline(always)]
-    pub fn try_post(&mut self, first: RecvWr<'_>) -> Option<()> {
-        let (mut head, slots) = (self.head, self.ring.slots);
-        // Pairs with the kernel's release of `tail`.
-        let tail = self.ring.indexes().tail.load(Ordering::Acquire);
-        if tail >= slots || self.max_sge == 0 {
-            return None;
-        }
-        // The head must stop short of this.
-        let barrier = if tail > head { tail } else { slots };
+    pub fn try_post<'a>(&mut self, requests: impl Iterator<Item = RecvWr<'a>>) -> Option<()> {
+        let (mut head, mut limit, slot_bytes) = (self.head, self.clear_until, self.slot_bytes);
         let mut slot = self.slot(head);
-        for request in first.and_following() {
+        for request in requests {
+            let sges = request.exact_sges::<1>()?;
             head += 1;
-            let sges = request.exact_sges::<1>().filter(|_| head != barrier)?;
-            // SAFETY: the slot is before the barrier, so it is free and in the ring. It holds an SGE.
+            if head >= limit {
+                rare();
+                limit = self.look_ahead().filter(|limit| head < *limit)?;
+            }
+            // SAFETY: the slot is short of the limit, so it is free, in the ring, and holds an SGE.
             unsafe { fill(slot, request.wr_id(), sges) };
-            slot = slot.wrapping_byte_add(self.slot_bytes);
+            slot = slot.wrapping_byte_add(slot_bytes);
         }
         self.publish(head);
         Some(())
     }
 
+    /// Brings `clear_until` up to date with the kernel's tail.
+    #[inline(always)]
+    fn look_ahead(&mut self) -> Option<u32> {
+        let tail = self.ring.indexes().load_tail();
+        if tail >= self.ring.slots || self.max_sge == 0 {
+            return None;
+        }
+        self.clear_until = if tail > self.head { tail } else { self.ring.slots };
+        Some(self.clear_until)
+    }
+
+    /// Moves the head anywhere, which voids what we knew of the way ahead.
+    fn jump(&mut self, head: u32) {
+        self.clear_until = 0;
+        self.publish(head);
+    }
+
     #[inline(always)]
     fn publish(&mut self, head: u32) {
         self.head = head;
-        // Pairs with the kernel's acquire of `head`, before it reads the entries.
-        self.ring.indexes().head.store(head, Ordering::Release);
+        self.ring.indexes().store_head(head);
     }
 
     /// The ids of the receives that the kernel has not taken, oldest first.
@@ -129,7 +142,7 @@ impl ReceiveRing {
     /// Takes back every pending receive. The kernel must not be consuming.
     pub fn clear(&mut self) -> Result<()> {
         let tail = self.tail()?;
-        self.publish(tail);
+        self.jump(tail);
         Ok(())
     }
 
@@ -160,7 +173,10 @@ unsafe fn fill(slot: *mut RecvEntry, wr_id: u64, sges: &[Sge]) {
     unsafe {
         // The count is a byte and seven of padding: one store.
         slot.cast::<[u64; 2]>().write([wr_id, (sges.len() as u64).to_le()]);
-        slot.add(1).cast::<Sge>().copy_from_nonoverlapping(sges.as_ptr(), sges.len());
+        match (slot.add(1).cast::<Sge>(), sges) {
+            (place, [only]) => place.copy_from_nonoverlapping(only, 1),
+            (place, _) => place.copy_from_nonoverlapping(sges.as_ptr(), sges.len()),
+        }
     }
 }
 

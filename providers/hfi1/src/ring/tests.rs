@@ -69,7 +69,7 @@ fn post(ring: &mut ReceiveRing, first_id: u64, counts: &[i32]) -> Option<(Errno,
         (1..counts.len()).for_each(|at| (*start.add(at - 1)).next = start.add(at));
         RecvWr::from_raw(NonNull::new(start).unwrap())
     };
-    if ring.try_post(first).is_some() {
+    if ring.try_post(first.and_following()).is_some() {
         return None;
     }
     ring.post(first, |_| ()).err().map(|rejected| (rejected.errno, rejected.request.wr_id()))

@@ -9,7 +9,7 @@
 
 use core::ptr;
 
-use ferrule_core::atomic::{AtomicPtr, Ordering};
+use ferrule_core::atomic::{AtomicPtr, AtomicU32, Ordering};
 
 use super::{CompletionRing, Indexes, Offer};
 use ferrule_core::kernel::Kernel;
@@ -17,25 +17,38 @@ use ferrule_core::lock::Lock;
 use ferrule_core::mapping::Mapping;
 use ferrule_core::{Errno, Result, refuse};
 
-/// The indexes that lock-free pollers look at. Null sends them to the lock.
+/// The indexes that lock-free pollers look at.
 struct Lookout(AtomicPtr<Indexes>);
 
+/// Indexes that are never equal, which send pollers to the lock.
+#[cfg(not(loom))]
+static CLOSED: Indexes = Indexes { head: AtomicU32::new(0), tail: AtomicU32::new(1) };
+
+#[cfg(loom)]
+loom::lazy_static! {
+    static ref CLOSED: Indexes = Indexes { head: AtomicU32::new(0), tail: AtomicU32::new(1) };
+}
+
 impl Lookout {
+    fn new(indexes: &Indexes) -> Self {
+        Self(AtomicPtr::new(ptr::from_ref(indexes).cast_mut()))
+    }
+
     /// # Safety
     /// Whatever was ever shown is still readable.
     #[inline(always)]
-    unsafe fn sees_nothing(&self) -> bool {
+    unsafe fn look(&self) -> Option<u32> {
         let shown = self.0.load(Ordering::Acquire);
         // SAFETY: by the caller's promise.
-        let Some(indexes) = (unsafe { shown.as_ref() }) else { return false };
+        let indexes = unsafe { &*shown };
         // The tail first: the head can equal it later only if the ring has been empty since.
         let tail = indexes.tail.load(Ordering::Acquire);
-        indexes.head.load(Ordering::Acquire) == tail && self.0.load(Ordering::Relaxed) == shown
+        let waiting = indexes.head.load(Ordering::Acquire).wrapping_sub(tail);
+        (waiting != 0 || self.0.load(Ordering::Relaxed) == shown).then_some(waiting)
     }
 
     fn show(&self, indexes: Option<&Indexes>) {
-        let indexes = indexes.map_or(ptr::null(), ptr::from_ref);
-        self.0.store(indexes.cast_mut(), Ordering::Release);
+        self.0.store(ptr::from_ref(indexes.unwrap_or(&CLOSED)).cast_mut(), Ordering::Release);
     }
 }
 
@@ -66,16 +79,16 @@ impl<T> Rings<T> {
 
 impl<T> Watch<T> {
     pub fn new(ring: CompletionRing, extra: T) -> Self {
-        let lookout = Lookout(AtomicPtr::new(ptr::null_mut()));
-        lookout.show(Some(ring.ring.indexes()));
+        let lookout = Lookout::new(ring.ring.indexes());
         Self { lookout, lock: Lock::new(Rings { extra, current: Ok(ring), retired: Vec::new() }) }
     }
 
-    /// Whether the CQ was empty at some moment during the call.
+    /// How many completions seem to wait, found with no lock and no store. `Some(0)` means that the
+    /// CQ was empty at some moment during the call. Any other answer is only a hint.
     #[inline(always)]
-    pub fn is_empty(&self) -> bool {
+    pub fn look(&self) -> Option<u32> {
         // SAFETY: only our own rings are shown, and `Rings` keeps each one's addresses mapped.
-        unsafe { self.lookout.sees_nothing() }
+        unsafe { self.lookout.look() }
     }
 
     /// The current ring. Maps it if that has not been possible so far.
@@ -117,7 +130,6 @@ impl<T> Watch<T> {
 
 #[cfg(all(test, loom))]
 mod models {
-    use ferrule_core::atomic::AtomicU32;
     use loom::sync::Arc;
     use loom::thread;
 
@@ -131,7 +143,7 @@ mod models {
     /// A CQ whose first ring has the given indexes.
     fn cq(head: u32, tail: u32) -> Arc<Cq> {
         let ring = |head, tail| Indexes { head: AtomicU32::new(head), tail: AtomicU32::new(tail) };
-        let lookout = Lookout(AtomicPtr::new(ptr::null_mut()));
+        let lookout = Lookout::new(&CLOSED);
         let cq = Arc::new(Cq { lookout, rings: [ring(head, tail), ring(0, 0)] });
         cq.lookout.show(Some(&cq.rings[0]));
         cq
@@ -139,7 +151,7 @@ mod models {
 
     fn is_empty(cq: &Cq) -> bool {
         // SAFETY: both rings live as long as the CQ.
-        unsafe { cq.lookout.sees_nothing() }
+        unsafe { cq.lookout.look() == Some(0) }
     }
 
     #[test]

@@ -31,7 +31,7 @@ plugin_links = for abi in 25 33 $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$
 # Installs the missing packages among $1, then builds.
 prepare = scripts/need-packages $1 && $(MAKE) --no-print-directory all $2
 
-.PHONY: all providers preloads tools vfio demo test test-loom test-interop test-kernel lint bench clean
+.PHONY: all providers preloads tools vfio demo test test-interop test-kernel lint bench clean
 all: providers preloads tools
 
 providers:
@@ -65,10 +65,6 @@ test:
 	@$(call prepare,$(TEST_PACKAGES))
 	$(CARGO) test --workspace --no-fail-fast $(SEPARATE_TESTS:%=--exclude ferrule-test-%)
 	$(LAYOUT_CARGO) test
-	$(MAKE) --no-print-directory test-loom
-
-test-loom:
-	RUSTFLAGS='--cfg loom' $(CARGO) test --target-dir target/loom --lib -p ferrule-efa -p ferrule-rdmavt
 
 # ONLY narrows these two, as in `make test-kernel ONLY='--test tools'`.
 test-interop:

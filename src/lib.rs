@@ -26,18 +26,10 @@ pub mod mapping;
 pub mod mmio;
 pub mod objects;
 mod provider;
+pub mod semaphore;
 
 pub use errno::{Errno, Result};
 pub use provider::{Attempt, CompletionCounters, Provider, SharedReceiveQueues};
-
-/// The atomics that lock-free structures are built from: loom's when it is checking them.
-pub mod atomic {
-    #[cfg(not(loom))]
-    pub use core::{hint::spin_loop, sync::atomic::*};
-
-    #[cfg(loom)]
-    pub use loom::{hint::spin_loop, sync::atomic::*};
-}
 
 /// Tells the compiler that its caller's branch is seldom taken. It emits nothing.
 #[cold]

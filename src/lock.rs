@@ -6,10 +6,12 @@
 
 #![allow(unsafe_code)]
 
+use core::arch::asm;
 use core::cell::UnsafeCell;
+use core::hint::spin_loop;
 use core::ops::{Deref, DerefMut};
+use core::sync::atomic::{AtomicBool, Ordering};
 
-use crate::atomic::{AtomicBool, Ordering, spin_loop};
 use crate::rare;
 
 /// Whether an object may be used by several threads at once.
@@ -48,14 +50,12 @@ impl<T> Lock<T> {
         Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
     }
 
-    /// Waits for the lock. The loop makes no call, so callers need save no register for it.
+    /// Waits for the lock. Waiting makes no call, so callers need save no register for it.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         while self.held.swap(true, Ordering::Acquire) {
             rare();
-            while self.held.load(Ordering::Relaxed) {
-                spin_loop();
-            }
+            wait_until_free(&self.held);
         }
         Guard { lock: self }
     }
@@ -83,6 +83,35 @@ impl<T> Lock<T> {
     #[inline(always)]
     pub unsafe fn resume(&self) -> Guard<'_, T> {
         Guard { lock: self }
+    }
+}
+
+/// Spins, but now and then gives up the processor, since the holder may be waiting for it.
+#[inline(always)]
+fn wait_until_free(held: &AtomicBool) {
+    let mut spins = 0u8;
+    while held.load(Ordering::Relaxed) {
+        spin_loop();
+        spins = spins.wrapping_add(1);
+        if spins == 0 {
+            yield_in_line();
+        }
+    }
+}
+
+/// `sched_yield`, without the call that would make every locker save its registers.
+#[inline(always)]
+fn yield_in_line() {
+    const NUMBER: libc::c_long = libc::SYS_sched_yield;
+    // SAFETY: the system call touches no memory, and changes only these registers.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        asm!("syscall", inout("rax") NUMBER => _, out("rcx") _, out("r11") _, options(nostack));
+    }
+    // SAFETY: the system call touches no memory, and changes only its result's register.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        asm!("svc 0", in("x8") NUMBER, lateout("x0") _, options(nostack));
     }
 }
 
@@ -117,7 +146,7 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

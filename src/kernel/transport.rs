@@ -81,13 +81,6 @@ impl Kernel {
         CStr::from_bytes_until_nul(name).unwrap_or_default()
     }
 
-    /// [`device_name`](Self::device_name) as a probe's argument: found with no call.
-    #[inline(always)]
-    pub fn device_name_address(&self) -> *const u8 {
-        // SAFETY: a context holds its device.
-        unsafe { (&raw const (*(*self.context()).device).name).cast() }
-    }
-
     /// Records the reply to `GET_CONTEXT` where libibverbs looks for it.
     pub(super) fn opened(&self, comp_vectors: u32, async_fd: c_int, support: Option<CoreSupport>) {
         let context = self.context();

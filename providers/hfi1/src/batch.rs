@@ -16,7 +16,7 @@ use ferrule_core::{Errno, Result, refuse};
 use crate::queue_pair::Qp;
 use crate::send_queue::interpret;
 use crate::submission::{Kept, MAX_REQUESTS, MAX_SGES};
-use crate::{Adapter, Rdmavt, probes};
+use crate::{Adapter, Rdmavt};
 
 /// A batch in the making: room for a full send queue, as one submission after another.
 #[derive(Default)]
@@ -140,9 +140,6 @@ impl<A: Adapter> Batch for Builder<A> {
         draft.check_addressed()?;
         let filled = draft.submissions.iter_mut().take(draft.current + 1);
         filled.filter(|submission| submission.requests() > 0).try_for_each(|submission| {
-            let _ = submission
-                .contents()
-                .all(|(wr, sges)| probes::send(qp, || (wr.wr_id, wr.opcode, sges)));
             submission.send(qp).map_err(|refusal| interpret(qp, refusal).0)
         })
     }

@@ -35,11 +35,6 @@ impl CompletionQueue {
     pub(crate) fn lock(&self) -> Guard<'_, Rings<Wc>> {
         self.watch.lock.enter(self.sharing)
     }
-
-    #[inline(always)]
-    pub(crate) fn lock(&self) -> Guard<'_, Rings<Wc>> {
-        self.watch.lock.enter(self.sharing)
-    }
 }
 
 pub fn create<A: Adapter>(
@@ -94,12 +89,12 @@ pub fn try_poll<'a>(
         rare();
         (waiting == 1).then_some(())?;
     }
-    try_take(cq, &mut cq.lock(), core::slice::from_mut(place)).map(<[Wc]>::len)
+    try_take(&mut cq.lock(), core::slice::from_mut(place)).map(<[Wc]>::len)
 }
 
 #[inline(always)]
 pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let usual = try_take(cq, &mut cq.lock(), out).map(<[Wc]>::len);
+    let usual = try_take(&mut cq.lock(), out).map(<[Wc]>::len);
     usual.map_or_else(|| poll_any(cq, out), Ok)
 }
 
@@ -110,14 +105,8 @@ fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
 
 /// Takes completions if they need no call.
 #[inline(always)]
-pub fn try_take<'a>(
-    cq: &Cq,
-    rings: &mut Rings<Wc>,
-    out: &'a mut [MaybeUninit<Wc>],
-) -> Option<&'a [Wc]> {
-    let taken = rings.mapped()?.try_take(out)?;
-    probes::completions(cq, taken);
-    Some(taken)
+pub fn try_take<'a>(rings: &mut Rings<Wc>, out: &'a mut [MaybeUninit<Wc>]) -> Option<&'a [Wc]> {
+    rings.mapped().filter(|_| !probes::COMPLETION.is_raised())?.try_take(out)
 }
 
 /// Takes completions of any kind.
@@ -137,8 +126,10 @@ pub fn take<'a>(
                 receive_queue::suspect_failure(&qp);
             }
         }
+        if probes::COMPLETION.is_raised() {
+            probes::process_completion(cq.kernel(), wc);
+        }
     }
-    probes::completions(cq, taken);
     Ok(taken)
 }
 

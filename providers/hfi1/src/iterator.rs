@@ -21,8 +21,8 @@ fn stop_on(rings: &mut Rings<Wc>, wc: &Wc) -> (u64, WcStatus) {
 }
 
 #[inline(always)]
-fn try_step(cq: &Cq, rings: &mut Rings<Wc>) -> Option<u64> {
-    try_take(cq, rings, &mut [MaybeUninit::uninit()])?.first().map(|wc| stop_on(rings, wc).0)
+fn try_step(rings: &mut Rings<Wc>) -> Option<u64> {
+    try_take(rings, &mut [MaybeUninit::uninit()])?.first().map(|wc| stop_on(rings, wc).0)
 }
 
 macro_rules! readers {
@@ -49,12 +49,12 @@ impl<A: Adapter> CqIterator for Walk<A> {
             return Some(None);
         }
         let mut rings = cq.lock();
-        try_step(cq, &mut rings).map(|wr_id| Some((rings, wr_id)))
+        try_step(&mut rings).map(|wr_id| Some((rings, wr_id)))
     }
 
     #[inline(always)]
     fn try_next(cq: &Cq, rings: &mut Rings<Wc>) -> Option<Option<u64>> {
-        try_step(cq, rings).map(Some).or_else(|| cq.is_empty().then_some(None))
+        try_step(rings).map(Some).or_else(|| cq.is_empty().then_some(None))
     }
 
     fn next(cq: &Cq, rings: &mut Rings<Wc>) -> Result<Option<(u64, WcStatus)>> {

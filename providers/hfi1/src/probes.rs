@@ -1,78 +1,49 @@
 //! USDT probes, under the provider name `ferrule_rdmavt`.
 //!
-//! Each starts with the device's name and the request's id. Its arguments are worked out only
-//! while a tracer is attached.
+//! A function here is called only if its semaphore is raised. The paths that make no call then
+//! stand aside for the general ones.
 
 #![allow(unsafe_code, reason = "a probe is inline assembly")]
 
 use ferrule_abi::verbs::{Sge, Wc, WrOpcode};
-use ferrule_core::Provider;
-use ferrule_core::boundary::{RecvWr, SendWr};
-use ferrule_core::objects::Object;
-use probe::probe_lazy;
+use ferrule_core::boundary::RecvWr;
+use ferrule_core::kernel::Kernel;
+use ferrule_core::semaphore::Semaphore;
 
-use crate::completion_queue::Cq;
 use crate::queue_pair::Qp;
 
-/// `post_send(dev, wr_id, opcode, qp_num, length)`. Returns whether a tracer is attached.
-#[inline(always)]
-pub fn send<'a>(qp: &Qp, request: impl Fn() -> (u64, WrOpcode, &'a [Sge])) -> bool {
-    let length = || request().2.iter().map(|sge| u64::from(sge.length)).sum::<u64>();
-    let device = || qp.kernel().device_name_address();
-    probe_lazy!(
-        ferrule_rdmavt,
-        post_send,
-        device(),
-        request().0,
-        request().1.0,
-        qp.number(),
-        length()
-    )
+#[unsafe(link_section = ".probes")]
+pub static POST_SEND: Semaphore = Semaphore::new();
+#[unsafe(link_section = ".probes")]
+pub static POST_RECV: Semaphore = Semaphore::new();
+#[unsafe(link_section = ".probes")]
+pub static COMPLETION: Semaphore = Semaphore::new();
+
+/// A send request is about to go to the kernel.
+#[cold]
+#[inline(never)]
+pub fn post_send(qp: &Qp, wr_id: u64, opcode: WrOpcode, sges: &[Sge]) {
+    let device = qp.kernel().device_name().as_ptr();
+    let length: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
+    probe::sdt!([sym "{}" POST_SEND], ferrule_rdmavt, post_send, device, wr_id, opcode.0, qp.number(), length,);
 }
 
-/// [`send`], for each of `requests`.
-#[inline(always)]
-pub fn sends<'a, P: Provider>(qp: &Qp, mut requests: impl Iterator<Item = SendWr<'a, P>>) {
-    let _ = requests.all(|request| {
-        send(qp, || (request.wr_id(), request.opcode(), request.sges(u32::MAX).unwrap_or_default()))
-    });
+/// A receive has been accepted. For an SRQ, `qp_num` is 0.
+#[cold]
+#[inline(never)]
+pub fn post_recv(kernel: &Kernel, qp_num: u32, request: RecvWr<'_>) {
+    let (device, wr_id, num_sge) =
+        (kernel.device_name().as_ptr(), request.wr_id(), request.num_sge());
+    probe::sdt!([sym "{}" POST_RECV], ferrule_rdmavt, post_recv, device, wr_id, qp_num, num_sge,);
 }
 
-/// `post_recv(dev, wr_id, qp_num, num_sge)`, for each of `requests`. For an SRQ, `qp_num` is 0.
-#[inline(always)]
-pub fn receives<'a, H, T>(
-    queue: &Object<H, T>,
-    qp_num: impl Fn() -> u32,
-    mut requests: impl Iterator<Item = RecvWr<'a>>,
-) {
-    let _ = requests.all(|request| {
-        probe_lazy!(
-            ferrule_rdmavt,
-            post_recv,
-            queue.kernel().device_name_address(),
-            request.wr_id(),
-            qp_num(),
-            request.num_sge()
-        )
-    });
-}
-
-/// `process_completion(dev, wr_id, status, opcode, qp_num, length)`, for each of `taken`.
-#[inline(always)]
-pub fn completions(cq: &Cq, taken: &[Wc]) {
-    for wc in taken {
-        let watched = probe_lazy!(
-            ferrule_rdmavt,
-            process_completion,
-            cq.kernel().device_name_address(),
-            wc.wr_id,
-            wc.status.0,
-            wc.opcode.0,
-            wc.qp_num,
-            wc.byte_len
-        );
-        if !watched {
-            break;
-        }
-    }
+/// A completion has been polled.
+#[cold]
+#[inline(never)]
+pub fn process_completion(kernel: &Kernel, wc: &Wc) {
+    let device = kernel.device_name().as_ptr();
+    probe::sdt!(
+        [sym "{}" COMPLETION], ferrule_rdmavt, process_completion,
+        device, wc.wr_id, wc.status.0, wc.opcode.0, wc.qp_num, wc.byte_len,
+    );
 }

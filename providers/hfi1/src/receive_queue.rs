@@ -5,10 +5,9 @@
 //! call would corrupt the ring. So every sign of an error is checked with the kernel, and a QP
 //! leaves the error state only under this queue's lock.
 
-use core::iter::once;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use ferrule_abi::verbs::{QpAttrMask, QpState};
-use ferrule_core::atomic::{AtomicBool, Ordering};
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::objects::QpChange;
@@ -52,19 +51,21 @@ impl ReceiveQueue {
 
 /// Posts a usual list to an open queue, or nothing.
 #[inline(always)]
-pub fn try_post<'a>(qp: &Qp, requests: impl Iterator<Item = RecvWr<'a>> + Clone) -> Option<()> {
+pub fn try_post<'a>(qp: &Qp, requests: impl Iterator<Item = RecvWr<'a>>) -> Option<()> {
     let mut state = qp.receives.lock.enter(qp.receives.sharing);
     let ring = state.ring.as_mut().filter(|_| !qp.receives.diverted.load(Ordering::Relaxed))?;
-    ring.try_post(requests.clone())?;
-    probes::receives(qp, || qp.number(), requests);
-    Some(())
+    (!probes::POST_RECV.is_raised()).then(|| ring.try_post(requests))?
 }
 
 pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let state = &mut *qp.receives.lock.enter(qp.receives.sharing);
     state.settle(qp).map_err(|errno| first.reject(errno))?;
     let number = qp.number();
-    let posted = |request| probes::receives(qp, || number, once(request));
+    let posted = |request| {
+        if probes::POST_RECV.is_raised() {
+            probes::post_recv(qp.kernel(), number, request);
+        }
+    };
     let errno = match (&mut state.ring, state.phase) {
         (None, _) => refuse!(EINVAL, "QP {number} has an SRQ; use ibv_post_srq_recv"),
         (_, Phase::Reset) => refuse!(EINVAL, "QP {number} is in RESET; move it to INIT first"),

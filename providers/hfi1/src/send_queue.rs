@@ -3,7 +3,6 @@
 //! The kernel refuses a whole submission over one request that it can't decode, and blames none.
 //! So those faults are caught here, the requests before them are posted, and `bad_wr` is exact.
 
-use core::iter::once;
 use core::mem::MaybeUninit;
 
 use ferrule_abi::uverbs::{self, SendTarget};
@@ -12,7 +11,6 @@ use ferrule_core::boundary::{Posted, Rejected, SendWr};
 use ferrule_core::objects::Datagrams;
 use ferrule_core::{Errno, Provider, Result, explain, rare, refuse};
 
-use crate::probes;
 use crate::queue_pair::Qp;
 use crate::submission::{MAX_REQUESTS, MAX_SGES, Refusal, Submission, words};
 
@@ -80,11 +78,12 @@ impl<'a, P: Provider> Filler<'a, '_, P> {
         let rdma = |request: SendWr<'a, P>| {
             SendTarget::rdma(request.rdma().remote_addr, request.rdma().rkey)
         };
+        // Tests cost the commonest opcodes less than a jump table would.
+        if matches!(opcode, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ) {
+            return self.add_alike(first, |request| Some((0, rdma(request))));
+        }
         match opcode {
             WrOpcode::SEND => self.add_alike(first, |_| Some((0, SendTarget::default()))),
-            WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ => {
-                self.add_alike(first, |request| Some((0, rdma(request))))
-            }
             WrOpcode::RDMA_WRITE_WITH_IMM => {
                 self.add_alike(first, |request| Some((request.imm_data(), rdma(request))))
             }
@@ -144,7 +143,6 @@ pub fn post<'a, P: Provider>(qp: &Qp, first: SendWr<'a, P>) -> Posted<SendWr<'a,
     let submission = Submission::within::<1, { words(1, 1) }>(&mut storage);
     let mut filler = Filler { rules: qp.sends, submission, next: Some(first) };
     filler.add_run(first).map_err(|errno| first.reject(errno))?;
-    probes::sends(qp, once(first));
     filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))
 }
 
@@ -179,7 +177,6 @@ fn post_list<'a, P: Provider, const WORDS: usize>(
                 _ => {}
             }
         }
-        probes::sends(qp, first.and_following().take(count));
         filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
         let Some(next) = filler.next else { return Ok(()) };
         first = next;

@@ -1,7 +1,6 @@
 //! Shared receive queues.
 
 use core::cell::Cell;
-use core::iter::once;
 
 use ferrule_abi::rvt::{ModifySrqCommand, RingResponse};
 use ferrule_abi::verbs::driver::VerbsSrq;
@@ -40,24 +39,21 @@ pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
 
 #[inline(always)]
 pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let usual = srq
-        .ring
-        .enter(srq.sharing)
-        .as_mut()
-        .ok()
-        .and_then(|ring| ring.try_post(first.and_following()));
-    if usual.is_none() {
-        return post_any(srq, first);
-    }
-    probes::receives(srq, || 0, first.and_following());
-    Ok(())
+    let try_post = |ring: &mut ReceiveRing| ring.try_post(first.and_following());
+    let is_posted = !probes::POST_RECV.is_raised()
+        && srq.ring.enter(srq.sharing).as_mut().ok().and_then(try_post).is_some();
+    if is_posted { Ok(()) } else { post_any(srq, first) }
 }
 
 #[inline(never)]
 fn post_any<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let mut current = srq.ring.enter(srq.sharing);
     let ring = open(srq, &mut current).map_err(|errno| first.reject(errno))?;
-    ring.post(first, |request| probes::receives(srq, || 0, once(request)))
+    ring.post(first, |request| {
+        if probes::POST_RECV.is_raised() {
+            probes::post_recv(srq.kernel(), 0, request);
+        }
+    })
 }
 
 /// The current ring. Maps it if that has not been possible so far.

@@ -14,6 +14,7 @@ use ferrule_abi::verbs::Sge;
 use ferrule_core::kernel::MAX_SUBMISSION_WORDS;
 use ferrule_core::{Errno, Result, explain, heap};
 
+use crate::probes;
 use crate::queue_pair::Qp;
 
 /// The most requests in one system call. The kernel posts a list with interrupts off.
@@ -167,21 +168,6 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
         true
     }
 
-    /// Each request with its SGEs.
-    #[inline(always)]
-    pub fn contents(&mut self) -> impl Iterator<Item = (&SendWr, &[Sge])> {
-        let (requests, sges) = (self.at(words(0, 0)), self.at(words(self.max_requests, 0)));
-        // SAFETY: that many of each were written there.
-        let (requests, mut sges): (&[SendWr], &[Sge]) = unsafe {
-            (slice::from_raw_parts(requests, self.requests), slice::from_raw_parts(sges, self.sges))
-        };
-        requests.iter().map_while(move |request| {
-            let (own, rest) = sges.split_at_checked(request.num_sge as usize)?;
-            sges = rest;
-            Some((request, own))
-        })
-    }
-
     /// Posts what it holds with one system call. Only `clear` may follow.
     #[inline(always)]
     pub fn send(&mut self, qp: &Qp) -> Result<(), Refusal> {
@@ -195,9 +181,24 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
             if from != to {
                 from.copy_to(to, sges);
             }
+            if probes::POST_SEND.is_raised() {
+                let first = self.at(words(0, 0));
+                show(qp, slice::from_raw_parts(first, requests), slice::from_raw_parts(to, sges));
+            }
             let message = slice::from_raw_parts_mut(self.at(0), words(requests, sges));
             qp.kernel().submit(Cmd::POST_SEND, body, message)
         }
+    }
+}
+
+/// Fires the probe for each request.
+#[cold]
+#[inline(never)]
+fn show(qp: &Qp, requests: &[SendWr], mut sges: &[Sge]) {
+    for request in requests {
+        let (own, rest) = sges.split_at_checked(request.num_sge as usize).unwrap_or_default();
+        probes::post_send(qp, request.wr_id, request.opcode, own);
+        sges = rest;
     }
 }
 

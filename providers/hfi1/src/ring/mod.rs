@@ -7,52 +7,19 @@
 #![allow(unsafe_code)]
 
 mod completions;
+mod indexes;
 mod receives;
 mod watch;
 
 pub use completions::CompletionRing;
+use core::sync::atomic;
 use ferrule_abi::rvt::RING_ENTRIES;
-use ferrule_core::atomic::{AtomicU32, Ordering};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::{Errno, Result, refuse};
+use indexes::Indexes;
 pub use receives::{ReceiveRing, bad_sges};
 pub use watch::{Rings, Watch};
-
-/// The start of a ring. The kernel uses load-acquire and store-release on both.
-#[repr(C)]
-struct Indexes {
-    /// The slot that the producer fills next.
-    head: AtomicU32,
-    /// The slot that the consumer reads next.
-    tail: AtomicU32,
-}
-
-impl Indexes {
-    /// Pairs with the kernel's release, after it has written the entries.
-    #[inline(always)]
-    fn load_head(&self) -> u32 {
-        self.head.load(Ordering::Acquire)
-    }
-
-    /// Pairs with the kernel's acquire, before it reuses the slots.
-    #[inline(always)]
-    fn store_tail(&self, tail: u32) {
-        self.tail.store(tail, Ordering::Release);
-    }
-
-    /// Pairs with the kernel's release, as it takes an entry.
-    #[inline(always)]
-    fn load_tail(&self) -> u32 {
-        self.tail.load(Ordering::Acquire)
-    }
-
-    /// Pairs with the kernel's acquire, before it reads the entries.
-    #[inline(always)]
-    fn store_head(&self, head: u32) {
-        self.head.store(head, Ordering::Release);
-    }
-}
 
 /// A ring that the kernel has made, and that can be mapped once.
 #[derive(Clone, Copy, Debug)]
@@ -121,5 +88,5 @@ fn mapper(
     move |size| Mapping::of_cookie(kernel, what, offer.key, size, Protection::ReadWrite)
 }
 
-#[cfg(all(test, not(loom)))]
+#[cfg(test)]
 mod tests;

@@ -2,11 +2,11 @@
 
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 use std::collections::VecDeque;
 
 use ferrule_abi::rvt::recv_slot_bytes;
 use ferrule_abi::verbs::{self, Sge, Wc, WcStatus};
-use ferrule_core::atomic::Ordering::Relaxed;
 use ferrule_core::boundary::RecvWr;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -95,8 +95,7 @@ proptest! {
             let expected: Vec<_> = model.drain(..room.min(model.len())).collect();
             let failed = expected.iter().any(|wc| wc.status != WcStatus::SUCCESS);
             let mut out = vec![MaybeUninit::uninit(); room];
-            let one = out.first_mut().and_then(|place| ring.try_take_one(place, room > 1)).map(|wc| vec![*wc]);
- let usual = one.or_else(|| ring.try_take(&mut out).map(<[Wc]>::to_vec));
+            let usual = ring.try_take(&mut out).map(<[Wc]>::to_vec);
             prop_assert!(!failed || usual.is_none());
             prop_assert_eq!(usual.unwrap_or_else(|| ring.take(&mut out).unwrap().to_vec()), expected);
         }
@@ -142,7 +141,6 @@ proptest! {
                 ring.indexes().tail.store(index, Relaxed);
             }
             let mut out = [MaybeUninit::uninit(); 16];
-            prop_assert!(completions.try_take_one(&mut out[0], false).is_none() || index <= depth);
             prop_assert!(completions.try_take(&mut out[..1]).is_none() || index <= depth);
             let taken = completions.take(&mut out).map(|wcs| wcs.len());
             prop_assert_eq!(taken.err(), (index > depth).then_some(Errno::EIO));

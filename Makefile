@@ -10,10 +10,10 @@ PRIVATE_ABIS := 34 57 59 64 65
 # Debian's and Ubuntu's names for what each kind of target needs.
 BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils iproute2 libclang-14-dev librdmacm-dev python3-pyverbs \
-	qperf strace util-linux valgrind
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils debian-archive-keyring iproute2 libclang-14-dev \
+	librdmacm-dev python3-pyverbs qperf strace util-linux valgrind
 INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
-KERNEL_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring xz-utils
+KERNEL_PACKAGES := $(TEST_PACKAGES) linux-perf xz-utils
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format cppcheck shellcheck
 
 # Test crates that have a target of their own, because they boot a guest or download a lot.

@@ -1,6 +1,6 @@
 //! The recorded transcripts, which the simulator is held to, are what the real rdmavt gives.
 //!
-//! After changing a scenario, run this with `FERRULE_RECORD=1` and review the difference.
+//! After changing a scenario, run this with `FERRULE_UPDATE=1` and review the difference.
 
 use std::env;
 use std::time::Duration;
@@ -17,7 +17,7 @@ fn the_real_rdmavt_gives_the_recorded_transcripts() {
         let outputs = Guest::new(device).run(&Provider::BOTH.map(job));
         for (provider, output) in Provider::BOTH.into_iter().zip(outputs) {
             let transcript = Transcript::parse(&output.success().stdout);
-            if env::var_os("FERRULE_RECORD").is_some() {
+            if env::var_os("FERRULE_UPDATE").is_some() {
                 transcript.record(device, provider);
             }
             transcript.assert_is_recorded(device, provider);

@@ -11,6 +11,8 @@ mod page_list;
 mod pci;
 mod registers;
 mod server;
+#[cfg(test)]
+mod tests;
 
 use std::error::Error;
 use std::path::PathBuf;

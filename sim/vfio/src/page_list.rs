@@ -148,7 +148,6 @@ mod tests {
         assert!(list.write(2 * PAGE - 1, b"ab").is_err());
     }
 
-    /// A second chunk takes a region of 1 GiB, which is too much for a guest test.
     #[test]
     fn an_indirect_list_is_followed_into_its_second_chunk() {
         let (guest, ram) = guest(4);

@@ -1,8 +1,10 @@
 /* What surprises people about EFA, and the errors that it gives. Needs only rdma-core 44. */
+#define _GNU_SOURCE
 #include "endpoint.h"
 
 #include <poll.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static struct endpoint a, b;
@@ -111,6 +113,78 @@ static void arrival_order(void)
     EQUAL(ibv_post_send(a.qp, requests, &bad), 0);
     for (size_t i = 0; i < COUNT(requests); i++)
         printf("%u ", COMPLETES(&b, i, 0).imm_data);
+}
+
+/* Four times max_tx_batch, which only the device in a guest can see being exceeded. */
+static void batch_fills_the_queue(void)
+{
+    open_pair(&a, &b, (struct options){0});
+    struct ibv_send_wr requests[DEPTH], *bad;
+    for (int by_list = 0; by_list < 2; by_list++) {
+        for (int i = 0; i < DEPTH; i++) {
+            post_receive(&b, i, 0, 0);
+            requests[i] = (struct ibv_send_wr){
+                .wr_id = i,
+                .next = i + 1 < DEPTH ? &requests[i + 1] : NULL,
+                .opcode = IBV_WR_SEND,
+                .send_flags = IBV_SEND_SIGNALED,
+                .wr.ud = {a.ah, a.peer_qpn, QKEY},
+            };
+        }
+        if (by_list) {
+            EQUAL(ibv_post_send(a.qp, requests, &bad), 0);
+        } else {
+            for (begin(&a, 0); a.qp_ex->wr_id < DEPTH; a.qp_ex->wr_id++) {
+                ibv_wr_send(a.qp_ex);
+                ibv_wr_set_sge(a.qp_ex, a.mr->lkey, (uintptr_t)a.buffer, 0);
+                ibv_wr_set_ud_addr(a.qp_ex, a.ah, a.peer_qpn, QKEY);
+            }
+            EQUAL(ibv_wr_complete(a.qp_ex), 0);
+        }
+        for (int i = 0; i < DEPTH; i++) {
+            COMPLETES(&a, i, 0);
+            COMPLETES(&b, i, 0);
+        }
+    }
+}
+
+static void reset_on_the_second_lap(void)
+{
+    open_pair(&a, &b, (struct options){0});
+    for (int i = 1; i < 3 * DEPTH; i++) {
+        post_receive(&b, i, 0, 8);
+        post_send(&a, i, 8);
+        COMPLETES(&a, i, 0);
+        COMPLETES(&b, i, 0);
+        if (i == DEPTH + 1) {
+            set_state(&a, IBV_QPS_RESET);
+            set_state(&b, IBV_QPS_RESET);
+            start_qp(&a);
+            start_qp(&b);
+        }
+    }
+}
+
+/* Over 2 GiB, where the driver's page list no longer fits one allocation and becomes a chain. */
+static void huge_region(void)
+{
+    const size_t piece = 1021 * sysconf(_SC_PAGESIZE), size = (size_t)520 * piece;
+    open_pair(&a, &b, (struct options){0});
+    aim(&b, &a);
+    int memory = memfd_create("piece", 0);
+    EQUAL(ftruncate(memory, piece), 0);
+    uint8_t *bytes = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (size_t at = 0; at < size; at += piece)
+        CHECK(mmap(bytes + at, piece, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory, 0) !=
+              MAP_FAILED);
+    fill(bytes, piece);
+    struct ibv_mr *mr = ibv_reg_mr(b.pd, bytes, size, IBV_ACCESS_REMOTE_READ);
+    CHECK(mr);
+    for (size_t end = size; end > size / 8; end -= size / 4) {
+        post_read(&a, 1, mr->rkey, bytes + end - BUFFER_SIZE, BUFFER_SIZE);
+        COMPLETES(&a, 1, 0);
+        EQUAL(memcmp(a.buffer, bytes + end - BUFFER_SIZE, BUFFER_SIZE), 0);
+    }
 }
 
 static void rnr_retries_run_out(void)
@@ -343,6 +417,9 @@ int main(int argc, char **argv)
         {"peer_went_silent", peer_went_silent},
         {"address_handles_run_out", address_handles_run_out},
         {"arrival_order", arrival_order},
+        {"batch_fills_the_queue", batch_fills_the_queue},
+        {"reset_on_the_second_lap", reset_on_the_second_lap},
+        {"huge_region", huge_region},
         {"rnr_retries_run_out", rnr_retries_run_out},
         {"rnr_waits_for_a_receive", rnr_waits_for_a_receive},
         {"receive_of_64_kib", receive_of_64_kib},

@@ -13,6 +13,8 @@ pub const BASICS: &[&str] = &[
     "gid_index",
     "read_needs_peer_ah",
     "peer_never_existed",
+    "batch_fills_the_queue",
+    "reset_on_the_second_lap",
     "rnr_retries_run_out",
     "rnr_waits_for_a_receive",
     "receive_of_64_kib",

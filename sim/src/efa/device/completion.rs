@@ -93,6 +93,8 @@ impl Adapter {
     ) {
         let failure = outcome.as_ref().err().copied();
         self.count(slot, if failure.is_none() { QpEvents::RECV } else { QpEvents::RECV_ERROR });
+        // A program that has received is likely to answer.
+        self.send_doorbells.expect(slot, host.now);
         let req_id = id.unwrap_or_default();
         let (mut entry, mut opcode, mut length) = (WideRxCqe::default(), WcOpcode::RECV, 0);
         match outcome {

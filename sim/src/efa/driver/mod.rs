@@ -148,6 +148,12 @@ impl Driver for EfaDriver {
         self.node(call.node()).free(|adapter| adapter.release_region(region));
     }
 
+    fn abandon_mr(&mut self, call: &mut Call, region: &Region) {
+        self.dereg_mr(call, region);
+        // The real driver pins first, so its device never hears of this region.
+        self.node(call.node()).state.tally.commands -= 2;
+    }
+
     fn supports_dmabuf(&self) -> bool {
         true
     }

@@ -13,12 +13,12 @@ pub use profile::SETTINGS;
 
 use crate::driver::Driver;
 use crate::fault::Faults;
-use crate::settings::Settings;
+use crate::settings::{ENGINE, Settings};
 
 /// Builds the devices that `settings` describes. The error is a message for the user.
 pub fn build(settings: &Settings, faults: &Faults) -> Result<Box<dyn Driver>, String> {
     let profile = profile::Profile::new(settings)?;
     let hooks =
         (0..settings.devices()).map(|index| faults.device(&settings.kind.device_name(index)));
-    Ok(Box::new(driver::EfaDriver::new(&profile, hooks)))
+    Ok(Box::new(driver::EfaDriver::new(&profile, hooks, settings.is_on(&ENGINE))))
 }

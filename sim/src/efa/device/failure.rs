@@ -24,7 +24,7 @@ pub(super) enum Failure {
     Overrun { posted: u32, limit: u32 },
     #[error("operation {0} does not exist")]
     UnknownOp(u8),
-    #[error("{0:?} is not available on a {1:?} QP of this device")]
+    #[error("{0:?} is not available on this device's {1} QPs")]
     UnsupportedOp(Op, Transport),
     #[error("address handle {0} does not exist in the QP's PD")]
     InvalidAh(u16),
@@ -44,8 +44,8 @@ pub(super) enum Failure {
     RemoteUnmapped,
     #[error("peer QP {0} was reset or destroyed while the request waited for it")]
     PeerReset(u16),
-    #[error("the peer has no SRD QP {0}")]
-    NoSuchQp(u16),
+    #[error("the peer has no {1} QP {0}")]
+    NoSuchQp(u16, Transport),
     #[error("peer QP {0} is in state {1:?}, where it receives nothing")]
     PeerNotReceiving(u16, QpState),
     #[error("Q_Key {sent:#x} is not peer QP {qp}'s, which is {expected:#x}")]
@@ -94,7 +94,7 @@ impl Failure {
             }
             Self::RemoteKey(_) | Self::RemoteUnmapped => status::REMOTE_ERROR_BAD_ADDRESS,
             Self::PeerReset(_) => status::REMOTE_ERROR_ABORT,
-            Self::NoSuchQp(_) | Self::PeerNotReceiving(..) | Self::WrongQkey { .. } => {
+            Self::NoSuchQp(..) | Self::PeerNotReceiving(..) | Self::WrongQkey { .. } => {
                 status::REMOTE_ERROR_BAD_DEST_QPN
             }
             Self::NotReady { .. } => status::REMOTE_ERROR_RNR,

@@ -1,5 +1,7 @@
 //! Queue pairs: creating them, their states, and taking WQEs off their send rings.
 
+use std::fmt;
+
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::doorbell::TX_BATCH_UNIT;
 use ferrule_abi::efa::io::{WIDE_WQE_SIZE, WQE_SIZE};
@@ -31,6 +33,15 @@ pub enum Transport {
     Ud,
     /// Reliable datagrams, in no particular order.
     Srd,
+}
+
+impl fmt::Display for Transport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Ud => "UD",
+            Self::Srd => "SRD",
+        })
+    }
 }
 
 /// A QP to create. The rings are exactly as long as the command says, and the doorbells zero.

@@ -119,7 +119,7 @@ impl Adapter {
         {
             return Err(Failure::PeerReset(number));
         }
-        let slot = slot.ok_or(Failure::NoSuchQp(number))?;
+        let slot = slot.ok_or(Failure::NoSuchQp(number, slice.origin.transport))?;
         let attributes = &self.qps[slot].attributes;
         if matches!(attributes.state, QpState::Reset | QpState::Init | QpState::Err) {
             return Err(Failure::PeerNotReceiving(number, attributes.state));
@@ -258,7 +258,7 @@ impl Adapter {
         memory::copy(source.as_slice(), offset, local, offset, length).map_err(
             |fault| match fault {
                 CopyFault::Source(_) if owner_has_died() => {
-                    Failure::NoSuchQp(slice.request.dest_qp)
+                    Failure::NoSuchQp(slice.request.dest_qp, slice.origin.transport)
                 }
                 CopyFault::Source(_) => Failure::RemoteUnmapped,
                 CopyFault::Destination(_) => Failure::LocalUnmapped,

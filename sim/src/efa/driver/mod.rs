@@ -10,6 +10,8 @@ mod queries;
 mod queue_pair;
 mod release;
 
+use std::cell::OnceCell;
+
 use ferrule_abi::efa::command::{DeviceCaps, create_comp_cntr, query_mr};
 use ferrule_abi::uverbs::ioctl::{self, CounterChange, CounterEntry, Method, Object};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
@@ -32,14 +34,15 @@ pub(super) struct EfaDriver {
     profile: Profile,
     network: Network,
     nodes: Vec<NodeState>,
-    has_run: bool,
+    /// With the engine off the queues are someone else's to play, and nothing may touch them.
+    engine_is_on: bool,
     /// When the counters were first read, from which keep-alives are counted.
-    started: std::cell::OnceCell<Time>,
+    started: OnceCell<Time>,
 }
 
 impl EfaDriver {
     /// A fabric with one device for each of `hooks`.
-    pub fn new(profile: &Profile, hooks: impl Iterator<Item = Hooks>) -> Self {
+    pub fn new(profile: &Profile, hooks: impl Iterator<Item = Hooks>, engine_is_on: bool) -> Self {
         let adapters: Vec<_> = (0..)
             .zip(hooks)
             .map(|(node, hooks)| Adapter::new(NodeId(node), profile.clone(), hooks))
@@ -49,8 +52,8 @@ impl EfaDriver {
             profile: profile.clone(),
             network: Network::new(adapters),
             nodes,
-            has_run: false,
-            started: Default::default(),
+            engine_is_on,
+            started: OnceCell::new(),
         }
     }
 
@@ -60,8 +63,7 @@ impl EfaDriver {
     }
 
     fn catch_up(&mut self, call: &mut Call, qp: Qpn) {
-        // With the engine off the queues are someone else's to play, so nothing may touch them.
-        if self.has_run {
+        if self.engine_is_on {
             self.network.catch_up(call.host, call.caller.node, qp);
         }
     }
@@ -97,7 +99,6 @@ impl Driver for EfaDriver {
     }
 
     fn progress(&mut self, host: &mut Host) -> Progress {
-        self.has_run = true;
         self.network.step(host)
     }
 

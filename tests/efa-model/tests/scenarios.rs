@@ -65,6 +65,19 @@ fn a_refusal_is_logged_with_its_cure() {
 }
 
 #[test]
+fn a_trace_gives_the_reasons_that_completions_do_not() {
+    let reasons = [
+        ("datagram", "dropped: peer QP 1 has no receive posted"),
+        ("rnr_waits_for_a_receive", "waiting: peer QP 1 has no receive posted"),
+        ("read_needs_peer_ah", "has no address handle for fe80::2ef:a0ff:fe00:1"),
+    ];
+    for (name, reason) in reasons {
+        let mut trace = efa(Provider::System).launcher("trace");
+        trace.arg("--").arg(program("basics", Release::NEWEST)).arg(name).succeeds().says(reason);
+    }
+}
+
+#[test]
 fn a_peer_that_has_gone_silent_gives_status_13() {
     for provider in Provider::BOTH {
         let sim = efa(provider)

@@ -3,6 +3,8 @@
 //! No packet is ever built. The bytes go from the sender's memory to the receiver's once the
 //! receiver has agreed, and packets exist only to be counted and lost.
 
+use std::fmt;
+
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::Op;
 use ferrule_abi::verbs::Access;
@@ -46,6 +48,9 @@ pub(super) enum Attempt {
     /// No answer came. The failure is for when the retries run out.
     Silent(Failure),
 }
+
+/// What the peer said to a slice, or why nothing was heard.
+type Answer = Result<Result<(), Declined>, Silence>;
 
 /// One end of a packet's trip.
 #[derive(Clone, Copy)]
@@ -93,6 +98,33 @@ impl Adapter {
         Origin { gid: self.gid(), qp: qp.number, transport: qp.transport, unsolicited_write_recv }
     }
 
+    /// Reports what no completion will: why a request has not arrived.
+    fn report_undelivered(&self, slot: u32, request: &Request, why: fmt::Arguments) {
+        self.hooks.undelivered(self.qps[slot].number.into(), request.ticket.id, why);
+    }
+
+    /// A datagram has succeeded once it has left, whatever became of it.
+    fn conclude_datagram(
+        &self,
+        slot: u32,
+        request: &Request,
+        answer: Answer,
+    ) -> Result<(), Failure> {
+        let dropped = |why: &dyn fmt::Display| {
+            self.report_undelivered(slot, request, format_args!("dropped: {why}"));
+        };
+        match answer {
+            Ok(Ok(())) => {}
+            Ok(Err(Declined::Failed(failure))) if failure.blames_request() => return Err(failure),
+            Ok(Err(Declined::Failed(failure))) => dropped(&failure),
+            Ok(Err(Declined::NotReady(_))) => {
+                dropped(&format_args!("peer QP {} has no receive posted", request.dest_qp));
+            }
+            Err(silence) => dropped(&silence),
+        }
+        Ok(())
+    }
+
     /// Whether the peer behind a request's address handle has ever answered.
     fn has_answered(&mut self, slot: u32, request: &Request) -> Option<&mut bool> {
         let address = self.addresses.get_mut(self.qps[slot].pd, Ahn(request.ah.into()))?;
@@ -135,7 +167,7 @@ impl Network {
         transfer: &mut Transfer,
         local: &[Span],
         remote: &mut Vec<Span>,
-    ) -> Result<Result<(), Declined>, Silence> {
+    ) -> Answer {
         let origin = self.adapters[from.node].origin(from.slot);
         let (length, outbound, inbound) = self.transmit(from.node, transfer);
         let Transfer { ref request, moved: offset, waits_for, .. } = *transfer;
@@ -227,15 +259,12 @@ impl Network {
         from: Sender,
         peer: Gid,
         transfer: &mut Transfer,
-        answer: Result<Result<(), Declined>, Silence>,
+        answer: Answer,
     ) -> Attempt {
         let (adapter, total) = (&mut self.adapters[from.node], transfer.request.payload.length());
         if adapter.qps[from.slot].transport == Transport::Ud {
-            // A datagram is done once it has left, whatever became of it.
-            return Attempt::Finished(match answer {
-                Ok(Err(Declined::Failed(failure))) if failure.blames_request() => Err(failure),
-                _ => Ok(total),
-            });
+            let outcome = adapter.conclude_datagram(from.slot, &transfer.request, answer);
+            return Attempt::Finished(outcome.map(|()| total));
         }
         let has_answered = adapter.has_answered(from.slot, &transfer.request).is_some_and(|flag| {
             *flag |= answer.is_ok();
@@ -245,7 +274,14 @@ impl Network {
             Err(silence) if has_answered => Attempt::Silent(Failure::Unresponsive(peer, silence)),
             Err(silence) => Attempt::Silent(Failure::Unreachable(peer, silence)),
             Ok(Err(Declined::NotReady(incarnation))) => {
-                transfer.waits_for = Some(incarnation);
+                if transfer.waits_for.replace(incarnation).is_none() {
+                    let qp = transfer.request.dest_qp;
+                    adapter.report_undelivered(
+                        from.slot,
+                        &transfer.request,
+                        format_args!("waiting: peer QP {qp} has no receive posted"),
+                    );
+                }
                 Attempt::NotReady
             }
             Ok(Err(Declined::Failed(failure))) => Attempt::Finished(Err(failure)),

@@ -85,7 +85,7 @@ fn a_reset_frees_everything() {
 
 /// Mostly zeros and powers of two, which get further than random bytes.
 fn plausible_byte() -> impl Strategy<Value = u8> {
-    prop_oneof![12 => Just(0), 4 => (0..8).prop_map(|bit| 1 << bit), 1 => any::<u8>()]
+    prop_oneof![12 => Just(0), 4 => (0..8).prop_map(|bit| 1u8 << bit), 1 => any::<u8>()]
 }
 
 proptest! {

@@ -1,0 +1,29 @@
+//! The operator's command on the real kernel drivers.
+
+use std::process::Command;
+use std::time::Duration;
+
+use ferrule_harness::{Device, Release, witness};
+use ferrule_test_kernel::{Guest, Job};
+
+fn finds_no_news(device: Device, scenario: &str) {
+    // Compiling here saves doing so under emulation.
+    witness::library();
+    ferrule_test_rdmavt::program();
+    ferrule_test_efa_model::program("basics", Release::System);
+
+    let compare = Command::new(env!("CARGO_BIN_EXE_compare"));
+    let job = Job::new(&compare).timeout(Duration::from_secs(1200));
+    let output = Guest::new(device).run(&[job]).remove(0).success();
+    println!("{}", output.says(&format!("same    {scenario}")).stdout);
+}
+
+#[test]
+fn efa() {
+    finds_no_news(Device::Efa, "datagram");
+}
+
+#[test]
+fn hfi1() {
+    finds_no_news(Device::Hfi1, "cq_notification");
+}

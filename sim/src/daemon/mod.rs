@@ -1,12 +1,9 @@
 //! The fabric daemon: one thread that serves commands and lets the devices work.
-//!
-//! It shares a few processors with clients that spin. So while there is traffic it yields between
-//! rounds, and soon after the traffic stops it sleeps. A doorbell cannot wake it, so while one might
-//! be rung it only naps, for longer the longer it has been idle.
 
 mod detach;
 mod mailbox;
 mod maps;
+mod pace;
 mod peers;
 mod process;
 mod remote;
@@ -28,6 +25,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use self::pace::Pace;
 use self::peers::{Channel, Peer, Token};
 use self::sysfs::Sysfs;
 use crate::driver::Progress;
@@ -39,12 +37,8 @@ use crate::uverbs::{Core, Outcome};
 
 /// How often sysfs is refreshed.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(50);
-/// How long after its last work the daemon keeps looking for more.
-const SPIN: Duration = Duration::from_micros(100);
 /// How often a busy daemon looks at its sockets.
 const SOCKET_INTERVAL: Duration = Duration::from_micros(200);
-/// The longest that a doorbell waits when nobody polls.
-const LONGEST_NAP: Duration = Duration::from_millis(5);
 /// How long a new daemon waits for the run that started it.
 const FIRST_USER_WAIT: Duration = Duration::from_secs(5);
 
@@ -118,22 +112,25 @@ impl Daemon {
     }
 
     fn run(&mut self) {
-        let (mut last_work, mut last_look) = (self.started, self.started);
+        let (mut pace, mut last_look) = (Pace::new(self.started), self.started);
         loop {
             let now = self.read_clock();
-            let progress = self.round();
-            if progress.worked {
-                last_work = self.read_clock();
-            }
             if now >= self.next_housekeeping {
                 self.keep_house();
             }
-            let idle = now.saturating_sub(last_work);
+            let (has_answered, progress) = self.round();
+            if has_answered || progress.worked {
+                pace.worked(self.read_clock());
+            }
             let mut must_look = now >= last_look + SOCKET_INTERVAL;
-            if idle >= SPIN {
-                must_look = self.sleep(now, idle, progress);
-            } else if !progress.worked {
-                rustix::thread::sched_yield();
+            // After a step that did something, the devices may have more to do at once.
+            if !progress.worked {
+                if pace.should_spin(now) {
+                    rustix::thread::sched_yield();
+                    pace.yielded(now, self.read_clock());
+                } else {
+                    must_look = self.sleep(now, pace.nap(now), progress);
+                }
             }
             if must_look {
                 last_look = self.read_clock();
@@ -151,7 +148,7 @@ impl Daemon {
 
     /// Takes a request from each mailbox, and lets the devices take a step before replying: a client
     /// that goes on may take the processor and spin on memory until that step has happened.
-    fn round(&mut self) -> Progress {
+    fn round(&mut self) -> (bool, Progress) {
         for (index, channel) in self
             .channels
             .iter_mut()
@@ -168,15 +165,15 @@ impl Daemon {
             }
             self.answered.push(index);
         }
-        let mut progress = if self.runs_engine {
+        let progress = if self.runs_engine {
             self.core.driver.progress(&mut self.core.host)
         } else {
             Progress::default()
         };
         self.core.deliver_events();
-        progress.worked |= !self.answered.is_empty();
+        let has_answered = !self.answered.is_empty();
         self.answered.drain(..).for_each(|index| self.channels[index].mailbox.finish());
-        progress
+        (has_answered, progress)
     }
 
     fn keep_house(&mut self) {
@@ -188,8 +185,8 @@ impl Daemon {
     }
 
     /// Sleeps until there may be something to do, and says whether it is on a socket.
-    fn sleep(&self, now: Time, idle: Duration, progress: Progress) -> bool {
-        let nap = progress.polling.then(|| now + (idle / 4).min(LONGEST_NAP));
+    fn sleep(&self, now: Time, nap: Duration, progress: Progress) -> bool {
+        let nap = progress.polling.then(|| now + nap);
         let until =
             [nap, progress.deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
         let announce =

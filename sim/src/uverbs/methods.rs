@@ -4,7 +4,7 @@ use ferrule_abi::uverbs::ioctl::{
     self, CoreSupport, CounterChange, CounterEntry, DRIVER_NAMESPACE, Method, Object as Kind,
 };
 use ferrule_abi::uverbs::{DestroyCqResp, GidEntry, QpCap, QueryPortResp, QueryPortRespEx};
-use ferrule_abi::verbs::{Access, Advice, AdviseFlags, CountedOps, Sge};
+use ferrule_abi::verbs::CountedOps;
 use zerocopy::IntoBytes;
 
 use super::command::Command;
@@ -12,6 +12,7 @@ use super::events::{self, Audience};
 use super::handles::Object;
 use super::ioctl::Arguments;
 use super::qp::NewQp;
+use super::region_methods::{advise_mr, driver_region_method, query_mr, reg_dmabuf_mr, reg_mr};
 use super::regions::Buffer;
 use crate::driver::{CqInit, SrqAttr, read_padded};
 use crate::refusal::Result;
@@ -238,122 +239,6 @@ fn create_srq(command: &mut Command, arguments: &Arguments) -> Result<()> {
             command.with_udata(arguments, |command| command.create_srq(pd, &attr, audience))?;
         command.output(arguments, id::RESP_MAX_WR, &created.max_wr)?;
         command.output(arguments, id::RESP_MAX_SGE, &created.max_sge).map(|()| created.srq_handle)
-    })
-}
-
-/// The attributes that the two ways to register have in common.
-struct Registration {
-    pd: u16,
-    iova: u16,
-    access: u16,
-    keys: [u16; 2],
-}
-
-fn register(
-    command: &mut Command,
-    arguments: &Arguments,
-    buffer: Buffer,
-    ids: &Registration,
-) -> Result<()> {
-    arguments.expect_outputs::<u32>(&ids.keys)?;
-    let (pd, iova, access) = (
-        arguments.handle(ids.pd)?,
-        arguments.value(ids.iova)?,
-        Access(arguments.value(ids.access)?),
-    );
-    command.creating(arguments, |command| {
-        let created =
-            command.with_udata(arguments, |command| command.reg_mr(pd, buffer, iova, access))?;
-        ids.keys
-            .iter()
-            .try_for_each(|&id| command.output(arguments, id, &created.lkey))
-            .map(|()| created.mr_handle)
-    })
-}
-
-fn reg_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    use ioctl::reg_mr as id;
-    require!(
-        arguments.find(id::DMA_HANDLE).is_none(),
-        EOPNOTSUPP,
-        "this device has no DMA handles"
-    );
-    let dmabuf = arguments.number(id::FD)?;
-    let (start, other) =
-        if dmabuf.is_some() { (id::FD_OFFSET, id::ADDR) } else { (id::ADDR, id::FD_OFFSET) };
-    require!(
-        arguments.find(other).is_none(),
-        EINVAL,
-        "a region has either an address or an offset in a dmabuf"
-    );
-    let buffer =
-        Buffer { dmabuf, start: arguments.value(start)?, len: arguments.value(id::LENGTH)? };
-    register(
-        command,
-        arguments,
-        buffer,
-        &Registration {
-            pd: id::PD_HANDLE,
-            iova: id::IOVA,
-            access: id::ACCESS_FLAGS,
-            keys: [id::RESP_LKEY, id::RESP_RKEY],
-        },
-    )
-}
-
-fn reg_dmabuf_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    use ioctl::reg_dmabuf_mr as id;
-    let fd = arguments.value::<u32>(id::FD)? as i32;
-    let buffer = Buffer {
-        dmabuf: Some(fd),
-        start: arguments.value(id::OFFSET)?,
-        len: arguments.value(id::LENGTH)?,
-    };
-    register(
-        command,
-        arguments,
-        buffer,
-        &Registration {
-            pd: id::PD_HANDLE,
-            iova: id::IOVA,
-            access: id::ACCESS_FLAGS,
-            keys: [id::RESP_LKEY, id::RESP_RKEY],
-        },
-    )
-}
-
-fn query_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    use ioctl::query_mr as id;
-    let key = command.file.handles.mr(arguments.handle(id::HANDLE)?)?;
-    let (len, iova) =
-        command.host.regions.get(key).map_or((0, 0), |region| (region.len, region.iova));
-    command.output(arguments, id::RESP_LKEY, &key.0)?;
-    command.output(arguments, id::RESP_RKEY, &key.0)?;
-    command.output(arguments, id::RESP_LENGTH, &len)?;
-    command.output(arguments, id::RESP_IOVA, &iova)
-}
-
-fn advise_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    use ioctl::advise_mr::{ADVICE, FLAGS, PD_HANDLE, SGE_LIST};
-    let list = command.input(arguments.get(SGE_LIST)?)?;
-    require!(
-        !list.is_empty() && list.len() % size_of::<Sge>() == 0,
-        EINVAL,
-        "advice needs one or more whole SGEs"
-    );
-    let ranges: Vec<Sge> = list.chunks_exact(size_of::<Sge>()).map(read_padded).collect();
-    command.advise_mr(
-        arguments.handle(PD_HANDLE)?,
-        Advice(arguments.value(ADVICE)?),
-        AdviseFlags(arguments.value(FLAGS)?),
-        &ranges,
-    )
-}
-
-fn driver_region_method(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    let key = command.file.handles.mr(arguments.handle(DRIVER_NAMESPACE)?)?;
-    command.with_driver_attrs(arguments, |command, attrs| {
-        command.drive(|driver, call| driver.region_method(call, arguments.method.id, key, attrs))
     })
 }
 

@@ -16,6 +16,7 @@ mod paging;
 mod post;
 mod qp;
 mod queues;
+mod region_methods;
 mod regions;
 mod write;
 mod write_commands;

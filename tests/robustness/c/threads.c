@@ -148,7 +148,7 @@ static void post(unsigned count)
 static void complete_on_efa(unsigned count)
 {
     enum { EFA_BAD_LENGTH = 6 };
-    struct efa_cqe entries[2 * DEPTH];
+    struct efa_cqe entries[2 * DEPTH] = {0};
 
     for (unsigned i = 0; i < 2 * count; i++) {
         const void *taken = efa_queue_take(i % 2 ? &self->efa.rq : &self->efa.sq);

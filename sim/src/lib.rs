@@ -4,10 +4,13 @@
 //! [`driver::Driver`] and sees the world only through [`host::Host`], so tests can drive it with no
 //! process behind it. The rest stands in for the kernel's RDMA core.
 
+pub mod client;
 pub mod control;
+pub mod daemon;
 pub mod driver;
 pub mod efa;
 pub mod fault;
+pub mod folder;
 pub mod host;
 pub mod memory;
 pub mod mmap;
@@ -18,6 +21,3 @@ pub mod rvt;
 pub mod settings;
 pub mod shared;
 pub mod uverbs;
-pub mod client;
-pub mod daemon;
-pub mod folder;

@@ -216,12 +216,15 @@ fn fuzz(kind: DeviceKind, kinds_of_command: usize) {
     let seconds =
         std::env::var("FERRULE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
     let (end, mut succeeded) = (Instant::now() + Duration::from_secs(seconds), BTreeSet::new());
+    let mut sessions = 0;
     for seed in (0..).take_while(|&seed| seed < 300 || Instant::now() < end) {
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             session(kind, seed, &mut succeeded)
         }));
         assert!(outcome.is_ok(), "with seed {seed}");
+        sessions += 1;
     }
+    println!("{kind}: {sessions} sessions of 100 commands");
     assert!(
         succeeded.len() >= kinds_of_command,
         "the fuzzer reaches only {} commands: {succeeded:?}",

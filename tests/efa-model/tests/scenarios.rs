@@ -97,7 +97,10 @@ fn address_handles_run_out_and_none_leaks() {
 #[test]
 fn srd_reorders_the_same_way_for_the_same_seed() {
     let order = |sim: Sim| basic(&sim, "arrival_order").succeeds().stdout;
-    let shuffled = |provider, seed| order(efa(provider).set("reorder", 8).set("seed", seed));
+    // The long wait keeps the order the same even if the sender is descheduled in mid-list.
+    let shuffled = |provider, seed| {
+        order(efa(provider).set("reorder", 8).set("reorder_wait_us", 500_000).set("seed", seed))
+    };
     let posted = order(efa(Provider::System));
     assert_eq!(posted, (0..16).map(|index| format!("{index} ")).collect::<String>());
     let first = shuffled(Provider::System, 5);

@@ -27,14 +27,14 @@ pub mod access {
 }
 
 /// Records that an [`access`] follows, so that the barriers around it can be checked in the built
-/// library. It emits no instruction, and its section is not loaded.
+/// library. It emits no instruction, and its section is kept by the linker but not loaded.
 #[inline(always)]
 pub fn mark<const ACCESS: u8>() {
     // SAFETY: this only adds data to another section.
     unsafe {
         asm!(
             "2:",
-            ".pushsection .ferrule.access,\"\",%progbits",
+            ".pushsection .ferrule.access,\"R\",%progbits",
             ".8byte 2b, {access}",
             ".popsection",
             access = const ACCESS,
@@ -124,8 +124,8 @@ impl WriteCombinedRing {
     }
 }
 
-/// A descriptor's first half is usually computed, and its second half copied. So the first goes
-/// out from general registers and the second from vector ones.
+/// A descriptor's first two words are usually computed, and the rest copied. So they go out from
+/// general registers, and the rest from vector ones.
 ///
 /// # Safety
 /// `target` is 64-byte aligned and valid for writing.
@@ -136,14 +136,14 @@ unsafe fn store_block(target: NonNull<Block>, block: Block) {
 
     let (words, vectors) = (target.cast::<u64>(), target.cast::<__m128i>());
     // SAFETY: any bits are a vector.
-    let [_, _, third, fourth] = unsafe { core::mem::transmute::<Block, [__m128i; 4]>(block) };
+    let [_, rest @ ..] = unsafe { core::mem::transmute::<Block, [__m128i; 4]>(block) };
     // SAFETY: by the caller's promise. Volatile stores keep their order and their width.
     unsafe {
-        for (index, &word) in block[..4].iter().enumerate() {
-            words.add(index).write_volatile(word);
+        words.write_volatile(block[0]);
+        words.add(1).write_volatile(block[1]);
+        for (index, vector) in rest.into_iter().enumerate() {
+            vectors.add(1 + index).write_volatile(vector);
         }
-        vectors.add(2).write_volatile(third);
-        vectors.add(3).write_volatile(fourth);
     }
 }
 

@@ -176,8 +176,8 @@ unsafe extern "C" fn start<I: CqIterator, const SHARED: bool>(
 #[cold]
 #[inline(never)]
 unsafe extern "C" fn bad_mask<I: CqIterator>(cq: *mut CqEx, attr: *mut PollCqAttr) -> c_int {
-    // SAFETY: as in `start`.
-    let (cq, mask) = unsafe { (Cq::<I::Provider>::from_raw(cq), (*attr).comp_mask) };
+    // SAFETY: as in `start`. A volatile load stays here, and is not left for `start` to do.
+    let (cq, mask) = unsafe { (Cq::<I::Provider>::from_raw(cq), attr.read_volatile().comp_mask) };
     refused(cq.kernel(), "ibv_start_poll", refuse!(EINVAL, "comp_mask is {mask:#x}; it must be 0"))
 }
 

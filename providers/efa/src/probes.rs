@@ -6,40 +6,21 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::atomic::AtomicU16;
-
 use ferrule_core::kernel::Kernel;
+use ferrule_core::semaphore::Semaphore;
 
 use crate::queue::cqe::{Cqe, Queue};
 use crate::queue::wqe::Wqe;
 
-/// A count of attached tracers, which the kernel or the tracer changes.
-pub struct Semaphore(AtomicU16);
-
-impl Semaphore {
-    /// How many are listening.
-    #[inline(always)]
-    pub fn count(&self) -> u16 {
-        // SAFETY: only a tracer writes the word. The compiler can fold a volatile load into a test.
-        unsafe { self.0.as_ptr().read_volatile() }
-    }
-
-    /// Whether anyone is.
-    #[inline(always)]
-    pub fn is_raised(&self) -> bool {
-        self.count() != 0
-    }
-}
-
 /// The semaphore of [`post_send`].
 #[unsafe(link_section = ".probes")]
-pub static POST_SEND: Semaphore = Semaphore(AtomicU16::new(0));
+pub static POST_SEND: Semaphore = Semaphore::new();
 /// The semaphore of [`post_recv`].
 #[unsafe(link_section = ".probes")]
-pub static POST_RECV: Semaphore = Semaphore(AtomicU16::new(0));
+pub static POST_RECV: Semaphore = Semaphore::new();
 /// The semaphore of [`process_completion`].
 #[unsafe(link_section = ".probes")]
-pub static COMPLETION: Semaphore = Semaphore(AtomicU16::new(0));
+pub static COMPLETION: Semaphore = Semaphore::new();
 
 /// A send request has been accepted.
 #[cold]

@@ -27,11 +27,11 @@ fn the_committed_header_is_the_generated_one() {
     builder.with_src(provider.join("src/efadv/mod.rs")).generate().unwrap().write(&mut generated);
 
     let path = ours().join(HEADER);
-    if env::var_os("FERRULE_REGENERATE").is_some() {
+    if env::var_os("FERRULE_UPDATE").is_some() {
         fs::write(&path, &generated).unwrap();
     }
     let is_current = fs::read(&path).unwrap() == generated;
-    assert!(is_current, "{} is stale; run this test with FERRULE_REGENERATE=1", path.display());
+    assert!(is_current, "{} is stale; run this test with FERRULE_UPDATE=1", path.display());
 }
 
 fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {

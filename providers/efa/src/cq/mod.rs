@@ -141,9 +141,10 @@ pub fn create(
         .transpose()?;
 
     let (fields, sharing) = (request.fields.unwrap_or_default(), request.sharing());
-    match lanes.is_single() {
-        true => cq.set_iterator::<Walk<true>>(fields, sharing),
-        false => cq.set_iterator::<Walk<false>>(fields, sharing),
+    match (lanes.is_single(), options.source_gid) {
+        (true, false) => cq.set_iterator::<Walk<true, false>>(fields, sharing),
+        (true, true) => cq.set_iterator::<Walk<true, true>>(fields, sharing),
+        (false, _) => cq.set_iterator::<Walk<false, true>>(fields, sharing),
     }
     Ok(cq.finish(CqState {
         ordinary_tracers: if lanes.is_single() && sharing.is_shared() { 0 } else { u16::MAX },

@@ -1,6 +1,7 @@
 //! `ibv_poll_cq`.
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use ferrule_abi::verbs::Wc;
 use ferrule_core::lock::Guard;
@@ -16,12 +17,12 @@ use crate::queue::cqe::Cqe;
 /// which was seen written, is still the next. It is then ready to read.
 #[inline(always)]
 pub(super) fn enter_at(cq: &Cq, position: Position) -> Option<Guard<'_, Cursor>> {
-    let cursor = if probes::COMPLETION.count() == cq.ordinary_tracers {
+    let tracers = probes::COMPLETION.count();
+    let cursor = if tracers == cq.ordinary_tracers {
         cq.cursor.try_lock()?
     } else {
         rare();
-        (cq.lanes.is_single() && !probes::COMPLETION.is_raised())
-            .then(|| cq.cursor.enter(cq.sharing))?
+        (cq.lanes.is_single() && tracers == 0).then(|| cq.cursor.enter(cq.sharing))?
     };
     (cq.lanes.quick.cursor() == position).then(|| {
         Dma::order_reads();
@@ -41,11 +42,15 @@ pub fn try_poll<'a>(
         return lane.was_empty_at(position).then_some(0);
     }
     let (wc, has_more_room) = out()?;
-    if has_more_room && lane.is_written(position.plus(1)) {
-        return None;
+    if has_more_room {
+        // Loading the lane's fields again is cheaper than saving a register to keep them.
+        compiler_fence(Ordering::SeqCst);
+        if lane.is_written(position.plus(1)) {
+            return None;
+        }
     }
     let mut cursor = enter_at(cq, position)?;
-    lane.take_success(&mut cursor.reader, position.plus(1), entry, wc)?;
+    lane.take_success(&mut cursor.reader, entry, wc)?;
     cq.report_quick_progress();
     Some(1)
 }

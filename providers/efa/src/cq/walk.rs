@@ -12,26 +12,25 @@ use ferrule_core::{Result, rare};
 use super::poll::{enter_at, take};
 use super::{Cq, CqState, Cursor};
 use crate::ports::{Dma, current_thread};
+use crate::queue::completion::Show;
 use crate::queue::cqe::{Cqe, Shown};
 use crate::{Efa, probes};
 
 /// The most phase bits to read ahead of one barrier.
 const MAX_RUN: usize = 32;
 
-/// The iterator of a CQ with one lane, or of one with several.
-pub struct Walk<const SINGLE: bool>;
+/// The iterator of a CQ with one lane, or of one with several; with source GIDs, or without.
+pub struct Walk<const SINGLE: bool, const SOURCE_GID: bool>;
 
 /// Moves to a completion of any kind.
 #[inline(never)]
 fn show_any(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(u64, WcStatus)>> {
-    let taken = take(cq, cursor);
-    cursor.run_end = cq.lanes.quick.cursor();
-    let taken = taken?;
+    let taken = take(cq, cursor)?;
     cursor.current = taken.map(|(cqe, _)| Shown::of(cqe)).unwrap_or_default();
     Ok(taken.map(|(cqe, wr_id)| (wr_id, cqe.status())))
 }
 
-impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
+impl<const SINGLE: bool, const SOURCE_GID: bool> CqIterator for Walk<SINGLE, SOURCE_GID> {
     type Provider = Efa;
     type Cursor = Cursor;
 
@@ -53,8 +52,7 @@ impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
         let mut guard = enter_at(cq, position)?;
         let cursor = &mut *guard;
         let wr_id =
-            lane.take_success(&mut cursor.reader, position.plus(1), entry, &mut cursor.current)?;
-        cursor.run_end = position.plus(1);
+            lane.take_success(&mut cursor.reader, entry, Show::<SOURCE_GID>(&mut cursor.current))?;
         cq.walker.store(current_thread(), Relaxed);
         Some(Some((guard, wr_id)))
     }
@@ -70,7 +68,7 @@ impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
             return None;
         }
         let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
-        if position == cursor.run_end {
+        if position >= cursor.run_end {
             rare();
             return (!lane.is_written(position)).then(|| {
                 cursor.current.clear();
@@ -79,9 +77,8 @@ impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
         }
         lane.take_success(
             &mut cursor.reader,
-            position.plus(1),
             lane.entry(position),
-            &mut cursor.current,
+            Show::<SOURCE_GID>(&mut cursor.current),
         )
         .map(Some)
     }
@@ -95,9 +92,8 @@ impl<const SINGLE: bool> CqIterator for Walk<SINGLE> {
                 cursor.run_end = position.plus(run.len());
                 let shown = lane.take_success(
                     &mut cursor.reader,
-                    position.plus(1),
                     entry,
-                    &mut cursor.current,
+                    Show::<SOURCE_GID>(&mut cursor.current),
                 );
                 if let Some(wr_id) = shown {
                     return Ok(Some((wr_id, WcStatus::SUCCESS)));

@@ -144,10 +144,11 @@ impl<const WIDE: bool> Batch for Builder<WIDE> {
             Self::examine(qp, sender)?;
         }
         let mut batch = sender.queue.batch();
-        for staged in sender.draft.staging.requests::<WIDE>() {
-            // There is room for them all.
-            batch.push::<WIDE>(|| staged.wr_id(), || staged.wqe());
-        }
+        // There is room for them all.
+        sender.draft.staging.requests::<WIDE>().try_for_each(
+            #[inline(always)]
+            |staged| batch.push::<WIDE>(|| staged.wr_id(), || staged.wqe()),
+        );
         drop(batch);
         sender.draft.staging.clear();
         Ok(())

@@ -3,6 +3,9 @@
 //! One piece of code checks and builds every request. It is inlined once for each common shape of
 //! request, with that shape as constants, so that a WQE is made in registers with few branches.
 
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
+
 use ferrule_abi::efa::io::{MAX_INLINE, Op, WIDE_MAX_INLINE};
 use ferrule_abi::verbs::{SendFlags, Sge, WrOpcode};
 use ferrule_core::boundary::{InlineData, InlineSge, Posted, SendWr};
@@ -200,10 +203,11 @@ fn put_common<const WIDE: bool>(qp: &Qp, outlet: &mut impl Outlet, wr: Request<'
 /// Takes the lock, or gives the fence that it would have given.
 #[inline(always)]
 fn enter(qp: &Qp) -> Guard<'_, Sender> {
-    let sender = qp.sender.enter(qp.sharing);
-    if !qp.sharing.is_shared() {
-        sender.queue.fence();
+    if qp.sharing.is_shared() {
+        return qp.sender.lock();
     }
+    let sender = qp.sender.enter(qp.sharing);
+    sender.queue.fence();
     sender
 }
 
@@ -222,12 +226,36 @@ pub fn post_plain(qp: &Qp, wr: Request<'_>) -> Attempt {
             return Attempt::Second;
         }
         let Some(piece) = wr.only_inline_of(WrOpcode::SEND) else { return Attempt::Second };
-        let Some(mut sender) = qp.sender.try_lock() else { return Attempt::General };
-        return put_inline::<false>(qp, &mut sender.queue, wr, piece).into();
+        let Some(sender) = qp.sender.try_lock() else { return Attempt::General };
+        return conclude(
+            sender,
+            #[inline(always)]
+            |queue| put_inline::<false>(qp, queue, wr, piece),
+        );
     }
     let Some((envelope, sge)) = as_plain(qp, wr) else { return Attempt::Second };
-    let Some(mut sender) = qp.sender.try_lock() else { return Attempt::General };
-    put_buffers::<false>(&mut sender.queue, envelope, sge).into()
+    let Some(sender) = qp.sender.try_lock() else { return Attempt::General };
+    conclude(
+        sender,
+        #[inline(always)]
+        |queue| put_buffers::<false>(queue, envelope, sge),
+    )
+}
+
+/// Unlocks after `put`, apart for each outcome, so that success need not be tested for twice.
+#[inline(always)]
+fn conclude(
+    mut sender: Guard<'_, Sender>,
+    put: impl FnOnce(&mut SendQueue<Llq>) -> Option<()>,
+) -> Attempt {
+    if put(&mut sender.queue).is_none() {
+        drop(sender);
+        rare();
+        compiler_fence(SeqCst);
+        return Attempt::General;
+    }
+    drop(sender);
+    Attempt::Done
 }
 
 /// Posts a lone request of a common shape.

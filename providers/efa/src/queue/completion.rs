@@ -12,10 +12,9 @@ use ferrule_abi::verbs::Wc;
 
 use super::atomic::Ordering::{Acquire, Relaxed};
 use super::atomic::{AtomicUsize, fence};
-use super::cqe::{Cqe, Queue, Shown, Tag};
+use super::cqe::{Cqe, Kind, Queue, Shown, Tag};
 use super::entry::Entry;
 use super::ids::InFlight;
-use super::rare;
 use super::ring::Ring;
 use super::table::Reader;
 
@@ -26,7 +25,7 @@ pub trait ReadBarrier {
 }
 
 /// A place in a lane: a count of the bytes before it, over all laps.
-#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Position(usize);
 
 impl Position {
@@ -112,38 +111,51 @@ impl<'m> Lane<'m> {
         window.get(..written).unwrap_or(window)
     }
 
-    /// Consumes `entry`, which is at the cursor and before `next`, if it is the successful completion of a request
-    /// in flight. Hands it to `sink`, and returns its `wr_id`.
+    /// Consumes `entry`, which is at the cursor, if it is the successful completion of a request in
+    /// flight. Hands it to `sink`, and returns its `wr_id`.
     #[inline(always)]
     pub fn take_success(
         &self,
         reader: &mut Reader<'_>,
-        next: Position,
         entry: &Entry,
         sink: impl Sink,
     ) -> Option<u64> {
-        // Each arm gets its own copy of what follows, with the queue as a constant.
-        match entry.likely_queue() {
-            Queue::Send => self.take_from(Queue::Send, reader, next, entry, sink),
-            Queue::Receive => self.take_from(Queue::Receive, reader, next, entry, sink),
+        // Each arm gets its own copy of what follows, with the kind as a constant.
+        match entry.kind() {
+            kind @ Kind { queue: Queue::Send, is_plain: true } => {
+                self.take_as(kind, reader, entry, sink)
+            }
+            kind @ Kind { queue: Queue::Receive, is_plain: true } => {
+                self.take_as(kind, reader, entry, sink)
+            }
+            kind @ Kind { queue: Queue::Send, is_plain: false } => {
+                self.take_as(kind, reader, entry, sink)
+            }
+            kind @ Kind { queue: Queue::Receive, is_plain: false } => {
+                self.take_as(kind, reader, entry, sink)
+            }
         }
     }
 
     #[inline(always)]
-    fn take_from(
+    fn take_as(
         &self,
-        queue: Queue,
+        kind: Kind,
         reader: &mut Reader<'_>,
-        next: Position,
         entry: &Entry,
         sink: impl Sink,
     ) -> Option<u64> {
-        let request = reader.find(entry.qp_num(), queue, entry.tag())?;
+        let request = reader.find(entry.qp_num(), kind.queue, entry.tag())?;
         let wr_id = request.wr_id();
-        sink.accept(entry, queue, wr_id);
-        self.cursor.store(next.0, Relaxed);
+        sink.accept(entry, kind, wr_id);
+        self.advance();
         request.complete();
         Some(wr_id)
+    }
+
+    #[inline(always)]
+    fn advance(&self) {
+        self.cursor.store(self.cursor().plus(1).0, Relaxed);
     }
 
     /// Fills `wcs` from one run of successes, and returns how many there were. Also says whether
@@ -155,15 +167,17 @@ impl<'m> Lane<'m> {
         wcs: &mut [MaybeUninit<Wc>],
     ) -> (usize, bool) {
         let start = self.cursor();
-        let (run, mut cursor) = (self.run::<B>(start, wcs.len()), start);
-        for (entry, wc) in run.iter().zip(wcs) {
-            cursor = cursor.plus(1);
-            if self.take_success(reader, cursor, entry, wc).is_none() {
-                rare();
-                return (self.cursor().count() - start.count(), false);
-            }
+        let run = self.run::<B>(start, wcs.len());
+        let all = run.iter().zip(wcs).all(
+            #[inline(always)]
+            |(entry, wc)| self.take_success(reader, entry, wc).is_some(),
+        );
+        let end = self.cursor();
+        if all {
+            (run.len(), !self.entries.starts_lap(end.0))
+        } else {
+            (end.count() - start.count(), false)
         }
-        (run.len(), !self.entries.starts_lap(cursor.0))
     }
 }
 
@@ -185,20 +199,23 @@ fn leading<const PHASE: bool>(entries: &[Entry]) -> usize {
 /// Where a successful completion goes.
 pub trait Sink {
     /// Copies what it needs of `entry`, which the device may overwrite afterwards.
-    fn accept(self, entry: &Entry, queue: Queue, wr_id: u64);
+    fn accept(self, entry: &Entry, kind: Kind, wr_id: u64);
 }
 
 impl Sink for &mut MaybeUninit<Wc> {
     #[inline(always)]
-    fn accept(self, entry: &Entry, queue: Queue, wr_id: u64) {
-        entry.describe(queue, wr_id, self);
+    fn accept(self, entry: &Entry, kind: Kind, wr_id: u64) {
+        entry.describe(kind, wr_id, self);
     }
 }
 
-impl Sink for &mut Shown {
+/// An iterator's current completion, and whether its caller may ask for the sender's GID.
+pub struct Show<'a, const SOURCE_GID: bool>(pub &'a mut Shown);
+
+impl<const SOURCE_GID: bool> Sink for Show<'_, SOURCE_GID> {
     #[inline(always)]
-    fn accept(self, entry: &Entry, queue: Queue, _: u64) {
-        entry.show(queue, self);
+    fn accept(self, entry: &Entry, kind: Kind, _: u64) {
+        entry.show::<SOURCE_GID>(kind, self.0);
     }
 }
 
@@ -268,7 +285,7 @@ impl<'m> Lanes<'m> {
             if lane.is_written(cursor) {
                 B::order_reads();
                 let cqe = lane.entry(cursor).copy();
-                lane.cursor.store(cursor.plus(1).0, Relaxed);
+                lane.advance();
                 self.turn.store(turn, Relaxed);
                 return Some(cqe);
             }

@@ -1,6 +1,8 @@
 //! Completions: what an entry's bytes mean in verbs' terms.
 
 use std::mem::{MaybeUninit, offset_of};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
 use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxCqe, WideRxCqe};
 use ferrule_abi::efa::status;
@@ -8,7 +10,7 @@ use ferrule_abi::verbs::{Gid, Wc, WcFlags, WcOpcode, WcStatus};
 use zerocopy::transmute;
 
 use super::entry::Entry;
-use super::{access, mark, rare};
+use super::{access, mark};
 
 const STATUS_SHIFT: usize = 8 * offset_of!(CqeHeader, status);
 const FLAGS_SHIFT: usize = 8 * offset_of!(CqeHeader, flags);
@@ -84,6 +86,15 @@ impl Tag {
     }
 }
 
+/// What [`Entry::kind`] finds.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub struct Kind {
+    /// The work queue.
+    pub queue: Queue,
+    /// Whether it is surely neither of an RDMA write nor a receive with immediate data.
+    pub is_plain: bool,
+}
+
 /// Loads a field of an entry.
 macro_rules! field {
     ($entry:expr, $type:ty, $($field:ident).+) => {
@@ -96,15 +107,28 @@ impl Entry {
     #[inline(always)]
     pub fn has_phase(&self, phase: bool) -> bool {
         mark::<{ access::PHASE_LOAD }>();
-        (field!(self, u8, base.header.flags) ^ u8::from(phase)) & CqeHeader::PHASE == 0
+        // Loads of two widths keep this a branch, which is shorter than comparing two flags.
+        if phase {
+            self.has(CqeHeader::PHASE)
+        } else {
+            self.load::<u32, 0>() & u32::from(CqeHeader::PHASE) << FLAGS_SHIFT == 0
+        }
     }
 
-    /// The queue, from one bit, for a caller that goes on to check [`Self::tag`]. Every other
-    /// reader but [`Self::copy`] comes after this one.
+    /// Sorts it by a few bits, for a caller that goes on to check [`Self::tag`]. Every other reader
+    /// but [`Self::copy`] comes after this one.
     #[inline(always)]
-    pub fn likely_queue(&self) -> Queue {
+    pub fn kind(&self) -> Kind {
         mark::<{ access::BODY_LOAD }>();
-        if self.has(CqeHeader::SEND_QUEUE) { Queue::Send } else { Queue::Receive }
+        if !self.has(CqeHeader::RECV_QUEUE | WRITE) {
+            Kind { queue: Queue::Send, is_plain: true }
+        } else if !self.has(CqeHeader::SEND_QUEUE | WRITE | CqeHeader::HAS_IMM) {
+            Kind { queue: Queue::Receive, is_plain: true }
+        } else if self.has(CqeHeader::SEND_QUEUE) {
+            Kind { queue: Queue::Send, is_plain: false }
+        } else {
+            Kind { queue: Queue::Receive, is_plain: false }
+        }
     }
 
     /// The header, for [`Tag::on`]. It matches no request if it failed or is unsolicited.
@@ -147,54 +171,49 @@ impl Entry {
         Cqe([self.load::<_, 0>(), self.load::<_, 8>(), self.load::<_, 16>(), self.load::<_, 24>()])
     }
 
-    /// Does what [`Cqe::to_wc`] does for a success on `queue`, without the copy.
+    /// The opcode and the bytes received.
     #[inline(always)]
-    pub fn describe<'w>(&self, queue: Queue, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
+    fn outcome(&self, Kind { queue, is_plain }: Kind) -> (WcOpcode, u32) {
+        let is_write = !is_plain && self.is_write();
+        let length = match queue {
+            Queue::Send => 0,
+            Queue::Receive if is_write => self.length_of_write(),
+            Queue::Receive => self.length(),
+        };
+        (opcode(queue, is_write), length)
+    }
+
+    /// Does what [`Cqe::to_wc`] does for a success, without the copy.
+    #[inline(always)]
+    pub fn describe<'w>(&self, kind: Kind, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
         let wc = wc.write(Wc { wr_id, ..Wc::default() });
+        // Lets the zeros go out as whole vectors.
+        compiler_fence(SeqCst);
         wc.qp_num = self.qp_num().into();
-        if queue == Queue::Send {
-            if self.has(WRITE) {
-                rare();
-                wc.opcode = opcode(queue, self.is_write());
-            }
-            return wc;
+        if kind != (Kind { queue: Queue::Send, is_plain: true }) {
+            (wc.opcode, wc.byte_len) = self.outcome(kind);
         }
-        (wc.opcode, wc.byte_len) = (WcOpcode::RECV, self.length());
-        wc.src_qp = field!(self, u16, base.src_qp_num).into();
-        wc.slid = field!(self, u16, base.ah);
-        if self.has(CqeHeader::HAS_IMM | WRITE) {
-            rare();
-            if self.has(CqeHeader::HAS_IMM) {
-                (wc.wc_flags, wc.imm_data) =
-                    (WcFlags::WITH_IMM, field!(self, u32, base.immediate).to_be());
-            }
-            if self.is_write() {
-                (wc.opcode, wc.byte_len) = (WcOpcode::RECV_RDMA_WITH_IMM, self.length_of_write());
+        if kind.queue == Queue::Receive {
+            wc.src_qp = field!(self, u16, base.src_qp_num).into();
+            wc.slid = field!(self, u16, base.ah);
+            if !kind.is_plain && self.has(CqeHeader::HAS_IMM) {
+                wc.wc_flags = WcFlags::WITH_IMM;
+                wc.imm_data = field!(self, u32, base.immediate).to_be();
             }
         }
         wc
     }
 
-    /// Does what [`Shown::of`] does for a success on `queue`, leaving out what means nothing.
+    /// Does what [`Shown::of`] does for a success, leaving out what nobody can ask for.
     #[inline(always)]
-    pub fn show(&self, queue: Queue, shown: &mut Shown) {
+    pub fn show<const SOURCE_GID: bool>(&self, kind: Kind, shown: &mut Shown) {
         shown.cqe.0[0] = self.tag().0;
-        shown.opcode = opcode(queue, false);
-        shown.byte_len = 0;
-        if queue == Queue::Receive {
-            shown.byte_len = self.length();
+        (shown.opcode, shown.byte_len) = self.outcome(kind);
+        if kind.queue == Queue::Receive {
             shown.cqe.0[1] = self.load::<_, 8>();
-            if shown.cqe.ah() == RxCqe::UNKNOWN_AH {
-                rare();
+            if SOURCE_GID && shown.cqe.ah() == RxCqe::UNKNOWN_AH {
                 shown.cqe.0[2] = self.load::<_, 16>();
                 shown.cqe.0[3] = self.load::<_, 24>();
-            }
-        }
-        if self.has(WRITE) {
-            rare();
-            if self.is_write() {
-                shown.opcode = opcode(queue, true);
-                shown.byte_len = if queue == Queue::Receive { self.length_of_write() } else { 0 };
             }
         }
     }

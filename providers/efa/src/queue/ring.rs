@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::arch::asm;
 use std::collections::TryReserveError;
 use std::ops::Deref;
 
@@ -71,9 +72,15 @@ impl<T, S: Deref<Target = [T]>> Ring<S> {
 
     /// The entry that a free-running count of bytes points to, which saves a shift.
     #[inline(always)]
+    #[allow(clippy::pointers_in_nomem_asm_block, reason = "the pointer is not followed there")]
     pub fn at_offset(&self, offset: usize) -> &T {
-        // SAFETY: a run is never empty if its limit isn't.
-        unsafe { self.run(offset, 1).get_unchecked(0) }
+        let mut entry = self.run(offset, 1).as_ptr();
+        // SAFETY: a run is never empty if its limit isn't. The `asm` does nothing, but it keeps the
+        // address in one register where the compiler would spend two, on a base and an offset.
+        unsafe {
+            asm!("/* {} */", inout(reg) entry, options(pure, nomem, nostack, preserves_flags));
+            &*entry
+        }
     }
 
     /// At most `limit` entries from `offset` on, stopping where the ring wraps.

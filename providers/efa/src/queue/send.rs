@@ -99,31 +99,40 @@ struct Writer<P> {
     port: P,
     /// WQEs that the device has been told of.
     announced: u32,
-    /// Up to this count the phase is right and the batch is not too long.
-    stop: u32,
+    /// The count at which the ring next wraps.
+    lap_end: u32,
     /// Until then, `ctrl2` and the first id, in their places in a WQE's first word.
     control: u64,
-    /// The phase of even laps.
-    first_phase: bool,
+    depth: u32,
     max_batch: u32,
 }
 
 impl<P: SendPort> Writer<P> {
-    #[inline(always)]
-    fn phase_at(&self, posted: u32, ids: &FreeIds) -> bool {
-        (posted & ids.capacity() != 0) != self.first_phase
+    const PHASE: u64 = (TxMeta::CTRL2_PHASE as u64) << CTRL2_SHIFT;
+
+    /// Goes back to the first slot, with the phase as it is.
+    fn rewind(&mut self, ids: &FreeIds) {
+        let control = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
+        self.control = self.control & Self::PHASE
+            | u64::from(control) << CTRL2_SHIFT
+            | u64::from(ids.first_id());
+        (self.announced, self.lap_end) = (0, self.depth);
     }
 
-    /// Works out how far the queue can go before the phase changes or a doorbell is due.
+    /// Flips the phase if WQE number `posted` starts a lap.
     #[inline(always)]
-    fn plan(&mut self, posted: u32, ids: &FreeIds) {
-        rare();
-        let in_lap = (!posted & (ids.capacity() - 1)) + 1;
-        let in_batch = self.max_batch - posted.wrapping_sub(self.announced);
-        self.stop = posted.wrapping_add(in_batch.min(in_lap));
-        let control = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
-        let phase = u8::from(self.phase_at(posted, ids)) * TxMeta::CTRL2_PHASE;
-        self.control = u64::from(control | phase) << CTRL2_SHIFT | u64::from(ids.first_id());
+    fn turn_lap(&mut self, posted: u32) {
+        if posted == self.lap_end {
+            rare();
+            self.control ^= Self::PHASE;
+            self.lap_end = posted.wrapping_add(self.depth);
+        }
+    }
+
+    /// The count at which the phase changes or a doorbell is due.
+    #[inline(always)]
+    fn next_stop(&self) -> u32 {
+        self.announced.wrapping_add(self.max_batch.min(self.lap_end.wrapping_sub(self.announced)))
     }
 
     #[inline(always)]
@@ -150,26 +159,17 @@ impl<P: SendPort> Writer<P> {
 impl<P: SendPort> SendQueue<P> {
     /// A new queue whose device takes at most `max_batch` WQEs between doorbells.
     pub fn new(port: P, ids: RequestIds, max_batch: u32) -> Self {
-        let max_batch = max_batch.max(1);
-        Self {
-            writer: Writer {
-                port,
-                announced: 0,
-                stop: 0,
-                control: 0,
-                first_phase: false,
-                max_batch,
-            },
-            ids,
-        }
+        let (depth, max_batch) = (ids.capacity(), max_batch.max(1));
+        let mut writer = Writer { port, announced: 0, lap_end: 0, control: 0, depth, max_batch };
+        writer.rewind(&ids);
+        Self { writer, ids }
     }
 
-    /// Starts again at the first slot. The phase carries on, as it does in rdma-core's provider,
+    /// Starts again at the first slot, after the ids have. The phase carries on, as it does in rdma-core's provider,
     /// which is the only evidence of what the device expects.
     pub fn reset(&mut self) {
-        let writer = &mut self.writer;
-        writer.first_phase = writer.phase_at(writer.announced, &self.ids);
-        (writer.announced, writer.stop) = (0, 0);
+        self.writer.turn_lap(self.writer.announced);
+        self.writer.rewind(&self.ids);
     }
 
     /// Does what taking a lock would have done for the next batch.
@@ -183,7 +183,12 @@ impl<P: SendPort> SendQueue<P> {
     #[inline(always)]
     pub fn batch(&mut self) -> Batch<'_, P> {
         self.writer.port.fence_after_lock();
-        Batch { posted: self.writer.announced, writer: &mut self.writer, ids: self.ids.lend() }
+        Batch {
+            posted: self.writer.announced,
+            stop: self.writer.next_stop(),
+            writer: &mut self.writer,
+            ids: self.ids.lend(),
+        }
     }
 
     /// A batch of one request, if there is room. The closures let their loads come as late as can
@@ -197,9 +202,7 @@ impl<P: SendPort> SendQueue<P> {
         let (id_index, writer) = (self.ids.take(wr_id)?, &mut self.writer);
         writer.port.fence_after_lock();
         let posted = writer.announced;
-        if posted == writer.stop {
-            writer.plan(posted, &self.ids);
-        }
+        writer.turn_lap(posted);
         writer.write::<WIDE>(posted, id_index, wqe());
         writer.announce(posted.wrapping_add(1));
         Some(())
@@ -217,6 +220,7 @@ pub struct Batch<'a, P: SendPort> {
     writer: &'a mut Writer<P>,
     ids: Lent<'a>,
     posted: u32,
+    stop: u32,
 }
 
 impl<P: SendPort> Batch<'_, P> {
@@ -233,13 +237,15 @@ impl<P: SendPort> Batch<'_, P> {
         wqe: impl FnOnce() -> Wqe,
     ) -> Option<()> {
         let (id_index, writer, posted) = (self.ids.take(wr_id)?, &mut *self.writer, self.posted);
-        if posted == writer.stop {
+        if posted == self.stop {
+            rare();
             if posted.wrapping_sub(writer.announced) == writer.max_batch {
                 writer.announce(posted);
                 // Without this, the next WQEs could overtake the doorbell and join its batch.
                 writer.port.fence();
             }
-            writer.plan(posted, &self.ids);
+            writer.turn_lap(posted);
+            self.stop = writer.next_stop();
         }
         writer.write::<WIDE>(posted, id_index, wqe());
         self.posted = posted.wrapping_add(1);

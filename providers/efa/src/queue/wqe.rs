@@ -69,10 +69,10 @@ impl Wqe {
     /// Sets the local buffers. The caller has checked their number against the operation's limit.
     #[inline(always)]
     pub fn set_buffers(&mut self, sges: &[Sge]) {
-        let local = |sge: &Sge| TxBuffer {
-            length: sge.length,
-            key: sge.lkey & LKEY_MASK,
-            address: sge.addr,
+        let local = |sge: &Sge| -> TxBuffer {
+            // In this form it compiles to one load, one shuffle and one mask.
+            let [low, high, length, lkey]: [u32; 4] = transmute!(*sge);
+            transmute!([length, lkey & LKEY_MASK, low, high])
         };
         self.meta.length = sges.len() as u16;
         if self.is_rdma() {

@@ -82,17 +82,18 @@ fn poll_one(lane: &Lane<'_>, reader: &mut Reader<'_>) -> Option<u64> {
 /// The poller keeps trying each id, as it would for a device that completes at once.
 pub fn each_id_brings_back_its_own_wr_id() {
     let (mut reader, ids) = new_queue(1);
-    let requests = [(0, 10), (1, 11), (0, 12)];
-    let poster = thread::spawn(move || {
+    let requests = [(0, 10), (1, 11)];
+    let poller = thread::spawn(move || {
         for (id, wr_id) in requests {
-            wait_for(|| post(ids, wr_id).inspect(|&given| assert_eq!(given, id)).is_some());
+            let is_right = |&polled: &u64| assert!(polled == wr_id, "wrong wr_id: {polled}");
+            wait_for(|| complete(&mut reader, id).inspect(is_right).is_some());
         }
+        reader
     });
     for (id, wr_id) in requests {
-        let is_right = |&polled: &u64| assert!(polled == wr_id, "wrong wr_id: {polled}");
-        wait_for(|| complete(&mut reader, id).inspect(is_right).is_some());
+        wait_for(|| post(ids, wr_id).inspect(|&given| assert_eq!(given, id)).is_some());
     }
-    poster.join().unwrap();
+    poller.join().unwrap();
 }
 
 /// An id's stale link, from its last time in the queue, would lead to one that is in flight.

@@ -145,16 +145,15 @@ proptest! {
 
     #[test]
     fn the_quick_and_the_slow_decoders_agree(mut words: [u64; 4], is_send: bool, known_ah: bool) {
-        let queue = if is_send { Queue::Send } else { Queue::Receive };
         words[0] = words[0] & !0x86ff_0000 | if is_send { 0x0200_0000 } else { 0x0400_0000 };
         words[1] |= if known_ah { 0 } else { 0xffff };
         let entry = Entry::new(words);
 
         let mut wc = std::mem::MaybeUninit::uninit();
-        prop_assert_eq!(*entry.describe(queue, 7, &mut wc), entry.copy().to_wc(7));
+        prop_assert_eq!(*entry.describe(entry.kind(), 7, &mut wc), entry.copy().to_wc(7));
 
         let (mut quick, slow) = (Shown::default(), Shown::of(entry.copy()));
-        entry.show(queue, &mut quick);
+        entry.show::<true>(entry.kind(), &mut quick);
         prop_assert_eq!((quick.opcode, quick.byte_len), (slow.opcode, slow.byte_len));
         let sender = |cqe: Cqe| (!is_send).then(|| (cqe.imm_data(), cqe.src_qp(), cqe.source_gid()));
         prop_assert_eq!(sender(quick.cqe), sender(slow.cqe));

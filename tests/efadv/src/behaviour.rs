@@ -38,6 +38,11 @@ fn the_extension_of_a_null_qp_or_cq_is_null() {
     ours("extensions_of_nothing").succeeds();
 }
 
+#[test]
+fn damaged_kernel_replies_cause_errors_and_never_a_crash() {
+    ours("damaged_replies").succeeds().says("rounds made a QP");
+}
+
 /// Our library is opened beside the C provider, which already has the device.
 fn call_ours_on_the_c_providers_device(subject: Subject, device: Device, name: &str) -> Command {
     let mut command = scenario(subject, device, name);

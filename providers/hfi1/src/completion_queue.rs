@@ -118,8 +118,8 @@ pub fn take<'a>(
     let taken = cq.watch.open(rings, cq.kernel())?.take(out)?;
     for wc in taken.iter_mut() {
         // The kernel leaves its own bit in the ring, which means "checksum is good" to a program.
-        if wc.wc_flags.0 & WC_WITH_INVALIDATE != 0 {
-            wc.wc_flags = WcFlags(wc.wc_flags.0 & !WC_WITH_INVALIDATE) | WcFlags::WITH_INV;
+        if wc.wc_flags.contains(WC_WITH_INVALIDATE) {
+            wc.wc_flags = wc.wc_flags.difference(WC_WITH_INVALIDATE) | WcFlags::WITH_INV;
         }
         if wc.status != WcStatus::SUCCESS {
             if let Some(qp) = cq.qps.find(wc.qp_num) {

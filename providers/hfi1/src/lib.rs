@@ -54,7 +54,7 @@ pub struct Rdmavt<A> {
 /// The driver id, each PCI id, then as many end markers as there is room for.
 const fn matches(driver: Driver) -> [MatchEntry; 8] {
     let mut table = [MatchEntry::END; 8];
-    table[0] = MatchEntry::driver(DriverId(driver.id()));
+    table[0] = MatchEntry::driver(driver.id());
     let ids = driver.pci_ids();
     assert!(ids.len() + 2 <= table.len());
     let mut index = 0;
@@ -67,7 +67,7 @@ const fn matches(driver: Driver) -> [MatchEntry; 8] {
 
 impl<A: Adapter> Provider for Rdmavt<A> {
     const NAME: &'static CStr = A::NAME;
-    const DRIVER: DriverId = DriverId(A::DRIVER.id());
+    const DRIVER: DriverId = A::DRIVER.id();
     const ABI_VERSION: u32 = rvt::ABI_VERSION;
     const MATCHES: &'static [MatchEntry] = &matches(A::DRIVER);
 

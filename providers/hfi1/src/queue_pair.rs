@@ -45,8 +45,8 @@ pub fn create<A: Adapter>(
     request: &QpRequest<'_, Rdmavt<A>>,
 ) -> Result<(Hold<Qp>, QpCap)> {
     let qp_type = request.qp_type();
-    let transport = Transport::from_qp_type(qp_type.0);
-    let offered = SendOps(transport.map_or(0, |transport| A::DRIVER.opcode_mask(transport)));
+    let transport = Transport::from_qp_type(qp_type);
+    let offered = transport.map_or(SendOps::empty(), |transport| A::DRIVER.opcode_mask(transport));
     let missing = request.send_ops.unwrap_or_default().difference(offered);
     if !missing.is_empty() {
         let driver = A::DRIVER.name();

@@ -1,7 +1,7 @@
 //! What a device says about itself. The limits are the real drivers' defaults.
 
 use ferrule_abi::rvt::{ABI_VERSION, Driver};
-use ferrule_abi::uverbs::{DriverId, QueryDeviceResp, QueryPortResp};
+use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
 
 use crate::driver::{Identity, NodeId};
@@ -61,7 +61,7 @@ pub fn identity(driver: Driver, node: NodeId) -> Identity {
         pci_device,
         node_type: CHANNEL_ADAPTER,
         abi_version: ABI_VERSION,
-        driver_id: DriverId(driver.id()),
+        driver_id: driver.id(),
         num_comp_vectors: 1,
         gids: vec![gid(node)],
         pkeys: PKEYS.to_vec(),

@@ -1,7 +1,6 @@
 //! A completion queue. The model produces, and the client consumes without a command.
 
-use ferrule_abi::rvt::CqEntry;
-use ferrule_abi::verbs::WcStatus;
+use ferrule_abi::verbs::{Wc, WcStatus};
 
 use super::ring::Ring;
 use crate::mmap::Mappings;
@@ -36,7 +35,7 @@ pub struct Entered {
 impl Cq {
     /// An empty queue with room for `cqe` completions.
     pub fn new(mappings: &Mappings, cqe: u32) -> Result<Self> {
-        let ring = Ring::new(mappings, cqe, size_of::<CqEntry>())?;
+        let ring = Ring::new(mappings, cqe, size_of::<Wc>())?;
         Ok(Self { ring, armed: Armed::No, overflowed: false })
     }
 
@@ -46,7 +45,7 @@ impl Cq {
     }
 
     /// Adds a completion, unless the queue has overflowed.
-    pub fn enter(&mut self, entry: &CqEntry, solicited: bool) -> Option<Entered> {
+    pub fn enter(&mut self, entry: &Wc, solicited: bool) -> Option<Entered> {
         let slot = self.ring.head();
         let next = self.ring.next(slot);
         self.overflowed |= next == self.ring.tail();
@@ -56,7 +55,7 @@ impl Cq {
         self.ring.memory.write(self.ring.slot(slot), entry);
         self.ring.set_head(next);
 
-        let urgent = solicited || entry.status != WcStatus::SUCCESS.0;
+        let urgent = solicited || entry.status != WcStatus::SUCCESS;
         let notifies = self.armed == Armed::Any || self.armed == Armed::Solicited && urgent;
         if notifies {
             self.armed = Armed::No;

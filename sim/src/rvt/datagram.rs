@@ -1,7 +1,6 @@
 //! The receiving half of a UD QP. Every receive begins with room for a global route header.
 
-use ferrule_abi::rvt::CqEntry;
-use ferrule_abi::verbs::{WcFlags, WcOpcode};
+use ferrule_abi::verbs::{Wc, WcFlags, WcOpcode};
 
 use super::packet::{Loss, Outcome, Run};
 use super::qp::Qp;
@@ -63,14 +62,14 @@ impl Qp {
         memory::copy(&run.buffers, 0, &buffers, GRH_BYTES as u64, run.bytes())
             .map_err(Failure::Memory)?;
         scope.port.counters.looped += u64::from(run.loopback.is_some());
-        let entry = CqEntry {
-            opcode: WcOpcode::RECV.0,
+        let entry = Wc {
+            opcode: WcOpcode::RECV,
             byte_len,
             src_qp: run.source.0,
-            wc_flags: flags.0,
+            wc_flags: flags,
             slid: run.slid,
             sl: to.address.sl,
-            ..CqEntry::default()
+            ..Wc::default()
         };
         self.deliver(scope, run, entry);
         Ok(())

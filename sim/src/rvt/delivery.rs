@@ -1,7 +1,7 @@
 //! How a QP of any transport takes a receive, holds it while a message arrives, and completes it.
 
-use ferrule_abi::rvt::{CqEntry, WC_WITH_INVALIDATE};
-use ferrule_abi::verbs::{Access, EventType, SendFlags, WcFlags, WcStatus, WrOpcode};
+use ferrule_abi::rvt::WC_WITH_INVALIDATE;
+use ferrule_abi::verbs::{Access, EventType, SendFlags, Wc, WcFlags, WcStatus, WrOpcode};
 
 use super::packet::Run;
 use super::qp::{Qp, Receives, fail_receive};
@@ -52,13 +52,13 @@ impl Qp {
     }
 
     /// Completes the held receive, adding to `entry` what every transport reports alike.
-    pub fn deliver(&mut self, scope: &mut Scope, run: &Run, mut entry: CqEntry) {
+    pub fn deliver(&mut self, scope: &mut Scope, run: &Run, mut entry: Wc) {
         let Some(receive) = self.held.take() else { return };
         let message = &run.message;
         (entry.wr_id, entry.qp_num, entry.port_num) = (receive.wr_id, self.number.0, 1);
         let invalidates = message.opcode == WrOpcode::SEND_WITH_INV;
         let flag = if message.has_immediate() {
-            Some(WcFlags::WITH_IMM.0)
+            Some(WcFlags::WITH_IMM)
         } else {
             let invalidated = invalidates && scope.invalidate(self.pd, Key(message.imm_data));
             invalidated.then_some(WC_WITH_INVALIDATE)

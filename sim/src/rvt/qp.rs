@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use ferrule_abi::rvt::{CqEntry, Transport};
-use ferrule_abi::verbs::{Access, EventType, WcOpcode, WcStatus};
+use ferrule_abi::rvt::Transport;
+use ferrule_abi::verbs::{Access, EventType, Wc, WcOpcode, WcStatus};
 
 use super::adapter::MTU_256;
 use super::recv_queue::{Receive, RecvQueue};
@@ -151,7 +151,7 @@ impl Qp {
     }
 
     /// Delivers a completion. A CQ that has no room takes the QP down with it.
-    pub fn complete(&mut self, scope: &mut Scope, cq: Cqn, entry: &CqEntry, solicited: bool) {
+    pub fn complete(&mut self, scope: &mut Scope, cq: Cqn, entry: &Wc, solicited: bool) {
         if !scope.enter(cq, entry, solicited) {
             // rdmavt raises no LAST_WQE_REACHED on this path.
             self.enter_error(scope, WcStatus::LOC_QP_OP_ERR, &"a CQ of the QP overflowed");
@@ -216,12 +216,6 @@ impl Qp {
 
 /// Completes a receive with an error.
 pub fn fail_receive(scope: &mut Scope, qp: Qpn, cq: Cqn, wr_id: u64, status: WcStatus) {
-    let entry = CqEntry {
-        wr_id,
-        status: status.0,
-        opcode: WcOpcode::RECV.0,
-        qp_num: qp.0,
-        ..CqEntry::default()
-    };
+    let entry = Wc { wr_id, status, opcode: WcOpcode::RECV, qp_num: qp.0, ..Wc::default() };
     scope.enter(cq, &entry, true);
 }

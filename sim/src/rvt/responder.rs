@@ -4,8 +4,8 @@
 //! is not touched again. rdmavt has separate code for messages within one port, and the few places
 //! where that behaves differently test [`Run::loopback`].
 
-use ferrule_abi::rvt::{CqEntry, Transport};
-use ferrule_abi::verbs::{Access, EventType, WcOpcode, WcStatus, WrOpcode};
+use ferrule_abi::rvt::Transport;
+use ferrule_abi::verbs::{Access, EventType, Wc, WcOpcode, WcStatus, WrOpcode};
 
 use super::packet::{Answer, Loss, Outcome, Psn, Run};
 use super::qp::Qp;
@@ -293,14 +293,14 @@ impl Qp {
         span.map_err(|denied| Failure::Denied(format!("bad rkey: {denied}")))
     }
 
-    fn arrival(&self, opcode: WcOpcode, run: &Run) -> CqEntry {
-        CqEntry {
-            opcode: opcode.0,
+    fn arrival(&self, opcode: WcOpcode, run: &Run) -> Wc {
+        Wc {
+            opcode,
             byte_len: run.message.length,
             src_qp: self.attr.dest_qp_num,
             slid: self.attr.ah_attr.dlid,
             sl: self.attr.ah_attr.sl,
-            ..CqEntry::default()
+            ..Wc::default()
         }
     }
 

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
 
-use ferrule_abi::rvt::{CqEntry, Driver};
+use ferrule_abi::rvt::Driver;
 use ferrule_abi::trace;
-use ferrule_abi::verbs::{Access, EventType, WcStatus};
+use ferrule_abi::verbs::{Access, EventType, Wc, WcStatus};
 
 use super::counters::PortCounters;
 use super::cq::Cq;
@@ -94,7 +94,7 @@ impl Scope<'_> {
     }
 
     /// Adds a completion to a CQ. Returns false if the CQ has overflowed.
-    pub fn enter(&mut self, cq: Cqn, entry: &CqEntry, solicited: bool) -> bool {
+    pub fn enter(&mut self, cq: Cqn, entry: &Wc, solicited: bool) -> bool {
         let queue = self.port.cqs.get_mut(&cq).expect("a CQ outlives its QPs");
         let Some(entered) = queue.enter(entry, solicited) else {
             self.raise(Subject::Cq(cq), EventType::CQ_ERR);
@@ -104,8 +104,8 @@ impl Scope<'_> {
             qpn: entry.qp_num,
             slot: entered.slot,
             wr_id: entry.wr_id,
-            status: entry.status,
-            opcode: entry.opcode,
+            status: entry.status.0,
+            opcode: entry.opcode.0,
             length: entry.byte_len,
         });
         if entered.notifies {

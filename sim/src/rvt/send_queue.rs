@@ -7,9 +7,9 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use ferrule_abi::rvt::{CqEntry, OPFN_OPCODE, Transport};
+use ferrule_abi::rvt::{OPFN_OPCODE, Transport};
 use ferrule_abi::trace::Event;
-use ferrule_abi::verbs::{Access, SendFlags, WcStatus, WrOpcode};
+use ferrule_abi::verbs::{Access, SendFlags, Wc, WcOpcode, WcStatus, WrOpcode};
 
 use super::adapter::{MAX_MESSAGE, MAX_MTU, reserved_slots};
 use super::packet::{Message, Psn};
@@ -36,7 +36,7 @@ pub struct Wqe {
     /// The serial number after its last packet.
     pub end: u64,
     /// What it completes as, or `None` for the driver's own request, which the user never sees.
-    completion: Option<u32>,
+    completion: Option<WcOpcode>,
     ssn: u32,
 }
 
@@ -104,7 +104,7 @@ impl Qp {
         let most = cap.max_send_sge;
         require!(num_sge <= most as usize, EINVAL, "num_sge {num_sge} exceeds max_send_sge {most}");
         let (driver, transport) = (scope.port.driver, self.transport);
-        let operation = driver.operation(transport, opcode.0).ok_or_else(|| {
+        let operation = driver.operation(transport, opcode).ok_or_else(|| {
             refusal!(EINVAL, "{} has no {opcode} on a QP of type {transport:?}", driver.name())
         })?;
         let mtu = if transport == Transport::Ud { MAX_MTU } else { self.mtu() };
@@ -276,13 +276,13 @@ impl Qp {
         };
         let signalled = self.attr.sq_sig_all || wqe.message.flags.contains(SendFlags::SIGNALED);
         if signalled || status != WcStatus::SUCCESS {
-            let entry = CqEntry {
+            let entry = Wc {
                 wr_id: wqe.wr_id,
-                status: status.0,
+                status,
                 opcode,
                 byte_len: wqe.message.length,
                 qp_num: self.number.0,
-                ..CqEntry::default()
+                ..Wc::default()
             };
             self.complete(scope, self.send_cq, &entry, false);
         }

@@ -162,7 +162,7 @@ impl Driver for Network {
             let total = cap.max_send_sge + cap.max_send_wr + cap.max_recv_sge + cap.max_recv_wr;
             require!(total > 0, EINVAL, "every capacity of the QP is 0");
         }
-        let transport = Transport::from_qp_type(init.qp_type as u32)
+        let transport = Transport::from_qp_type(ferrule_abi::verbs::QpType(init.qp_type as u32))
             .ok_or_else(|| refusal!(EOPNOTSUPP, "rdmavt offers only RC, UC and UD"))?;
         let number = device.qp_numbers.allocate(&device.qps, Qpn, limits.max_qp, "QPs")?;
         let (receives, response) = match init.srq {

@@ -57,11 +57,9 @@ impl CompletionRing {
         // A head behind the tail makes a huge number, which is right up to the end of the ring.
         let count = (NonZero::new(head.wrapping_sub(tail))?.get() as usize).min(out.len());
         let end = tail as usize + count;
+        let is_inside = head < slots && end < slots as usize;
         // SAFETY: those slots are before the end of the ring.
-        if head >= slots
-            || end >= slots as usize
-            || unsafe { copy(entries, tail, &mut out[..count]) }
-        {
+        if !is_inside || unsafe { copy(entries, tail, &mut out[..count]) } {
             rare();
             return None;
         }
@@ -98,5 +96,5 @@ unsafe fn copy(entries: *mut u8, from: u32, out: &mut [MaybeUninit<Wc>]) -> bool
 /// Whether a completion needs more than passing on: it reports an error or an invalidated key.
 #[inline(always)]
 fn is_unusual(wc: &Wc) -> bool {
-    wc.status.0 | wc.wc_flags.0 & WC_WITH_INVALIDATE != 0
+    wc.status.0 | wc.wc_flags.0 & WC_WITH_INVALIDATE.0 != 0
 }

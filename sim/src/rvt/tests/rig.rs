@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use ferrule_abi::rvt::{CqEntry, RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
+use ferrule_abi::rvt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
 use ferrule_abi::trace::{self, Reader};
-use ferrule_abi::verbs::{Access, QpAttrMask as Mask, SendFlags, WcStatus, WrOpcode};
+use ferrule_abi::verbs::{Access, QpAttrMask as Mask, SendFlags, Wc, WcStatus, WrOpcode};
 use ferrule_trace_ring::{RingFile, SharedRing};
 
 use crate::driver::{
@@ -323,10 +323,10 @@ impl End {
     }
 
     /// Takes every completion, as a provider does.
-    pub fn poll(&self) -> Vec<CqEntry> {
+    pub fn poll(&self) -> Vec<Wc> {
         let (mut entries, mut tail) = (Vec::new(), self.cq_ring.load_u32(RING_TAIL));
         while tail != self.cq_ring.load_u32(RING_HEAD) {
-            entries.push(self.cq_ring.read(RING_ENTRIES + tail as usize * size_of::<CqEntry>()));
+            entries.push(self.cq_ring.read(RING_ENTRIES + tail as usize * size_of::<Wc>()));
             tail = (tail + 1) % (CQE + 1);
         }
         self.cq_ring.store_u32(RING_TAIL, tail);
@@ -335,6 +335,6 @@ impl End {
 
     /// Takes every completion, and gives its id and status.
     pub fn results(&self) -> Vec<(u64, WcStatus)> {
-        self.poll().iter().map(|entry| (entry.wr_id, WcStatus(entry.status))).collect()
+        self.poll().iter().map(|entry| (entry.wr_id, entry.status)).collect()
     }
 }

@@ -9,11 +9,14 @@ mod libraries;
 mod probe;
 
 use std::io::{self, Write};
-use std::process::ExitCode;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
+use ferrule_sim::client::Connection;
 use serde::Serialize;
 
 use crate::Result;
+use crate::fabric::{self, FabricArg};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -32,6 +35,8 @@ pub struct DoctorArgs {
     /// Print the findings as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    fabric: FabricArg,
     /// Be the child that loads libibverbs
     #[arg(long, hide = true)]
     probe: bool,
@@ -98,12 +103,24 @@ fn print(findings: &[Finding], works: bool, out: &mut impl Write) -> io::Result<
     )
 }
 
+/// Starts again inside a run on `fabric`, since only a run can reach its devices.
+fn restart_on(fabric: &Connection, json: bool) -> Result<ExitCode> {
+    let (ferrule, name) = (std::env::current_exe()?, fabric.name().to_string());
+    let mut run = Command::new(&ferrule);
+    run.args(["run", "--sim", fabric.settings().kind.name(), "--fabric", &name, "--"]);
+    Err(run.arg(&ferrule).arg("doctor").args(json.then_some("--json")).exec().into())
+}
+
 /// Prints the findings.
 pub fn run(args: &DoctorArgs) -> Result<ExitCode> {
     let out = &mut io::stdout().lock();
     if args.probe {
         writeln!(out, "{}", serde_json::to_string(&probe::survey())?)?;
         return Ok(ExitCode::SUCCESS);
+    }
+    let chosen = args.fabric.connect_if_chosen()?;
+    if let Some(other) = chosen.filter(|it| Some(it.name().to_string()) != fabric::enclosing()) {
+        return restart_on(&other, args.json);
     }
     let findings = examine();
     let works = findings.iter().all(|finding| finding.level != Level::Error);

@@ -84,3 +84,47 @@ impl SharedRing {
         self.ring().push(&Record { time: now(), pid, device, event })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ferrule_abi::trace::Reader;
+
+    use super::*;
+
+    #[test]
+    fn racing_writers_keep_their_order_and_every_record_is_read_or_counted() {
+        const WRITERS: u32 = 4;
+        const EACH: u32 = 20_000;
+        let (shared, file) = SharedRing::create(256).unwrap();
+        let write = |qpn| {
+            let mapping = SharedRing::open(&file.path()).unwrap();
+            for psn in 0..EACH {
+                if !mapping.record(1, DeviceName::new("d"), Event::RcTimeout { qpn, psn }) {
+                    std::thread::yield_now();
+                }
+            }
+        };
+        let (mut reader, mut read, mut last) =
+            (Reader::new(shared.ring()), 0, [None; WRITERS as usize]);
+        std::thread::scope(|scope| {
+            let writers = Vec::from_iter((0..WRITERS).map(|qpn| scope.spawn(move || write(qpn))));
+            while !writers.iter().all(|writer| writer.is_finished()) || reader.backlog() > 0 {
+                for record in &mut reader {
+                    let Event::RcTimeout { qpn, psn } = record.event else { panic!("{record:?}") };
+                    assert!(last[qpn as usize].replace(psn) < Some(psn));
+                    read += 1;
+                }
+                std::thread::yield_now();
+            }
+        });
+        assert_eq!(read + shared.ring().lost(), u64::from(WRITERS * EACH));
+    }
+
+    #[test]
+    fn a_file_that_could_shrink_is_not_taken_for_a_ring() {
+        let file = File::from(rustix::fs::memfd_create("unsealed", MemfdFlags::CLOEXEC).unwrap());
+        file.set_len((Ring::words_for(4) * size_of::<u64>()) as u64).unwrap();
+        let error = SharedRing::open(&RingFile(file).path()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+}

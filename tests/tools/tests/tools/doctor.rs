@@ -119,6 +119,14 @@ fn it_names_the_library_that_serves_each_device() {
 }
 
 #[test]
+fn it_checks_a_running_fabric_by_name() {
+    let sim = Sim::new(Device::Qib);
+    let mut holder = sim.command("sh").args(["-c", "echo ready; exec sleep 600"]).start();
+    holder.wait_for_output("ready");
+    sim.ferrule().args(["doctor", "--fabric", sim.fabric()]).finishes().says("qib0 opens");
+}
+
+#[test]
 fn a_host_with_no_device_fails_and_is_pointed_to_the_simulator_which_runs() {
     let empty = TempDir::new().unwrap();
     let ferrule = || {

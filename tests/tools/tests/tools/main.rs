@@ -7,6 +7,7 @@ mod faults;
 mod manuals;
 mod paging;
 mod posting;
+mod probes;
 mod reasons;
 mod stat;
 mod trace;

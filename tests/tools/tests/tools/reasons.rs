@@ -5,7 +5,7 @@ use std::process::Command;
 use ferrule_harness::{Device, Run, Sim};
 use ferrule_test_tools::{Lines, trace_steps, with_steps};
 
-use crate::ENOMEM;
+use crate::{ENOMEM, SUCCESS};
 
 fn scripted(sim: &Sim, script: &str) -> Command {
     with_steps(sim, sim.launcher("run"), script)
@@ -71,6 +71,21 @@ fn an_error_completion_is_traced_to_its_key_or_range() {
                 trace.with("status")
             );
         }
+    }
+}
+
+#[test]
+fn a_datagram_that_finds_no_receive_is_traced_though_its_send_succeeds() {
+    for device in Device::ALL {
+        let (output, trace) = trace_steps(&Sim::new(device), "ud; send 2 8; sent 2");
+        assert_eq!(output.numbers("sent", "status"), [SUCCESS; 2]);
+        let dropped = trace.events("undelivered");
+        assert_eq!(dropped.len(), 2, "{device:?}");
+        assert!(dropped.iter().all(|event| event["qpn"] == trace.row("SEND")["qpn"]));
+        let [cause] = &trace.summary()["causes"].as_array().unwrap()[..] else {
+            panic!("{trace:?}")
+        };
+        assert!(cause.as_str().unwrap().contains("receive"), "{cause}");
     }
 }
 

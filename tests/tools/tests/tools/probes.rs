@@ -1,0 +1,47 @@
+//! The USDT probes of the built providers, as tracers find them. The guests' tests fire them.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+
+use ferrule_harness::{Device, Run, paths};
+
+fn readelf(device: Device, option: &str) -> String {
+    let library = paths::built("lib").join(device.library());
+    Command::new("readelf").args(["--wide", option]).arg(library).succeeds().stdout
+}
+
+#[test]
+fn each_provider_has_its_three_probes_with_the_documented_arguments() {
+    for device in Device::ALL {
+        let notes = readelf(device, "--notes");
+        let probe = |note: &str| {
+            let field =
+                |name| note.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap();
+            let provider = note.lines().next().unwrap();
+            format!("{provider}:{}/{}", field("Name: "), field("Arguments: ").matches('@').count())
+        };
+        let found: BTreeSet<_> = notes.split("Provider: ").skip(1).map(probe).collect();
+        let expected = match device {
+            Device::Efa => ["post_recv/4", "post_send/7", "process_completion/8"]
+                .map(|it| format!("rdma_core_efa:{it}")),
+            _ => ["post_recv/4", "post_send/5", "process_completion/6"]
+                .map(|it| format!("ferrule_rdmavt:{it}")),
+        };
+        assert_eq!(found, expected.into());
+    }
+}
+
+/// perf turns a probe's address into a file offset with the distance that `.stapsdt.base` has. If
+/// the code has another, the breakpoint lands in some other instruction.
+#[test]
+fn perf_can_work_out_where_a_probe_is_in_the_file() {
+    for device in Device::ALL {
+        let sections = readelf(device, "--sections");
+        let distance = |name| {
+            let mut words = sections.split_whitespace().skip_while(|&word| word != name).skip(2);
+            let mut next = || u64::from_str_radix(words.next().unwrap(), 16).unwrap();
+            next() - next()
+        };
+        assert_eq!(distance(".text"), distance(".stapsdt.base"), "{device:?}");
+    }
+}

@@ -148,7 +148,7 @@ fn streams_exit_status_and_signals_pass_through() {
         tracer(&sim, "-- sh -c").arg("echo out; exit 7").finishes().says("No request was seen");
     assert_eq!((output.stdout.as_str(), output.status.code()), ("out\n", Some(7)));
 
-    let script = "trap 'exit 9' INT; echo ready; while :; do sleep 0.02; done";
+    let script = "trap 'exit 9' INT; echo ready; for _ in $(seq 6000); do sleep 0.02; done";
     let mut running = tracer(&sim, "-- sh -c").arg(script).start();
     running.wait_for_output("ready");
     running.signal(Signal::INT);

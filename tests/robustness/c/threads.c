@@ -23,6 +23,8 @@ enum { THREADS = 8, CQS = 2, DEPTH = 32, CQ_DEPTH = 4 * DEPTH * THREADS, PHASES 
 
 static struct session session;
 static bool efa;
+/* A CQ keeps the address of each old ring until it is destroyed, so only one phase resizes. */
+static bool resizing;
 
 static struct shared_cq {
     struct ibv_cq_ex *verbs;
@@ -247,7 +249,7 @@ static void *work(void *worker)
                 continue;
         for (unsigned rounds = rng_below(&self->rng, 100); rounds && self->requests_left; rounds--)
             exchange();
-        if (!efa && rng_one_in(&self->rng, 8))
+        if (resizing && rng_one_in(&self->rng, 4))
             resize(self->send_cq);
         self->abandoning = rng_one_in(&self->rng, 2);
         if (self->abandoning)
@@ -290,7 +292,9 @@ SCENARIO(threads)
             cq->ring = rvt_cq_adopt(ibv_cq_ex_to_cq(cq->verbs));
     }
     /* The first phase pays for whatever is kept from one QP or thread to the next. */
+    resizing = !efa;
     run_phase(requests / PHASES);
+    resizing = false;
     struct footprint settled = footprint();
     for (unsigned phase = 1; phase < PHASES; phase++) {
         run_phase(requests / PHASES);

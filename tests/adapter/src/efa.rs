@@ -6,7 +6,7 @@ use ferrule_harness::{Provider, Release, Run, TIMEOUT};
 use ferrule_test_efa_model::{BASICS, FAILED_BY_44, FEATURES, NEWEST_FEATURES, program};
 
 use crate::Choice;
-use crate::host::command;
+use crate::host::{command, scenario_program};
 use crate::report::{Comparison, Report, SILENT_SUCCESS, outcome};
 
 /// A scenario that hangs is a result too, so it is ended before the harness would give up.
@@ -18,7 +18,7 @@ pub fn compare(choice: &Choice, report: &mut Report) {
         groups.extend([("features", FEATURES), ("features", NEWEST_FEATURES)]);
     }
     for (source, names) in groups {
-        let program = program(source, choice.release);
+        let program = scenario_program(|| program(source, choice.release));
         for name in names.iter().filter(|name| choice.includes(name)) {
             let [system, ferrule] = Provider::BOTH.map(|provider| {
                 let mut timeout = command(provider, "timeout");

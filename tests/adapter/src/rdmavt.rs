@@ -4,11 +4,11 @@ use ferrule_harness::{Provider, Run};
 use ferrule_test_rdmavt::{Transcript, program};
 
 use crate::Choice;
-use crate::host::{Adapter, command};
+use crate::host::{Adapter, command, scenario_program};
 use crate::report::{Comparison, Report, outcome};
 
 pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
-    let program = program();
+    let program = scenario_program(program);
     let recorded = Provider::BOTH.map(|provider| Transcript::recorded(adapter.kind, provider));
     for name in recorded[0].scenarios().keys().filter(|name| choice.includes(name)) {
         // One run each, as the program stops at the first scenario that gives up.

@@ -16,6 +16,7 @@ mod device;
 mod iterator;
 mod memory;
 mod ops;
+mod post;
 mod qp;
 mod registration;
 mod request;

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use super::{counter, cq, device, memory, qp, srq};
+use super::{counter, cq, device, memory, post, qp, srq};
 use crate::library::{Library, MAX_SLOTS, Op};
 use crate::{CompletionCounters, Provider, SharedReceiveQueues};
 
@@ -54,8 +54,8 @@ impl<P: Provider> Ops<P> {
             QueryQp: qp::query::<P>,
             QueryQpDataInOrder: qp::data_in_order::<P>,
             DestroyQp: qp::destroy::<P>,
-            PostSend: qp::post_send::<P>,
-            PostRecv: qp::post_recv::<P>,
+            PostSend: post::post_send::<P>,
+            PostRecv: post::post_recv::<P>,
             AttachMcast: qp::no_multicast::<P>,
             DetachMcast: qp::no_multicast::<P>,
             CreateSrq: srq::unsupported,

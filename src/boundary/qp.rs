@@ -1,4 +1,4 @@
-//! Entries for queue pairs.
+//! Entries that make, change and destroy queue pairs.
 
 use core::ffi::c_int;
 use core::ptr::NonNull;
@@ -8,10 +8,9 @@ use ferrule_abi::verbs::{
     self, DataInOrder, Gid, QpAttr, QpAttrMask, QpInitAttr, QpInitAttrEx, QpInitMask, WrOpcode,
 };
 
-use super::request::posted;
-use super::{RecvWr, SendWr, pointer, related, required, status};
+use super::{pointer, related, required, status};
 use crate::objects::{Context, Hold, Pd, Qp, QpChange, QpRequest, destination};
-use crate::{Attempt, Provider, Result, refuse};
+use crate::{Provider, Result, refuse};
 
 /// The flag with which `ibv_query_qp_data_in_order` asks for capability bits, not yes or no.
 const RETURN_CAPS: u32 = 1;
@@ -228,94 +227,6 @@ pub(super) unsafe extern "C" fn destroy<P: Provider>(qp: *mut verbs::Qp) -> c_in
     let destroy = |qp: &Qp<P>| P::destroy_qp(qp, || qp.destroy());
     // SAFETY: by the verbs contract.
     unsafe { super::destroy("ibv_destroy_qp", qp, destroy) }
-}
-
-pub(super) unsafe extern "C" fn post_send<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: Option<SendWr<'_, P>>,
-    bad_wr: *mut SendWr<'_, P>,
-) -> c_int {
-    let Some(first) = first else { return 0 };
-    // SAFETY: by the verbs contract.
-    unsafe {
-        match P::try_post_send::<false>(Qp::<P>::from_raw(qp), first) {
-            Attempt::Done => 0,
-            Attempt::Second => post_send_second::<P>(qp, first, bad_wr),
-            Attempt::General => post_send_list::<P>(qp, first, bad_wr),
-        }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn post_send_second<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: SendWr<'_, P>,
-    bad_wr: *mut SendWr<'_, P>,
-) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe {
-        match P::try_post_send::<true>(Qp::<P>::from_raw(qp), first) {
-            Attempt::Done => 0,
-            _ => post_send_list::<P>(qp, first, bad_wr),
-        }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn post_send_list<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: SendWr<'_, P>,
-    bad_wr: *mut SendWr<'_, P>,
-) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let qp = Qp::<P>::from_raw(qp);
-        posted(qp, "ibv_post_send", bad_wr.cast(), P::post_send(qp, first))
-    }
-}
-
-pub(super) unsafe extern "C" fn post_recv<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: Option<RecvWr<'_>>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    let Some(first) = first else { return 0 };
-    // SAFETY: by the verbs contract.
-    unsafe {
-        match P::try_post_recv::<false>(Qp::<P>::from_raw(qp), first) {
-            Attempt::Done => 0,
-            Attempt::Second => post_recv_second::<P>(qp, first, bad_wr),
-            Attempt::General => post_recv_list::<P>(qp, first, bad_wr),
-        }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn post_recv_second<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: RecvWr<'_>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe {
-        match P::try_post_recv::<true>(Qp::<P>::from_raw(qp), first) {
-            Attempt::Done => 0,
-            _ => post_recv_list::<P>(qp, first, bad_wr),
-        }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn post_recv_list<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: RecvWr<'_>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let qp = Qp::<P>::from_raw(qp);
-        posted(qp, "ibv_post_recv", bad_wr.cast(), P::post_recv(qp, first))
-    }
 }
 
 pub(super) unsafe extern "C" fn attach_mcast<P: Provider>(

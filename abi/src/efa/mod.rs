@@ -13,9 +13,6 @@ compile_error!("EFA's descriptors are declared for little-endian hosts");
 /// The driver's `abi_version` in sysfs.
 pub const KERNEL_ABI_VERSION: u32 = 1;
 
-/// `RDMA_DRIVER_EFA`: the driver's id in ioctl headers and over netlink.
-pub const DRIVER_ID: u32 = 17;
-
 /// Amazon's PCI vendor id.
 pub const PCI_VENDOR: u16 = 0x1d0f;
 

@@ -1,22 +1,6 @@
 //! The device's completion statuses, which verbs programs see as `vendor_err`.
 
-/// The `ibv_wc_status` values that the device's statuses become.
-mod wc {
-    pub const SUCCESS: u32 = 0;
-    pub const LOC_LEN_ERR: u32 = 1;
-    pub const LOC_QP_OP_ERR: u32 = 2;
-    pub const LOC_PROT_ERR: u32 = 4;
-    pub const WR_FLUSH_ERR: u32 = 5;
-    pub const BAD_RESP_ERR: u32 = 7;
-    pub const REM_INV_REQ_ERR: u32 = 9;
-    pub const REM_ACCESS_ERR: u32 = 10;
-    pub const REM_OP_ERR: u32 = 11;
-    pub const RNR_RETRY_EXC_ERR: u32 = 13;
-    pub const REM_INV_RD_REQ_ERR: u32 = 15;
-    pub const REM_ABORT_ERR: u32 = 16;
-    pub const RESP_TIMEOUT_ERR: u32 = 20;
-    pub const GENERAL_ERR: u32 = 21;
-}
+use crate::verbs::WcStatus;
 
 /// One completion status.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -28,7 +12,7 @@ pub struct Status {
     /// What happened.
     pub meaning: &'static str,
     /// The `ibv_wc_status` that a provider reports for it.
-    pub verbs: u32,
+    pub verbs: WcStatus,
 }
 
 /// Declares a constant for each status, and the table of them all.
@@ -38,7 +22,7 @@ macro_rules! statuses {
 
         /// Every known status, in ascending order.
         pub const ALL: &[Status] = &[
-            $(Status { code: $code, name: stringify!($name), meaning: $meaning, verbs: wc::$verbs },)*
+            $(Status { code: $code, name: stringify!($name), meaning: $meaning, verbs: WcStatus::$verbs },)*
         ];
     };
 }
@@ -65,10 +49,10 @@ statuses! {
 
 /// The `ibv_wc_status` of every status byte, so that a poller needs no branch.
 static VERBS: [u8; 256] = {
-    let mut table = [wc::GENERAL_ERR as u8; 256];
+    let mut table = [WcStatus::GENERAL_ERR.0 as u8; 256];
     let mut index = 0;
     while index < ALL.len() {
-        table[ALL[index].code as usize] = ALL[index].verbs as u8;
+        table[ALL[index].code as usize] = ALL[index].verbs.0 as u8;
         index += 1;
     }
     table

@@ -132,7 +132,7 @@ fn package(layout: &Layout, libefa: Option<&Path>) -> Finding {
         )),
         Some(file) => CHECK.warning(
             format!("ferrule's providers are installed, but programs still get {}", file.display()),
-            "Run ldconfig, and check LD_LIBRARY_PATH. If that doesn't help, reinstall ferrule's package.",
+            "Under `ferrule run --provider system` that is as asked. Otherwise run ldconfig, and check LD_LIBRARY_PATH. If that doesn't help, reinstall ferrule's package.",
         ),
     }
 }

@@ -1,7 +1,6 @@
 //! Advice on the EFA device's completion statuses.
 
 use ferrule_abi::efa::status::{self, Status};
-use ferrule_abi::verbs::WcStatus;
 
 use super::{Advice, Catalogue, Entry};
 
@@ -125,9 +124,7 @@ pub fn catalogue() -> Catalogue {
         advice: advice(status.code),
         related: Some(format!(
             "Verbs programs see it as vendor_err {}, with status IBV_WC_{} ({}).",
-            status.code,
-            WcStatus(status.verbs),
-            status.verbs
+            status.code, status.verbs, status.verbs.0
         )),
     };
     let entries = status::ALL.iter().map(entry).collect();

@@ -175,7 +175,7 @@ fn facts(status: WcStatus) -> Facts {
 }
 
 fn efa_statuses(status: WcStatus) -> Option<String> {
-    let sources = efa::status::ALL.iter().filter(|source| source.verbs == status.0);
+    let sources = efa::status::ALL.iter().filter(|source| source.verbs == status);
     let codes: Vec<_> = sources.map(|source| source.code.to_string()).collect();
     (!codes.is_empty()).then(|| {
         format!("On EFA, vendor_err is {}: see `ferrule explain efa`.", codes.join(" or "))

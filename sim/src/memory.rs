@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt::Debug;
 use std::rc::Rc;
 
+use crate::daemon::{Endpoint, Transfer};
 use crate::region::PageTable;
 use crate::shared::SharedMemory;
 
@@ -29,6 +30,11 @@ pub trait Memory: Debug {
     /// should then see what it would see of a QP that no longer exists.
     fn is_gone(&self) -> bool {
         false
+    }
+
+    /// The way to it from another thread, if it is simply a process's.
+    fn endpoint(&self) -> Option<Endpoint> {
+        None
     }
 
     /// The pages that the device has found, if this is the memory of an on-demand region.
@@ -126,10 +132,16 @@ pub enum CopyFault {
     Destination(MemoryFault),
 }
 
-/// Small enough to stay in a core's own cache between being read and being written.
-const COPY_CHUNK: usize = 256 << 10;
+/// The process and address of a range, if one span holds all of it.
+fn contiguous(spans: &[Span], offset: u64, len: u64) -> Option<(Endpoint, u64)> {
+    let (memory, address, held) = pieces(spans, offset, len as usize).next()?;
+    memory.endpoint().filter(|_| held as u64 == len).map(|endpoint| (endpoint, address))
+}
 
-/// Copies `len` bytes between scatter lists, each entered at its own offset, in ascending order.
+/// Small enough to stay in a core's own cache between being read and being written.
+pub(crate) const COPY_CHUNK: usize = 256 << 10;
+
+/// Copies `len` bytes between scatter lists, each entered at its own offset. The last lands last.
 ///
 /// Each call costs at least two system calls, so copy whole messages rather than packets.
 pub fn copy(
@@ -141,7 +153,14 @@ pub fn copy(
 ) -> Result<(), CopyFault> {
     thread_local!(static BOUNCE: RefCell<Vec<u8>> = RefCell::new(vec![0; COPY_CHUNK]));
     BOUNCE.with_borrow_mut(|bounce| {
-        for done in (0..len).step_by(COPY_CHUNK) {
+        let ends = contiguous(source, source_offset, len).zip(contiguous(
+            destination,
+            destination_offset,
+            len,
+        ));
+        let moved =
+            ends.map_or(0, |(from, to)| Transfer { from, to, len }.run_on_two_threads(bounce));
+        for done in (moved..len).step_by(COPY_CHUNK) {
             let chunk = &mut bounce[..(len - done).min(COPY_CHUNK as u64) as usize];
             gather(source, source_offset + done, chunk).map_err(CopyFault::Source)?;
             scatter(destination, destination_offset + done, chunk)

@@ -13,29 +13,16 @@ use libc::iovec;
 
 use crate::memory::{Memory, MemoryFault};
 
-#[derive(Debug)]
-pub struct RemoteMemory {
+/// What any thread needs to reach a client's memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
     pid: libc::pid_t,
     sentinel: u64,
-    is_gone: Cell<bool>,
 }
 
-fn piece(address: u64, len: usize) -> iovec {
-    iovec { iov_base: address as _, iov_len: len }
-}
-
-impl RemoteMemory {
-    pub fn new(pid: u32, sentinel: u64) -> Self {
-        Self { pid: pid as _, sentinel, is_gone: Cell::new(false) }
-    }
-
-    /// Checks that this process is allowed to reach the other.
-    pub fn probe(&self) -> io::Result<()> {
-        self.put(0, &[]).map(drop)
-    }
-
+impl Endpoint {
     /// Returns how many bytes were read after the sentinel. An error means that it was not reached.
-    fn get(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    pub(super) fn get(self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
         let mut scratch = 0u8;
         let local =
             [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
@@ -45,7 +32,7 @@ impl RemoteMemory {
     }
 
     /// As [`get`](Self::get). The last byte is a piece of its own, so that it lands last.
-    fn put(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
+    pub(super) fn put(self, address: u64, bytes: &[u8]) -> io::Result<usize> {
         let (scratch, body) = (0u8, bytes.len().saturating_sub(1));
         let local =
             [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
@@ -58,6 +45,27 @@ impl RemoteMemory {
         moved(unsafe {
             libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 3, 0)
         })
+    }
+}
+
+#[derive(Debug)]
+pub struct RemoteMemory {
+    endpoint: Endpoint,
+    is_gone: Cell<bool>,
+}
+
+fn piece(address: u64, len: usize) -> iovec {
+    iovec { iov_base: address as _, iov_len: len }
+}
+
+impl RemoteMemory {
+    pub fn new(pid: u32, sentinel: u64) -> Self {
+        Self { endpoint: Endpoint { pid: pid as _, sentinel }, is_gone: Cell::new(false) }
+    }
+
+    /// Checks that this process is allowed to reach the other.
+    pub fn probe(&self) -> io::Result<()> {
+        self.endpoint.put(0, &[]).map(drop)
     }
 
     fn check(&self, moved: io::Result<usize>, address: u64, len: usize) -> Result<(), MemoryFault> {
@@ -80,15 +88,19 @@ impl Memory for RemoteMemory {
         if self.is_gone() {
             return Err(MemoryFault { address });
         }
-        self.check(self.get(address, bytes), address, bytes.len())
+        self.check(self.endpoint.get(address, bytes), address, bytes.len())
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
         if self.is_gone() || bytes.is_empty() {
             return Ok(());
         }
-        self.check(self.put(address, bytes), address, bytes.len())
+        self.check(self.endpoint.put(address, bytes), address, bytes.len())
             .or_else(|fault| if self.is_gone() { Ok(()) } else { Err(fault) })
+    }
+
+    fn endpoint(&self) -> Option<Endpoint> {
+        Some(self.endpoint).filter(|_| !self.is_gone())
     }
 
     fn is_gone(&self) -> bool {
@@ -98,12 +110,32 @@ impl Memory for RemoteMemory {
 
 #[cfg(test)]
 mod tests {
+    use std::rc::Rc;
     use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
     use super::*;
+    use crate::memory::{CopyFault, Span, copy};
 
     fn address(byte: &AtomicU8) -> u64 {
         byte.as_ptr() as u64
+    }
+
+    #[test]
+    fn a_long_copy_moves_every_byte_and_reports_a_fault_on_its_own_side() {
+        let sentinel = AtomicU8::new(0);
+        let memory = Rc::new(RemoteMemory::new(std::process::id(), address(&sentinel)));
+        let from: Vec<_> = (0..700_001).map(|index| AtomicU8::new((index % 251) as u8)).collect();
+        let to: Vec<_> = (0..from.len() + 4).map(|_| AtomicU8::new(255)).collect();
+        let len = from.len() as u64;
+        let span = |address| [Span { memory: memory.clone(), address, len }];
+        copy(&span(address(&from[0])), 1, &span(address(&to[2])), 1, len - 1).unwrap();
+        let values =
+            |bytes: &[AtomicU8]| bytes.iter().map(|byte| byte.load(SeqCst)).collect::<Vec<_>>();
+        assert!(values(&to) == [vec![255; 3], values(&from[1..]), vec![255; 2]].concat());
+        assert!(matches!(
+            copy(&span(8), 0, &span(address(&to[0])), 0, len),
+            Err(CopyFault::Source(_))
+        ));
     }
 
     #[test]

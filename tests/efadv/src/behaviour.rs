@@ -67,6 +67,8 @@ fn a_call_that_the_serving_library_lacks_is_unsupported() {
 #[test]
 fn calls_on_another_kind_of_device_are_unsupported() {
     scenario(Subject::OURS_NEWEST, Device::Hfi1, "not_an_efa")
+        // A run on hfi1 brings in only that provider, so the program would get the C libefa.
+        .env("LD_PRELOAD", paths::built("lib/libefa.so.1"))
         .env("VERBS_LOG_LEVEL", "1")
         .succeeds()
         .says("hfi1_0: efadv_query_device: EOPNOTSUPP: the device's driver is \"hfi1verbs\"");

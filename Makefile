@@ -1,4 +1,4 @@
-# `make` builds into build/. README.md lists the other targets.
+# `make` builds into build/. CONTRIBUTING.md lists the other targets.
 
 CARGO ?= cargo
 LIB := build/lib

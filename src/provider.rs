@@ -146,13 +146,9 @@ pub trait Provider: Sized + Sync + 'static {
     /// The application has read an asynchronous event of `qp`.
     fn qp_event(_qp: &Qp<Self>, _event: EventType) {}
 
-    /// `ibv_destroy_qp`: must call `destroy`, which is the kernel's half.
-    fn destroy_qp(qp: &Qp<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
-        destroy().map(|()| Self::qp_destroyed(qp))
-    }
-
-    /// The kernel has destroyed `qp`: let go of every [`Hold`] of it.
-    fn qp_destroyed(_qp: &Qp<Self>) {}
+    /// `ibv_destroy_qp`: must call `destroy`, which is the kernel's half, and if that succeeds let
+    /// go of every [`Hold`] of the QP.
+    fn destroy_qp(qp: &Qp<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()>;
 
     /// `ibv_query_qp_data_in_order`.
     fn data_in_order(_qp: &Qp<Self>, _opcode: WrOpcode) -> DataInOrder {

@@ -145,8 +145,8 @@ impl<A: Adapter> Provider for Rdmavt<A> {
         receive_queue::suspect_failure(qp);
     }
 
-    fn qp_destroyed(qp: &Qp) {
-        qp.table.remove(qp);
+    fn destroy_qp(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        destroy().map(|()| qp.table.remove(qp))
     }
 
     #[inline(always)]

@@ -35,6 +35,11 @@ static struct outcome {
     struct efa_cqe cqe;
     uint64_t wr_id;
 } outcomes[MAX_REQUESTS];
+/* For a trickle: the first word of each entry, and the value that shows it written. */
+static struct arrival {
+    volatile uint64_t *place;
+    uint64_t word;
+} arrivals[MAX_REQUESTS];
 static struct ibv_wc completions[MAX_REQUESTS];
 
 static uint64_t wr_id_of(unsigned request)
@@ -220,18 +225,26 @@ static void play_device(const struct task *task, bool receiving, unsigned batch)
             wr_id_of(request),
         };
     }
-    for (unsigned i = 0; i < total; i++)
-        efa_cq_push(&cq, 0, outcomes[i].cqe);
+    for (unsigned i = 0; i < total; i++) {
+        struct efa_cqe *entry = efa_cq_push(&cq, 0, outcomes[i].cqe);
+        if (shape.trickle) {
+            arrivals[i].place = (uint64_t *)entry;
+            memcpy(&arrivals[i].word, entry, sizeof(arrivals[i].word));
+            entry->flags ^= CQE_PHASE;
+        }
+    }
 }
 
 static inline __attribute__((always_inline)) int iterate(unsigned calls, unsigned batch,
-                                                         bool receiving)
+                                                         bool receiving, bool trickle)
 {
     struct ibv_cq_ex *extended = cq.extended;
     struct ibv_poll_cq_attr attr = {0};
     struct ibv_wc *wc = completions;
 
     for (unsigned call = 0; call < calls; call++) {
+        if (trickle)
+            *arrivals[call].place = arrivals[call].word;
         if (ibv_start_poll(extended, &attr))
             break;
         unsigned left = batch;
@@ -248,25 +261,39 @@ static inline __attribute__((always_inline)) int iterate(unsigned calls, unsigne
     return wc - completions;
 }
 
+static inline __attribute__((always_inline)) int poll_all(unsigned calls, unsigned batch,
+                                                          bool trickle)
+{
+    struct ibv_cq *verbs = cq.verbs;
+    int polled = 0;
+
+    for (unsigned call = 0; call < calls; call++) {
+        if (trickle)
+            *arrivals[call].place = arrivals[call].word;
+        polled += ibv_poll_cq(verbs, batch, &completions[trickle ? call : call * batch]);
+    }
+    return polled;
+}
+
 static void reap(const struct task *task, bool receiving, bool measured, unsigned batch)
 {
-    const unsigned total = shape.qps * shape.depth, calls = total / batch;
+    const unsigned total = shape.qps * shape.depth, calls = shape.trickle ? total : total / batch;
     const bool iterator = strncmp(task->operation, "iterate", 7) == 0;
     const enum ibv_wc_opcode opcode = receiving              ? IBV_WC_RECV
                                       : is(task, "wr_write") ? IBV_WC_RDMA_WRITE
                                                              : IBV_WC_SEND;
-    struct ibv_cq *verbs = cq.verbs;
-    int polled = 0;
+    int polled;
 
     memset(completions, 0xff, total * sizeof(*completions));
     region_start(measured);
     if (!iterator)
-        for (unsigned call = 0; call < calls; call++)
-            polled += ibv_poll_cq(verbs, batch, &completions[call * batch]);
+        polled = shape.trickle ? poll_all(calls, batch, true) : poll_all(calls, batch, false);
+    else if (shape.trickle)
+        polled = iterate(calls, batch, receiving, true);
     else if (receiving)
-        polled = iterate(calls, batch, true);
+        polled = iterate(calls, batch, true, false);
     else
-        polled = iterate(calls, batch, false);
+        polled = iterate(calls, batch, false, false);
     region_end(measured, calls);
 
     REQUIRE_EQUAL(polled, total);

@@ -15,6 +15,8 @@ struct shape {
     unsigned max_inline;
     unsigned ud;
     unsigned thread_domain;
+    /* Each completion arrives just before the poll that takes it, so none waits behind it. */
+    unsigned trickle;
 };
 
 struct task {

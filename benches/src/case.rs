@@ -45,7 +45,7 @@ pub enum Group {
     Efa,
     /// hfi1's 8 headline cases
     Hfi1,
-    /// EFA with many QPs, two SGEs, long WQEs, RDMA writes, UD and 64-bit ids
+    /// EFA with many QPs, two SGEs, long WQEs, RDMA writes, UD, 64-bit ids and no backlog
     Harder,
     /// Objects under a thread domain
     ThreadDomain,
@@ -71,10 +71,12 @@ struct Shape {
     max_inline: u32,
     ud: bool,
     thread_domain: bool,
+    /// Whether each completion arrives just before the poll that takes it.
+    trickle: bool,
 }
 
 const PLAIN: Shape =
-    Shape { qps: 1, depth: 400, sges: 1, max_inline: 32, ud: false, thread_domain: false };
+    Shape { qps: 1, depth: 400, sges: 1, max_inline: 32, ud: false, thread_domain: false, trickle: false };
 
 /// Which C providers can run a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,11 +100,11 @@ impl Case {
     /// The line that asks the C program for this case.
     pub fn request(&self, rounds: u32) -> String {
         let Call { operation, batch, inline, .. } = self.call;
-        let Shape { qps, depth, sges, max_inline, ud, thread_domain } = self.shape;
-        let (ud, thread_domain) = (u8::from(ud), u8::from(thread_domain));
+        let Shape { qps, depth, sges, max_inline, ud, thread_domain, trickle } = self.shape;
+        let [ud, thread_domain, trickle] = [ud, thread_domain, trickle].map(u8::from);
         format!(
             "{operation} {batch} {inline} {qps} {depth} {sges} {max_inline} {ud} {thread_domain} \
-             {rounds}\n"
+             {trickle} {rounds}\n"
         )
     }
 
@@ -142,6 +144,7 @@ const POST_RECV_16: Call = call("post_recv, 16", "post_recv", 16);
 const POLL_EMPTY: Call = call("poll_cq, empty", "poll_send", 0);
 const POLL_SEND_1: Call = call("poll_cq, 1 send", "poll_send", 1);
 const POLL_SEND_16: Call = call("poll_cq, 16 sends", "poll_send", 16);
+const POLL_RECV_1: Call = call("poll_cq, 1 receive", "poll_recv", 1);
 const POLL_RECV_16: Call = call("poll_cq, 16 receives", "poll_recv", 16);
 const ITERATE_SEND_1: Call = call("iterator, 1 send", "iterate_send", 1);
 const ITERATE_SEND_16: Call = call("iterator, 16 sends", "iterate_send", 16);
@@ -158,7 +161,7 @@ const EFA: [Call; 17] = [
     POLL_EMPTY,
     POLL_SEND_1,
     POLL_SEND_16,
-    call("poll_cq, 1 receive", "poll_recv", 1),
+    POLL_RECV_1,
     POLL_RECV_16,
     call("iterator, empty", "iterate_send", 0),
     ITERATE_SEND_1,
@@ -223,6 +226,14 @@ pub fn all() -> Vec<Case> {
     add(Harder, "RDMA writes", Efa, Newest, PLAIN, &writes);
     add(Harder, "UD", Efa, Both, Shape { ud: true, ..PLAIN }, &[POST_SEND_1, POLL_RECV_16]);
     add(Harder, "64-bit ids", EfaWideIds, Both, PLAIN, &[POST_SEND_1, WR_16, POLL_SEND_16]);
+    let lone = [
+        POLL_SEND_1,
+        POLL_RECV_1,
+        Call { name: "poll_cq, 1 receive with room for 16", ..POLL_RECV_16 },
+        ITERATE_SEND_1,
+        call("iterator, 1 receive and on to the end", "iterate_recv", 16),
+    ];
+    add(Harder, "no backlog", Efa, Both, Shape { trickle: true, ..PLAIN }, &lone);
 
     add(
         ThreadDomain,

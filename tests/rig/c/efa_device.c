@@ -125,7 +125,7 @@ struct efa_cqe efa_recv_completion(const struct efa_qp *qp, const struct efa_des
     };
 }
 
-void efa_cq_push(struct efa_cq *cq, uint32_t sub_cq, struct efa_cqe cqe)
+struct efa_cqe *efa_cq_push(struct efa_cq *cq, uint32_t sub_cq, struct efa_cqe cqe)
 {
     uint32_t count = cq->produced[sub_cq]++;
     struct efa_cqe *slot =
@@ -137,4 +137,5 @@ void efa_cq_push(struct efa_cq *cq, uint32_t sub_cq, struct efa_cqe cqe)
     if (cq->entry_size == sizeof(cqe))
         memcpy(slot->source_gid, cqe.source_gid, sizeof(cqe.source_gid));
     __atomic_store_n(&slot->flags, cqe.flags ^ CQE_PHASE, __ATOMIC_RELEASE);
+    return slot;
 }

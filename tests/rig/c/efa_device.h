@@ -167,5 +167,5 @@ static inline const void *efa_queue_take(struct efa_queue *queue)
 struct efa_cqe efa_send_completion(const struct efa_qp *qp, const struct efa_wqe *wqe);
 struct efa_cqe efa_recv_completion(const struct efa_qp *qp, const struct efa_descriptor *first,
                                    uint16_t length);
-/* Writes the entry, its phase last. */
-void efa_cq_push(struct efa_cq *cq, uint32_t sub_cq, struct efa_cqe cqe);
+/* Writes the entry, its phase last, and returns its place. */
+struct efa_cqe *efa_cq_push(struct efa_cq *cq, uint32_t sub_cq, struct efa_cqe cqe);

@@ -1,6 +1,6 @@
 //! The spin lock of the data path.
 //!
-//! Taking it is one atomic exchange and leaving it is a plain store. On x86-64 the exchange also
+//! Taking it is one atomic instruction and leaving it is a plain store. On x86-64 the atomic also
 //! drains write-combining buffers, which providers rely on where the C ones rely on
 //! `pthread_spin_lock`.
 
@@ -10,7 +10,7 @@ use core::arch::asm;
 use core::cell::UnsafeCell;
 use core::hint::spin_loop;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicBool, Ordering};
+use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::rare;
 
@@ -35,9 +35,12 @@ impl Sharing {
     }
 }
 
+/// A lock's state when nobody holds it. Any other value means held.
+const FREE: u32 = 1;
+
 /// A value that one thread at a time may use.
 pub struct Lock<T> {
-    held: AtomicBool,
+    state: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -47,15 +50,22 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 impl<T> Lock<T> {
     /// An unlocked `value`.
     pub fn new(value: T) -> Self {
-        Self { held: AtomicBool::new(false), value: UnsafeCell::new(value) }
+        Self { state: AtomicU32::new(FREE), value: UnsafeCell::new(value) }
+    }
+
+    /// On x86-64 a decrement needs neither a register nor a comparison. It can't wrap around to
+    /// [`FREE`]: a thread that fails goes on to wait, and waiting only loads.
+    #[inline(always)]
+    fn acquire(&self) -> bool {
+        self.state.fetch_sub(1, Ordering::Acquire) == FREE
     }
 
     /// Waits for the lock. Waiting makes no call, so callers need save no register for it.
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        while self.held.swap(true, Ordering::Acquire) {
+        while !self.acquire() {
             rare();
-            wait_until_free(&self.held);
+            wait_until_free(&self.state);
         }
         Guard { lock: self }
     }
@@ -63,7 +73,7 @@ impl<T> Lock<T> {
     /// Takes the lock if it is free.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        if self.held.swap(true, Ordering::Acquire) {
+        if !self.acquire() {
             rare();
             return None;
         }
@@ -74,6 +84,12 @@ impl<T> Lock<T> {
     #[inline(always)]
     pub fn enter(&self, sharing: Sharing) -> Guard<'_, T> {
         if sharing.shared { self.lock() } else { Guard { lock: self } }
+    }
+
+    /// As [`enter`](Self::enter), but does not wait.
+    #[inline(always)]
+    pub fn try_enter(&self, sharing: Sharing) -> Option<Guard<'_, T>> {
+        if sharing.shared { self.try_lock() } else { Some(Guard { lock: self }) }
     }
 
     /// Takes up a guard that an earlier C call left held.
@@ -88,9 +104,9 @@ impl<T> Lock<T> {
 
 /// Spins, but now and then gives up the processor, since the holder may be waiting for it.
 #[inline(always)]
-fn wait_until_free(held: &AtomicBool) {
+fn wait_until_free(state: &AtomicU32) {
     let mut spins = 0u8;
-    while held.load(Ordering::Relaxed) {
+    while state.load(Ordering::Relaxed) != FREE {
         spin_loop();
         spins = spins.wrapping_add(1);
         if spins == 0 {
@@ -141,8 +157,8 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Pairs with the exchange in `lock`. Cheaper than asking whether the lock was taken.
-        self.lock.held.store(false, Ordering::Release);
+        // Pairs with `acquire`. Cheaper than asking whether the lock was taken.
+        self.lock.state.store(FREE, Ordering::Release);
     }
 }
 

@@ -75,8 +75,15 @@ struct Shape {
     trickle: bool,
 }
 
-const PLAIN: Shape =
-    Shape { qps: 1, depth: 400, sges: 1, max_inline: 32, ud: false, thread_domain: false, trickle: false };
+const PLAIN: Shape = Shape {
+    qps: 1,
+    depth: 400,
+    sges: 1,
+    max_inline: 32,
+    ud: false,
+    thread_domain: false,
+    trickle: false,
+};
 
 /// Which C providers can run a case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

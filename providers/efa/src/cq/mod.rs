@@ -15,7 +15,7 @@ use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::mmio::Doorbell;
 use ferrule_core::objects::{self, Context, CqRequest, Hold, New, Pd};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, rare, refuse};
 pub use memory::{CqMemory, ExternalRing};
 pub use poll::{poll, try_poll};
 use walk::Walk;
@@ -23,7 +23,7 @@ use walk::Walk;
 use crate::Efa;
 use crate::device::Device;
 use crate::efadv::{Extension, efadv_cq};
-use crate::queue::completion::{Lanes, Position};
+use crate::queue::completion::Lanes;
 use crate::queue::cqe::{CqKey, Shown};
 use crate::queue::table::Reader;
 
@@ -47,8 +47,6 @@ pub struct Cursor {
     pub reader: Reader<'static>,
     /// The completion that the iterator is on.
     current: Shown,
-    /// The iterator has seen the entries up to here written, and passed the barrier since.
-    run_end: Position,
 }
 
 /// What we keep for a CQ.
@@ -150,11 +148,7 @@ pub fn create(
         ordinary_tracers: if lanes.is_single() && sharing.is_shared() { 0 } else { u16::MAX },
         lanes,
         key: reader.key(),
-        cursor: Lock::new(Cursor {
-            reader,
-            current: Shown::default(),
-            run_end: Position::default(),
-        }),
+        cursor: Lock::new(Cursor { reader, current: Shown::default() }),
         sharing,
         walker: AtomicUsize::new(0),
         doorbell,
@@ -188,6 +182,8 @@ impl CqState {
     #[inline(always)]
     fn report_quick_progress(&self) {
         if let Some(doorbell) = &self.doorbell {
+            // A program that sleeps on its CQ won't notice a jump, and one that spins may.
+            rare();
             self.ring(doorbell, self.lanes.quick.cursor().count() as u16, false);
         }
     }

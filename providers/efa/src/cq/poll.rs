@@ -1,7 +1,6 @@
 //! `ibv_poll_cq`.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::{Ordering, compiler_fence};
 
 use ferrule_abi::verbs::Wc;
 use ferrule_core::lock::Guard;
@@ -10,11 +9,11 @@ use ferrule_core::{Result, rare, refuse};
 use super::{Cq, Cursor};
 use crate::ports::Dma;
 use crate::probes;
-use crate::queue::completion::{Position, ReadBarrier, Taken};
+use crate::queue::completion::{Glance, Position, Taken};
 use crate::queue::cqe::Cqe;
 
-/// Takes the lock for the quick route, if nothing stands in the way and the entry at `position`,
-/// which was seen written, is still the next. It is then ready to read.
+/// Takes the lock for the quick route, if nothing stands in the way and the entry at `position`
+/// is still the next.
 #[inline(always)]
 pub(super) fn enter_at(cq: &Cq, position: Position) -> Option<Guard<'_, Cursor>> {
     let tracers = probes::COMPLETION.count();
@@ -22,12 +21,13 @@ pub(super) fn enter_at(cq: &Cq, position: Position) -> Option<Guard<'_, Cursor>>
         cq.cursor.try_lock()?
     } else {
         rare();
-        (cq.lanes.is_single() && tracers == 0).then(|| cq.cursor.enter(cq.sharing))?
+        (cq.lanes.is_single() && tracers == 0).then(|| cq.cursor.try_enter(cq.sharing))??
     };
-    (cq.lanes.quick.cursor() == position).then(|| {
-        Dma::order_reads();
-        cursor
-    })
+    if cq.lanes.quick.cursor() != position {
+        rare();
+        return None;
+    }
+    Some(cursor)
 }
 
 /// Answers a poll that has nothing to return, or one success. Otherwise does nothing.
@@ -38,17 +38,12 @@ pub fn try_poll<'a>(
 ) -> Option<usize> {
     let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
     let entry = lane.entry(position);
-    if !lane.is_written(position) {
-        return lane.was_empty_at(position).then_some(0);
-    }
-    let (wc, has_more_room) = out()?;
-    if has_more_room {
-        // Loading the lane's fields again is cheaper than saving a register to keep them.
-        compiler_fence(Ordering::SeqCst);
-        if lane.is_written(position.plus(1)) {
-            return None;
-        }
-    }
+    let (wc, _) = match lane.glance::<Dma>(position) {
+        Glance::Empty => return Some(0),
+        Glance::Lone => out()?,
+        Glance::Ready => out().filter(|&(_, has_more_room)| !has_more_room)?,
+        Glance::Unclear => return None,
+    };
     let mut cursor = enter_at(cq, position)?;
     lane.take_success(&mut cursor.reader, entry, wc)?;
     cq.report_quick_progress();

@@ -12,12 +12,9 @@ use ferrule_core::{Result, rare};
 use super::poll::{enter_at, take};
 use super::{Cq, CqState, Cursor};
 use crate::ports::{Dma, current_thread};
-use crate::queue::completion::Show;
+use crate::queue::completion::{Glance, Show};
 use crate::queue::cqe::{Cqe, Shown};
 use crate::{Efa, probes};
-
-/// The most phase bits to read ahead of one barrier.
-const MAX_RUN: usize = 32;
 
 /// The iterator of a CQ with one lane, or of one with several; with source GIDs, or without.
 pub struct Walk<const SINGLE: bool, const SOURCE_GID: bool>;
@@ -46,8 +43,10 @@ impl<const SINGLE: bool, const SOURCE_GID: bool> CqIterator for Walk<SINGLE, SOU
         }
         let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
         let entry = lane.entry(position);
-        if !lane.is_written(position) {
-            return lane.was_empty_at(position).then_some(None);
+        match lane.glance::<Dma>(position) {
+            Glance::Empty => return Some(None),
+            Glance::Lone | Glance::Ready => {}
+            Glance::Unclear => return None,
         }
         let mut guard = enter_at(cq, position)?;
         let cursor = &mut *guard;
@@ -57,8 +56,9 @@ impl<const SINGLE: bool, const SOURCE_GID: bool> CqIterator for Walk<SINGLE, SOU
         Some(Some((guard, wr_id)))
     }
 
+    #[inline(always)]
     fn first(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(u64, WcStatus)>> {
-        let step = show_any(cq, cursor)?;
+        let step = Self::next(cq, cursor)?;
         Ok(step.inspect(|_| cq.walker.store(current_thread(), Relaxed)))
     }
 
@@ -68,7 +68,7 @@ impl<const SINGLE: bool, const SOURCE_GID: bool> CqIterator for Walk<SINGLE, SOU
             return None;
         }
         let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
-        if position >= cursor.run_end {
+        if !lane.is_ready(position) {
             rare();
             return (!lane.is_written(position)).then(|| {
                 cursor.current.clear();
@@ -83,13 +83,11 @@ impl<const SINGLE: bool, const SOURCE_GID: bool> CqIterator for Walk<SINGLE, SOU
         .map(Some)
     }
 
-    /// Looks ahead, so that the entries after this one need no barrier of their own.
     #[inline(always)]
     fn next(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(u64, WcStatus)>> {
-        let (lane, position) = (&cq.lanes.quick, cq.lanes.quick.cursor());
+        let lane = &cq.lanes.quick;
         if SINGLE && !probes::COMPLETION.is_raised() {
-            if let run @ [entry, ..] = lane.run::<Dma>(position, MAX_RUN) {
-                cursor.run_end = position.plus(run.len());
+            if let [entry] = lane.ready::<Dma>(&mut cursor.reader, 1) {
                 let shown = lane.take_success(
                     &mut cursor.reader,
                     entry,

@@ -203,6 +203,7 @@ impl<const WIDE: bool> Batch for Builder<WIDE> {
     fn set_sge(_: &Qp, sender: &mut Sender, sge: Sge) {
         let wqe = sender.draft.staging.current();
         if wqe.is_rdma() {
+            rare();
             wqe.set_buffers(&[sge]);
             // Keeps the compiler from merging the two arms' stores, at offsets held in registers.
             return compiler_fence(Ordering::SeqCst);

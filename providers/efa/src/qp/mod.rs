@@ -34,6 +34,9 @@ use crate::queue::table::{Place, QpTable, Unavailable};
 /// An EFA QP.
 pub type Qp = objects::Qp<Efa>;
 
+/// A state that no QP is in.
+const NO_STATE: verbs::QpState = verbs::QpState(u32::MAX);
+
 /// What `efadv_create_qp_ex` can add to a request.
 #[derive(Clone, Copy, Default)]
 pub struct QpOptions {
@@ -64,8 +67,10 @@ pub struct QpState {
     receiver: Lock<Receiver>,
     limits: Limits,
     sharing: Sharing,
-    /// By [`Queue`]: RTS if the queue is ordinary in itself, or else a state that no QP is in.
+    /// By [`Queue`]: RTS if the queue is ordinary in itself, or else [`NO_STATE`].
     ordinary_state: [verbs::QpState; 2],
+    /// The same, for a queue that would be ordinary if it needed its lock.
+    unshared_state: [verbs::QpState; 2],
     datagrams: Datagrams,
     /// The sizes of the rings.
     pub shape: Shape,
@@ -159,9 +164,9 @@ pub fn create(
         place.open(Queue::Receive, request.recv_cq.key, &mut receive_ids);
     }
     let sharing = request.pd.sharing();
-    let ordinary_if = |holds: bool| match holds && sharing.is_shared() {
-        true => verbs::QpState::RTS,
-        false => verbs::QpState(u32::MAX),
+    let is_plain = [cap.max_send_sge > 0 && !shape.is_wide(), cap.max_recv_sge > 0];
+    let ready_if = |holds: bool| {
+        is_plain.map(|plain| if plain && holds { verbs::QpState::RTS } else { NO_STATE })
     };
     match request.send_ops {
         Some(_) if shape.is_wide() => qp.set_batch::<Builder<true>>(sharing),
@@ -179,10 +184,8 @@ pub fn create(
         )),
         limits: limits(device, request, options),
         sharing,
-        ordinary_state: [
-            ordinary_if(cap.max_send_sge > 0 && !shape.is_wide()),
-            ordinary_if(cap.max_recv_sge > 0),
-        ],
+        ordinary_state: ready_if(sharing.is_shared()),
+        unshared_state: ready_if(!sharing.is_shared()),
         datagrams,
         shape,
         device,
@@ -228,6 +231,12 @@ fn refused(qp: &Qp, refusal: Refusal) -> Errno {
 #[inline(always)]
 fn is_ordinary(qp: &Qp, queue: Queue) -> bool {
     qp.qp_state() == qp.ordinary_state[queue as usize]
+}
+
+/// Whether a thread domain is all that keeps this queue from being [ordinary](is_ordinary).
+#[inline(always)]
+fn is_ordinary_but_unshared(qp: &Qp, queue: Queue) -> bool {
+    qp.qp_state() == qp.unshared_state[queue as usize]
 }
 
 impl QpState {

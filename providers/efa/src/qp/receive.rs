@@ -4,23 +4,32 @@ use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::lock::Guard;
 use ferrule_core::{Attempt, rare};
 
-use super::{Qp, Receiver, is_ordinary, refused};
+use super::{Qp, Receiver, is_ordinary, is_ordinary_but_unshared, refused};
 use crate::probes;
 use crate::queue::cqe::Queue;
 use crate::queue::receive::check_state;
 use crate::queue::refusal::Refusal;
 
-/// Posts a lone request of one buffer on an ordinary QP.
+/// Posts a lone request of one buffer on a QP in RTS.
 #[inline(always)]
 pub fn post_plain(qp: &Qp, wr: RecvWr<'_>) -> Attempt {
     if wr.next().is_some() || probes::POST_RECV.is_raised() {
         return Attempt::General;
     }
-    if !is_ordinary(qp, Queue::Receive) {
+    if is_ordinary(qp, Queue::Receive) {
+        return put_plain(wr, || qp.receiver.try_lock());
+    }
+    rare();
+    if !is_ordinary_but_unshared(qp, Queue::Receive) {
         return Attempt::Second;
     }
+    put_plain(wr, || qp.receiver.try_enter(qp.sharing))
+}
+
+#[inline(always)]
+fn put_plain<'q>(wr: RecvWr<'_>, enter: impl FnOnce() -> Option<Guard<'q, Receiver>>) -> Attempt {
     let Some(one) = wr.exact_sges::<1>() else { return Attempt::Second };
-    let Some(mut receiver) = qp.receiver.try_lock() else { return Attempt::General };
+    let Some(mut receiver) = enter() else { return Attempt::General };
     receiver.post_one(|| wr.wr_id(), one).into()
 }
 

@@ -13,7 +13,7 @@ use ferrule_core::lock::Guard;
 use ferrule_core::objects::Ah;
 use ferrule_core::{Attempt, rare};
 
-use super::{Qp, Sender, is_ordinary, refused};
+use super::{Qp, Sender, is_ordinary, is_ordinary_but_unshared, refused};
 use crate::ports::Llq;
 use crate::queue::cqe::Queue;
 use crate::queue::refusal::Refusal;
@@ -211,22 +211,35 @@ fn enter(qp: &Qp) -> Guard<'_, Sender> {
     sender
 }
 
-/// Posts a lone signalled send of one buffer, inline or not, on an ordinary QP with 64-byte WQEs.
+/// Posts a lone signalled send of one buffer, inline or not, on a QP in RTS with 64-byte WQEs.
 #[inline(always)]
 pub fn post_plain(qp: &Qp, wr: Request<'_>) -> Attempt {
     if wr.next().is_some() || probes::POST_SEND.is_raised() {
         return Attempt::General;
     }
-    if !is_ordinary(qp, Queue::Send) {
+    if is_ordinary(qp, Queue::Send) {
+        return put_plain(qp, wr, || qp.sender.try_lock());
+    }
+    rare();
+    if !is_ordinary_but_unshared(qp, Queue::Send) {
         return Attempt::Second;
     }
+    put_plain(qp, wr, || qp.sender.try_enter(qp.sharing).inspect(|sender| sender.queue.fence()))
+}
+
+#[inline(always)]
+fn put_plain<'q>(
+    qp: &'q Qp,
+    wr: Request<'_>,
+    enter: impl FnOnce() -> Option<Guard<'q, Sender>>,
+) -> Attempt {
     if wr.flags() != SendFlags::SIGNALED {
         rare();
         if wr.flags() != SendFlags::SIGNALED | SendFlags::INLINE {
             return Attempt::Second;
         }
         let Some(piece) = wr.only_inline_of(WrOpcode::SEND) else { return Attempt::Second };
-        let Some(sender) = qp.sender.try_lock() else { return Attempt::General };
+        let Some(sender) = enter() else { return Attempt::General };
         return conclude(
             sender,
             #[inline(always)]
@@ -234,7 +247,7 @@ pub fn post_plain(qp: &Qp, wr: Request<'_>) -> Attempt {
         );
     }
     let Some((envelope, sge)) = as_plain(qp, wr) else { return Attempt::Second };
-    let Some(sender) = qp.sender.try_lock() else { return Attempt::General };
+    let Some(sender) = enter() else { return Attempt::General };
     conclude(
         sender,
         #[inline(always)]

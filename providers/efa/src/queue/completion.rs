@@ -4,9 +4,12 @@
 //! without storing. Only the holder of the CQ's [`Reader`] consumes from it.
 //!
 //! Successful completions on a single lane take the quick route: every phase bit of a run, one
-//! barrier, then each entry. Everything else goes one entry at a time through [`Lanes::take`].
+//! barrier, then each entry. The run is then *ready*, and later calls take from it with no barrier
+//! of their own. Everything else goes one entry at a time through [`Lanes::take`].
 
 use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
 
 use ferrule_abi::verbs::Wc;
 
@@ -15,8 +18,12 @@ use super::atomic::{AtomicUsize, fence};
 use super::cqe::{Cqe, Kind, Queue, Shown, Tag};
 use super::entry::Entry;
 use super::ids::InFlight;
+use super::rare;
 use super::ring::Ring;
 use super::table::Reader;
+
+/// How many phase bits a poll reads for one barrier, if it has less room than that.
+pub const LOOK_AHEAD: usize = 64;
 
 /// The barrier between an entry's phase bit and its other bytes.
 pub trait ReadBarrier {
@@ -44,6 +51,19 @@ impl Position {
     }
 }
 
+/// What [`Lane::glance`] saw.
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
+pub enum Glance {
+    /// The lane was empty at some moment.
+    Empty,
+    /// The entry is ready to read, and none was written behind it.
+    Lone,
+    /// The entry is ready to read, and there may be more.
+    Ready,
+    /// Only [`Lane::ready`] can say.
+    Unclear,
+}
+
 /// One of the device's sub-CQs.
 pub struct Lane<'m> {
     entries: Ring<&'m [Entry]>,
@@ -52,13 +72,16 @@ pub struct Lane<'m> {
     /// The next entry to consume. It moves past an entry before that entry's id is freed, and so
     /// before the device can write there again.
     cursor: AtomicUsize,
+    /// Entries from the cursor up to here were seen written, with a barrier since. It is stored
+    /// under the CQ's lock, which carries that order to whoever reads them.
+    ready_end: AtomicUsize,
 }
 
 impl<'m> Lane<'m> {
     /// A lane that has not been used yet.
     pub fn new(entries: Ring<&'m [Entry]>) -> Self {
         let odd_lap = entries.length() as usize * Position::STEP;
-        Self { entries, odd_lap, cursor: AtomicUsize::new(0) }
+        Self { entries, odd_lap, cursor: AtomicUsize::new(0), ready_end: AtomicUsize::new(0) }
     }
 
     /// The next entry to consume.
@@ -85,10 +108,37 @@ impl<'m> Lane<'m> {
         self.entry(position).has_phase(self.phase_at(position))
     }
 
+    /// Whether the entry at `position`, if it is not yet consumed, needs no more barrier.
+    #[inline(always)]
+    pub fn is_ready(&self, position: Position) -> bool {
+        position.0 < self.ready_end.load(Relaxed)
+    }
+
+    /// Looks at `position`, which was the cursor, without the lock. An answer about the entry holds
+    /// if the cursor is still there once the lock is taken.
+    #[inline(always)]
+    pub fn glance<B: ReadBarrier>(&self, position: Position) -> Glance {
+        if self.is_ready(position) {
+            rare();
+            return Glance::Ready;
+        }
+        if !self.is_written(position) {
+            return if self.was_empty_at(position) { Glance::Empty } else { Glance::Unclear };
+        }
+        rare();
+        // Loading the lane's fields again is cheaper than keeping them on the way here.
+        compiler_fence(SeqCst);
+        if self.is_written(position.plus(1)) {
+            return Glance::Unclear;
+        }
+        B::order_reads();
+        Glance::Lone
+    }
+
     /// For a thread without the lock that found nothing written at `cursor`: whether the
     /// lane was empty then. If another has moved on, the entry may be from the next lap.
     #[inline(always)]
-    pub fn was_empty_at(&self, cursor: Position) -> bool {
+    fn was_empty_at(&self, cursor: Position) -> bool {
         fence(Acquire);
         self.cursor() == cursor
     }
@@ -100,15 +150,20 @@ impl<'m> Lane<'m> {
         !self.is_written(cursor) && self.was_empty_at(cursor)
     }
 
-    /// The written entries from `start` on, up to `limit` or the end of the ring, ready to read.
+    /// The written entries from the cursor on, up to `wanted` or the end of the ring, ready to read.
     #[inline(always)]
-    pub fn run<B: ReadBarrier>(&self, start: Position, limit: usize) -> &[Entry] {
-        let window = self.entries.run(start.0, limit);
+    pub fn ready<B: ReadBarrier>(&self, _exclusive: &mut Reader<'_>, wanted: usize) -> &[Entry] {
+        let start = self.cursor();
+        if start.plus(wanted).0 <= self.ready_end.load(Relaxed) {
+            return self.entries.run(start.0, wanted);
+        }
+        let window = self.entries.run(start.0, wanted.max(LOOK_AHEAD));
         // Two loops with the phase as a constant are shorter than one that compares.
         let written =
             if self.phase_at(start) { leading::<true>(window) } else { leading::<false>(window) };
         B::order_reads();
-        window.get(..written).unwrap_or(window)
+        self.ready_end.store(start.plus(written).0, Relaxed);
+        window.get(..written.min(wanted)).unwrap_or(window)
     }
 
     /// Consumes `entry`, which is at the cursor, if it is the successful completion of a request in
@@ -166,15 +221,15 @@ impl<'m> Lane<'m> {
         reader: &mut Reader<'_>,
         wcs: &mut [MaybeUninit<Wc>],
     ) -> (usize, bool) {
-        let start = self.cursor();
-        let run = self.run::<B>(start, wcs.len());
+        let (start, room) = (self.cursor(), wcs.len());
+        let run = self.ready::<B>(reader, room);
         let all = run.iter().zip(wcs).all(
             #[inline(always)]
             |(entry, wc)| self.take_success(reader, entry, wc).is_some(),
         );
         let end = self.cursor();
         if all {
-            (run.len(), !self.entries.starts_lap(end.0))
+            (run.len(), run.len() == room || !self.entries.starts_lap(end.0))
         } else {
             (end.count() - start.count(), false)
         }
@@ -184,16 +239,16 @@ impl<'m> Lane<'m> {
 /// How many of the first entries have this phase.
 #[inline(always)]
 fn leading<const PHASE: bool>(entries: &[Entry]) -> usize {
-    const UNROLLED: usize = 8;
-    let mut count = 0;
+    const AT_ONCE: usize = 8;
     let mut rest = entries;
-    while let Some((chunk, after)) = rest.split_first_chunk::<UNROLLED>() {
-        if let Some(index) = chunk.iter().position(|entry| !entry.has_phase(PHASE)) {
-            return count + index;
+    while let Some((chunk, after)) = rest.split_first_chunk::<AT_ONCE>() {
+        if !Entry::all_have_phase::<PHASE>(chunk) {
+            break;
         }
-        (count, rest) = (count + UNROLLED, after);
+        rest = after;
     }
-    count + rest.iter().take_while(|entry| entry.has_phase(PHASE)).count()
+    let whole = entries.len() - rest.len();
+    whole + rest.iter().take_while(|entry| entry.has_phase(PHASE)).count()
 }
 
 /// Where a successful completion goes.
@@ -233,7 +288,7 @@ pub enum Taken {
 /// All of a CQ's lanes.
 pub struct Lanes<'m> {
     /// The only lane, as on all but the first generation of devices. Otherwise a decoy that always
-    /// looks written, so that finding a single lane empty takes no test of how many there are.
+    /// looks ready, so that finding a single lane empty takes no test of how many there are.
     pub quick: Lane<'m>,
     /// The lanes, if `quick` is a decoy.
     several: Option<Box<[Lane<'m>]>>,
@@ -247,8 +302,9 @@ impl<'m> Lanes<'m> {
         Self { quick: lane, several: None, turn: AtomicUsize::new(0) }
     }
 
-    /// A CQ of any number of lanes. The `decoy`'s first entry has its phase set.
+    /// A CQ of any number of lanes. The `decoy`'s entries are never read.
     pub fn several(decoy: Lane<'m>, lanes: Box<[Lane<'m>]>) -> Self {
+        decoy.ready_end.store(usize::MAX, Relaxed);
         Self { several: Some(lanes), ..Self::single(decoy) }
     }
 

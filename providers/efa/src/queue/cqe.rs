@@ -10,7 +10,7 @@ use ferrule_abi::verbs::{Gid, Wc, WcFlags, WcOpcode, WcStatus};
 use zerocopy::transmute;
 
 use super::entry::Entry;
-use super::{access, mark};
+use super::{access, mark, rare};
 
 const STATUS_SHIFT: usize = 8 * offset_of!(CqeHeader, status);
 const FLAGS_SHIFT: usize = 8 * offset_of!(CqeHeader, flags);
@@ -107,11 +107,18 @@ impl Entry {
     #[inline(always)]
     pub fn has_phase(&self, phase: bool) -> bool {
         mark::<{ access::PHASE_LOAD }>();
-        // Loads of two widths keep this a branch, which is shorter than comparing two flags.
-        if phase {
-            self.has(CqeHeader::PHASE)
+        self.has(CqeHeader::PHASE) == phase
+    }
+
+    /// Whether each of them [has this phase](Self::has_phase). It takes one branch.
+    #[inline(always)]
+    pub fn all_have_phase<const PHASE: bool>(entries: &[Self]) -> bool {
+        mark::<{ access::PHASE_LOAD }>();
+        let flags = entries.iter().map(|entry| field!(entry, u8, base.header.flags));
+        if PHASE {
+            flags.fold(CqeHeader::PHASE, |all, flags| all & flags) != 0
         } else {
-            self.load::<u32, 0>() & u32::from(CqeHeader::PHASE) << FLAGS_SHIFT == 0
+            flags.fold(0, |any, flags| any | flags) & CqeHeader::PHASE == 0
         }
     }
 
@@ -121,14 +128,16 @@ impl Entry {
     pub fn kind(&self) -> Kind {
         mark::<{ access::BODY_LOAD }>();
         if !self.has(CqeHeader::RECV_QUEUE | WRITE) {
-            Kind { queue: Queue::Send, is_plain: true }
-        } else if !self.has(CqeHeader::SEND_QUEUE | WRITE | CqeHeader::HAS_IMM) {
-            Kind { queue: Queue::Receive, is_plain: true }
-        } else if self.has(CqeHeader::SEND_QUEUE) {
-            Kind { queue: Queue::Send, is_plain: false }
-        } else {
-            Kind { queue: Queue::Receive, is_plain: false }
+            return Kind { queue: Queue::Send, is_plain: true };
         }
+        // These hints only set the order of the code: one kind can be reached without a jump.
+        rare();
+        if !self.has(CqeHeader::SEND_QUEUE | WRITE | CqeHeader::HAS_IMM) {
+            return Kind { queue: Queue::Receive, is_plain: true };
+        }
+        rare();
+        let queue = if self.has(CqeHeader::SEND_QUEUE) { Queue::Send } else { Queue::Receive };
+        Kind { queue, is_plain: false }
     }
 
     /// The header, for [`Tag::on`]. It matches no request if it failed or is unsolicited.

@@ -14,6 +14,7 @@ use super::rare;
 use super::refusal::Refusal;
 use super::wqe::Wqe;
 
+const CTRL1_SHIFT: usize = 8 * offset_of!(TxMeta, ctrl1);
 const CTRL2_SHIFT: usize = 8 * offset_of!(TxMeta, ctrl2);
 
 /// The device's side of a send queue.
@@ -101,7 +102,7 @@ struct Writer<P> {
     announced: u32,
     /// The count at which the ring next wraps.
     lap_end: u32,
-    /// Until then, `ctrl2` and the first id, in their places in a WQE's first word.
+    /// Until then, the common flags and the first id, in their places in a WQE's first word.
     control: u64,
     depth: u32,
     max_batch: u32,
@@ -114,6 +115,7 @@ impl<P: SendPort> Writer<P> {
     fn rewind(&mut self, ids: &FreeIds) {
         let control = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
         self.control = self.control & Self::PHASE
+            | u64::from(TxMeta::CTRL1_META) << CTRL1_SHIFT
             | u64::from(control) << CTRL2_SHIFT
             | u64::from(ids.first_id());
         (self.announced, self.lap_end) = (0, self.depth);

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Wqe {
-    /// The request id and `ctrl2` are left for the send queue.
+    /// The request id, and the flags that every WQE has, are left for the send queue.
     pub meta: TxMeta,
     /// Buffers, or their bytes as inline data.
     pub payload: [TxBuffer; 6],
@@ -28,7 +28,7 @@ impl Wqe {
     #[inline(always)]
     pub fn new(op: Op) -> Self {
         let mut words = [0u64; 16];
-        words[0] = u64::from(TxMeta::CTRL1_META | op as u8) << (8 * offset_of!(TxMeta, ctrl1));
+        words[0] = u64::from(op as u8) << (8 * offset_of!(TxMeta, ctrl1));
         transmute!(words)
     }
 

@@ -24,6 +24,10 @@ pub mod access {
     pub const PHASE_LOAD: u8 = 4;
     /// A load of the rest of a completion.
     pub const BODY_LOAD: u8 = 5;
+    /// The store that tells later polls which completions need no barrier.
+    pub const READY_STORE: u8 = 6;
+    /// A poll that relies on that store, and not on any phase that it has loaded.
+    pub const READY_USE: u8 = 7;
 }
 
 /// Records that an [`access`] follows, so that the barriers around it can be checked in the built

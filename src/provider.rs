@@ -90,22 +90,16 @@ pub trait Provider: Sized + Sync + 'static {
         request: &CqRequest<'_>,
     ) -> Result<Hold<Cq<Self>>>;
 
-    /// Whether a poll would surely find nothing. Runs first in every poll, on any thread, so it
-    /// must take no lock and store nothing.
-    fn cq_is_empty(cq: &Cq<Self>) -> bool;
-
     /// Answers a poll, or does nothing and leaves it to [`poll_cq`](Self::poll_cq). An empty poll
-    /// need not ask for `out`, which gives the first entry, if any, and whether there are more.
-    #[inline(always)]
+    /// must take no lock and store nothing. It need not ask for `out`, which gives the first entry,
+    /// if any, and whether there are more.
     fn try_poll_cq<'a>(
         cq: &Cq<Self>,
-        _out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
-    ) -> Option<usize> {
-        Self::cq_is_empty(cq).then_some(0)
-    }
+        out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
+    ) -> Option<usize>;
 
     /// `ibv_poll_cq`, on a CQ that was not seen empty. Returns how many of `out` it filled.
-    fn poll_cq(cq: &Cq<Self>, out: &mut [MaybeUninit<Wc>]) -> Result<usize>;
+    fn poll_cq(cq: &Cq<Self>, out: &mut [MaybeUninit<Wc>]) -> Result<u32>;
 
     /// `ibv_req_notify_cq`.
     fn arm_cq(cq: &Cq<Self>, solicited_only: bool) -> Result<()>;

@@ -11,7 +11,7 @@ use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{self, AtomicTarget, DataBuf, QpEx, QpExOps, RdmaTarget, Sge, WrOpcode};
 
 use super::request::list;
-use super::{InlineBuf, refused};
+use super::{InlineBuf, align_function, refused};
 use crate::lock::{Guard, Lock, Sharing};
 use crate::objects::{Ah, New, Qp};
 use crate::{Errno, Provider, Result, refuse};
@@ -136,6 +136,7 @@ unsafe fn building<'a, B: Batch>(qp: *mut QpEx) -> Building<'a, B> {
 }
 
 unsafe extern "C" fn start<B: Batch, const SHARED: bool>(qp: *mut QpEx) {
+    align_function();
     let sharing = if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE };
     // SAFETY: by the verbs contract.
     let qp = unsafe { Qp::<B::Provider>::from_raw(qp) };
@@ -145,6 +146,7 @@ unsafe extern "C" fn start<B: Batch, const SHARED: bool>(qp: *mut QpEx) {
 }
 
 unsafe extern "C" fn complete<B: Batch>(head: *mut QpEx) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     let (qp, mut draft) = unsafe { building::<B>(head) };
     if !B::try_complete(qp, &mut draft) {
@@ -157,6 +159,7 @@ unsafe extern "C" fn complete<B: Batch>(head: *mut QpEx) -> c_int {
 
 #[inline(never)]
 unsafe extern "C" fn complete_any<B: Batch>(qp: *mut QpEx) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     let (qp, draft) = unsafe { building::<B>(qp) };
     let outcome = B::complete(qp, &mut *ManuallyDrop::into_inner(draft));
@@ -173,6 +176,7 @@ unsafe extern "C" fn abort<B: Batch>(qp: *mut QpEx) {
 macro_rules! steps {
     ($qp:ident, $draft:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
         unsafe extern "C" fn $name<B: Batch>(qp: *mut QpEx, $($argument: $type),*) {
+            align_function();
             // SAFETY: by the verbs contract, these calls come between a start and an end.
             let ($qp, mut guard) = unsafe { building::<B>(qp) };
             let $draft: &mut B::Draft = &mut guard;

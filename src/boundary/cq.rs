@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 
 use ferrule_abi::verbs::{self, CompChannel, CqFlags, CqInitAttrEx, CqInitMask, Wc};
 
-use super::{pointer, refused, related, required, status};
+use super::{align_function, pointer, refused, related, required, status};
 use crate::objects::{Context, Cq, CqRequest, Pd};
 use crate::{Provider, Result, refuse};
 
@@ -105,6 +105,7 @@ pub(super) unsafe extern "C" fn poll<P: Provider>(
     room: c_int,
     wc: *mut Wc,
 ) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract, which gives us `room` entries at `wc` to fill.
     unsafe {
         let out = || match room {
@@ -121,6 +122,7 @@ pub(super) unsafe extern "C" fn poll<P: Provider>(
 
 #[inline(never)]
 unsafe extern "C" fn take<P: Provider>(cq: *mut verbs::Cq, room: c_int, wc: *mut Wc) -> c_int {
+    align_function();
     if room <= 0 {
         return 0;
     }

@@ -8,7 +8,7 @@ use core::mem::{ManuallyDrop, forget};
 
 use ferrule_abi::verbs::{CqEx, CqExOps, PollCqAttr, WcFields, WcFlags, WcOpcode, WcStatus};
 
-use super::refused;
+use super::{align_function, refused};
 use crate::lock::{Guard, Lock, Sharing};
 use crate::objects::{Cq, New};
 use crate::{Provider, Result, refuse};
@@ -23,12 +23,6 @@ pub trait CqIterator {
     /// The CQ's lock.
     fn lock(cq: &Cq<Self::Provider>) -> &Lock<Self::Cursor>;
 
-    /// Whether a poll would surely find nothing: see [`Provider::cq_is_empty`].
-    #[inline(always)]
-    fn is_empty(cq: &Cq<Self::Provider>) -> bool {
-        Self::Provider::cq_is_empty(cq)
-    }
-
     /// Moves to the next completion and returns its id and status, or `None` if there is none.
     fn next(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor) -> Result<Option<(u64, WcStatus)>>;
 
@@ -41,19 +35,13 @@ pub trait CqIterator {
         Self::next(cq, cursor)
     }
 
-    /// Finds the CQ empty, or takes the lock and moves to a success and returns its id. Otherwise
-    /// does nothing, and leaves it to [`first`](Self::first).
-    #[inline(always)]
-    fn try_start(cq: &Cq<Self::Provider>) -> Option<Option<(Guard<'_, Self::Cursor>, u64)>> {
-        Self::is_empty(cq).then_some(None)
-    }
+    /// Finds the CQ empty, with no lock and no store, or takes the lock and moves to a success and
+    /// returns its id. Otherwise does nothing, and leaves it to [`first`](Self::first).
+    fn try_start(cq: &Cq<Self::Provider>) -> Option<Option<(Guard<'_, Self::Cursor>, u64)>>;
 
     /// Moves to the next completion if it is a success, and returns its id, or `Some(None)` if there
     /// is none. Otherwise does nothing, and leaves it to [`next`](Self::next).
-    #[inline(always)]
-    fn try_next(_cq: &Cq<Self::Provider>, _cursor: &mut Self::Cursor) -> Option<Option<u64>> {
-        None
-    }
+    fn try_next(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor) -> Option<Option<u64>>;
 
     /// Ends a walk.
     fn end(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor);
@@ -156,6 +144,7 @@ unsafe extern "C" fn start<I: CqIterator, const SHARED: bool>(
     cq: *mut CqEx,
     attr: *mut PollCqAttr,
 ) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     unsafe {
         if !attr.is_null() && (*attr).comp_mask != 0 {
@@ -196,6 +185,7 @@ unsafe extern "C" fn begin<I: CqIterator, const SHARED: bool>(cq: *mut CqEx) -> 
 }
 
 unsafe extern "C" fn next<I: CqIterator>(head: *mut CqEx) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     let (cq, mut cursor) = unsafe { walking::<I>(head) };
     match I::try_next(cq, &mut cursor) {
@@ -217,6 +207,7 @@ unsafe extern "C" fn next_any<I: CqIterator>(cq: *mut CqEx) -> c_int {
 }
 
 unsafe extern "C" fn end<I: CqIterator>(cq: *mut CqEx) {
+    align_function();
     // SAFETY: by the verbs contract.
     let (cq, cursor) = unsafe { walking::<I>(cq) };
     I::end(cq, &mut *ManuallyDrop::into_inner(cursor));

@@ -37,6 +37,24 @@ use crate::kernel::Kernel;
 use crate::objects::{Hold, Object};
 use crate::{Errno, Result, log, refuse};
 
+/// Starts the calling function on a cache line, so that its speed does not depend on what the
+/// linker puts before it. Stable Rust has no attribute for that.
+///
+/// Each function has a section to itself, and this asks for that section's alignment from a part of
+/// it that stays empty. So it emits nothing, wherever it stands.
+#[inline(always)]
+fn align_function() {
+    // SAFETY: these are directives, not instructions.
+    unsafe {
+        core::arch::asm!(
+            ".subsection 1",
+            ".p2align 6",
+            ".previous",
+            options(nomem, nostack, preserves_flags)
+        );
+    }
+}
+
 /// Logs a refused call and sets `errno`.
 #[cold]
 #[inline(never)]

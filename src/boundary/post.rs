@@ -8,7 +8,7 @@ use core::ffi::c_int;
 use ferrule_abi::verbs;
 
 use super::request::posted;
-use super::{RecvWr, SendWr};
+use super::{RecvWr, SendWr, align_function};
 use crate::objects::Qp;
 use crate::{Attempt, Provider};
 
@@ -17,6 +17,7 @@ pub(super) unsafe extern "C" fn post_send<P: Provider>(
     first: Option<SendWr<'_, P>>,
     bad_wr: *mut SendWr<'_, P>,
 ) -> c_int {
+    align_function();
     let Some(first) = first else { return 0 };
     // SAFETY: by the verbs contract.
     unsafe {
@@ -34,6 +35,7 @@ unsafe extern "C" fn post_send_second<P: Provider>(
     first: SendWr<'_, P>,
     bad_wr: *mut SendWr<'_, P>,
 ) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     unsafe {
         match P::try_post_send::<true>(Qp::<P>::from_raw(qp), first) {
@@ -49,6 +51,7 @@ unsafe extern "C" fn post_send_list<P: Provider>(
     first: SendWr<'_, P>,
     bad_wr: *mut SendWr<'_, P>,
 ) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     unsafe {
         let qp = Qp::<P>::from_raw(qp);
@@ -61,6 +64,7 @@ pub(super) unsafe extern "C" fn post_recv<P: Provider>(
     first: Option<RecvWr<'_>>,
     bad_wr: *mut RecvWr<'_>,
 ) -> c_int {
+    align_function();
     let Some(first) = first else { return 0 };
     // SAFETY: by the verbs contract.
     unsafe {
@@ -78,6 +82,7 @@ unsafe extern "C" fn post_recv_second<P: Provider>(
     first: RecvWr<'_>,
     bad_wr: *mut RecvWr<'_>,
 ) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     unsafe {
         match P::try_post_recv::<true>(Qp::<P>::from_raw(qp), first) {
@@ -93,6 +98,7 @@ unsafe extern "C" fn post_recv_list<P: Provider>(
     first: RecvWr<'_>,
     bad_wr: *mut RecvWr<'_>,
 ) -> c_int {
+    align_function();
     // SAFETY: by the verbs contract.
     unsafe {
         let qp = Qp::<P>::from_raw(qp);

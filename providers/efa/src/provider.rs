@@ -86,11 +86,6 @@ impl Provider for Efa {
     }
 
     #[inline(always)]
-    fn cq_is_empty(cq: &Cq) -> bool {
-        cq.is_empty()
-    }
-
-    #[inline(always)]
     fn try_poll_cq<'a>(
         cq: &Cq,
         out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
@@ -99,7 +94,7 @@ impl Provider for Efa {
     }
 
     #[inline(always)]
-    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
         cq::poll(cq, out)
     }
 

@@ -93,14 +93,14 @@ pub fn try_poll<'a>(
 }
 
 #[inline(always)]
-pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let usual = try_take(&mut cq.lock(), out).map(<[Wc]>::len);
+pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
+    let usual = try_take(&mut cq.lock(), out).map(|taken| taken.len() as u32);
     usual.map_or_else(|| poll_any(cq, out), Ok)
 }
 
 #[inline(never)]
-fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    take(cq, &mut cq.lock(), out).map(<[Wc]>::len)
+fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
+    take(cq, &mut cq.lock(), out).map(|taken| taken.len() as u32)
 }
 
 /// Takes completions if they need no call.

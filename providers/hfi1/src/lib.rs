@@ -95,11 +95,6 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     #[inline(always)]
-    fn cq_is_empty(cq: &Cq) -> bool {
-        cq.is_empty()
-    }
-
-    #[inline(always)]
     fn try_poll_cq<'a>(
         cq: &Cq,
         out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
@@ -108,7 +103,7 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     #[inline(always)]
-    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
         completion_queue::poll(cq, out)
     }
 

@@ -22,12 +22,21 @@ pub enum Access {
     DescriptorStore,
     PhaseLoad,
     BodyLoad,
+    ReadyStore,
+    ReadyUse,
 }
 
 impl Access {
     /// In the order of their numbers in the marks, from 1.
-    pub const ALL: [Self; 5] =
-        [Self::WqeStore, Self::Doorbell, Self::DescriptorStore, Self::PhaseLoad, Self::BodyLoad];
+    pub const ALL: [Self; 7] = [
+        Self::WqeStore,
+        Self::Doorbell,
+        Self::DescriptorStore,
+        Self::PhaseLoad,
+        Self::BodyLoad,
+        Self::ReadyStore,
+        Self::ReadyUse,
+    ];
 }
 
 #[derive(Clone, Debug)]

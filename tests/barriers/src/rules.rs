@@ -1,6 +1,8 @@
 //! Which barrier must lie on every path from one kind of device access to another.
 
-use crate::listing::Access::{self, BodyLoad, DescriptorStore, Doorbell, PhaseLoad, WqeStore};
+use crate::listing::Access::{
+    self, BodyLoad, DescriptorStore, Doorbell, PhaseLoad, ReadyStore, ReadyUse, WqeStore,
+};
 use crate::listing::{Architecture, Listing};
 
 /// An instruction that starts with one of these is a barrier of some kind.
@@ -33,6 +35,7 @@ const X86_64: &[Rule] = &[
     (At(WqeStore), At(Doorbell), &["sfence"]),
     (At(Doorbell), At(WqeStore), &["sfence"]),
     (At(PhaseLoad), At(BodyLoad), &["lfence"]),
+    (At(PhaseLoad), At(ReadyStore), &["lfence"]),
 ];
 
 const AARCH64: &[Rule] = &[
@@ -41,6 +44,7 @@ const AARCH64: &[Rule] = &[
     (At(Doorbell), At(WqeStore), &["dsb st"]),
     (At(DescriptorStore), At(Doorbell), &["dmb oshst", "dsb st"]),
     (At(PhaseLoad), At(BodyLoad), &["dmb oshld", "dsb ld"]),
+    (At(PhaseLoad), At(ReadyStore), &["dmb oshld", "dsb ld"]),
 ];
 
 /// The rules for a library, each with the instructions at which its paths begin.
@@ -126,6 +130,10 @@ fn unguarded(
             (At(own), None) => instruction.marks.iter().take_while(|&&mark| mark != own).count(),
             _ => 0,
         };
+        // The barrier for these entries came before a `ReadyStore`, which has a rule of its own.
+        if matches!(to, At(BodyLoad)) && instruction.marks.contains(&ReadyUse) {
+            continue;
+        }
         let arrived = match to {
             At(access) => instruction.marks[behind..].contains(&access),
             _ => instruction.text.starts_with("ret"),

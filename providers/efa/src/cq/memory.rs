@@ -16,7 +16,7 @@ use crate::queue::entry::Entry;
 const WHAT: &str = "CQ ring";
 
 /// Behind the decoy lane of [`Lanes::several`].
-static DECOY: [Entry; 1] = [Entry::new([u64::MAX; 4])];
+static DECOY: [Entry; 1] = [Entry::new([0; 4])];
 
 /// Part of a dmabuf, and where the application has mapped it.
 pub struct ExternalRing {

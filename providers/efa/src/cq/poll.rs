@@ -1,6 +1,7 @@
 //! `ibv_poll_cq`.
 
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow::{Break, Continue};
 
 use ferrule_abi::verbs::Wc;
 use ferrule_core::lock::Guard;
@@ -52,21 +53,22 @@ pub fn try_poll<'a>(
 
 /// Fills `wcs` as far as it can, and returns how far that is.
 #[inline(always)]
-pub fn poll(cq: &Cq, wcs: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+pub fn poll(cq: &Cq, wcs: &mut [MaybeUninit<Wc>]) -> Result<u32> {
     if !cq.lanes.is_single() || probes::COMPLETION.is_raised() {
-        return if cq.is_empty() {
-            Ok(0)
-        } else {
-            poll_each(cq, cq.cursor.enter(cq.sharing), wcs, 0)
-        };
+        rare();
+        if cq.is_empty() {
+            return Ok(0);
+        }
+        return poll_each(cq, cq.cursor.enter(cq.sharing), wcs, 0);
     }
     let mut cursor = cq.cursor.enter(cq.sharing);
-    let (filled, finished) = cq.lanes.quick.poll_successes::<Dma>(&mut cursor.reader, wcs);
-    if !finished || filled == 0 {
-        return poll_each(cq, cursor, wcs, filled);
+    match cq.lanes.quick.poll_successes::<Dma>(&mut cursor.reader, wcs) {
+        Break(filled @ 1..) => {
+            cq.report_quick_progress();
+            Ok(filled as u32)
+        }
+        Break(filled) | Continue(filled) => poll_each(cq, cursor, wcs, filled),
     }
-    cq.report_quick_progress();
-    Ok(filled)
 }
 
 /// Goes on from `filled`, an entry at a time.
@@ -76,7 +78,7 @@ fn poll_each(
     mut cursor: Guard<'_, Cursor>,
     wcs: &mut [MaybeUninit<Wc>],
     mut filled: usize,
-) -> Result<usize> {
+) -> Result<u32> {
     while let Some(wc) = wcs.get_mut(filled) {
         match take(cq, &mut cursor) {
             Ok(Some((cqe, wr_id))) => wc.write(cqe.to_wc(wr_id)),
@@ -89,7 +91,7 @@ fn poll_each(
     if filled != 0 {
         cq.report_progress();
     }
-    Ok(filled)
+    Ok(filled as u32)
 }
 
 /// Consumes one entry of any kind, and returns it with its `wr_id`.

@@ -8,6 +8,7 @@
 //! of their own. Everything else goes one entry at a time through [`Lanes::take`].
 
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
@@ -18,9 +19,9 @@ use super::atomic::{AtomicUsize, fence};
 use super::cqe::{Cqe, Kind, Queue, Shown, Tag};
 use super::entry::Entry;
 use super::ids::InFlight;
-use super::rare;
 use super::ring::Ring;
 use super::table::Reader;
+use super::{access, mark, rare};
 
 /// How many phase bits a poll reads for one barrier, if it has less room than that.
 pub const LOOK_AHEAD: usize = 64;
@@ -155,13 +156,16 @@ impl<'m> Lane<'m> {
     pub fn ready<B: ReadBarrier>(&self, _exclusive: &mut Reader<'_>, wanted: usize) -> &[Entry] {
         let start = self.cursor();
         if start.plus(wanted).0 <= self.ready_end.load(Relaxed) {
+            mark::<{ access::READY_USE }>();
             return self.entries.run(start.0, wanted);
         }
+        rare();
         let window = self.entries.run(start.0, wanted.max(LOOK_AHEAD));
         // Two loops with the phase as a constant are shorter than one that compares.
         let written =
             if self.phase_at(start) { leading::<true>(window) } else { leading::<false>(window) };
         B::order_reads();
+        mark::<{ access::READY_STORE }>();
         self.ready_end.store(start.plus(written).0, Relaxed);
         window.get(..written.min(wanted)).unwrap_or(window)
     }
@@ -213,26 +217,26 @@ impl<'m> Lane<'m> {
         self.cursor.store(self.cursor().plus(1).0, Relaxed);
     }
 
-    /// Fills `wcs` from one run of successes, and returns how many there were. Also says whether
-    /// that is all: the run stopped neither at another kind of entry nor at the ring's end.
+    /// Fills `wcs` from one run of successes. Returns how many there were, or else says that the
+    /// caller should look on from there: at another kind of entry, or past the ring's end.
     #[inline(always)]
     pub fn poll_successes<B: ReadBarrier>(
         &self,
         reader: &mut Reader<'_>,
         wcs: &mut [MaybeUninit<Wc>],
-    ) -> (usize, bool) {
+    ) -> ControlFlow<usize, usize> {
         let (start, room) = (self.cursor(), wcs.len());
         let run = self.ready::<B>(reader, room);
-        let all = run.iter().zip(wcs).all(
-            #[inline(always)]
-            |(entry, wc)| self.take_success(reader, entry, wc).is_some(),
-        );
-        let end = self.cursor();
-        if all {
-            (run.len(), run.len() == room || !self.entries.starts_lap(end.0))
-        } else {
-            (end.count() - start.count(), false)
+        for (entry, wc) in run.iter().zip(wcs) {
+            if self.take_success(reader, entry, wc).is_none() {
+                return Continue(self.cursor().count() - start.count());
+            }
         }
+        if run.len() < room && self.entries.starts_lap(self.cursor().0) {
+            rare();
+            return Continue(run.len());
+        }
+        Break(run.len())
     }
 }
 

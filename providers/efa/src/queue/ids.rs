@@ -71,9 +71,9 @@ impl FreeIds {
     #[inline(always)]
     pub fn has(&self, wanted: usize) -> bool {
         let step = |index, _| self.after(index);
-        let four_steps = |index, _| (0..4).try_fold(index, step);
-        let index = (0..wanted / 4).try_fold(self.head, four_steps);
-        index.and_then(|index| (0..wanted % 4).try_fold(index, step)).is_some()
+        let eight_steps = |index, _| (0..8).try_fold(index, step);
+        let index = (0..wanted / 8).try_fold(self.head, eight_steps);
+        index.and_then(|index| (0..wanted % 8).try_fold(index, step)).is_some()
     }
 
     /// Puts `wr_id` in flight, if an id is free, and returns how far that is from the first.

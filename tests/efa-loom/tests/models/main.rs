@@ -74,5 +74,6 @@ macro_rules! model {
 model!(each_id_brings_back_its_own_wr_id, weak_acquire => "wrong wr_id", weak_release => "wrong wr_id");
 model!(a_returned_id_is_never_given_out_twice);
 model!(a_cq_with_entries_never_looks_empty, weak_acquire => "looked empty", weak_release => "looked empty");
+model!(two_pollers_take_each_entry_once);
 model!(a_new_qp_never_gets_its_predecessors_requests, weak_acquire => "old QP", weak_release => "old QP");
 model!(polling_never_reaches_a_destroyed_qp_or_its_successor);

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -11,7 +12,7 @@ use loom::sync::Mutex;
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
-use super::completion::{Lane, ReadBarrier};
+use super::completion::{Glance, Lane, ReadBarrier};
 use super::cqe::{CqKey, Queue, Tag};
 use super::entry::Entry;
 use super::ids::RequestIds;
@@ -76,7 +77,7 @@ fn produce(entry: &Entry, id: u16, phase: bool) {
 fn poll_one(lane: &Lane<'_>, reader: &mut Reader<'_>) -> Option<u64> {
     let mut wcs = [MaybeUninit::new(Wc::default())];
     // SAFETY: it began initialised.
-    (lane.poll_successes::<Fence>(reader, &mut wcs).0 == 1).then(|| unsafe { wcs[0].assume_init() }.wr_id)
+    matches!(lane.poll_successes::<Fence>(reader, &mut wcs), Break(1) | Continue(1)).then(|| unsafe { wcs[0].assume_init() }.wr_id)
 }
 
 /// The poller keeps trying each id, as it would for a device that completes at once.
@@ -127,6 +128,32 @@ pub fn a_cq_with_entries_never_looks_empty() {
     assert!(!lane.is_empty(), "looked empty");
     assert_eq!(poller.join().unwrap().0, Some(10));
     device.join().unwrap();
+}
+
+/// One thread looks ahead under the lock while another glances without it, as entries arrive.
+pub fn two_pollers_take_each_entry_once() {
+    let (reader, ids) = new_queue(2);
+    let entries = &*leak([Entry::default(), Entry::default()]);
+    let (lane, lock) = (&*leak(Lane::new(Ring::over(entries).unwrap())), &*leak(Mutex::new(reader)));
+    let [first, second] = [10, 11].map(|wr_id| post(ids, wr_id).unwrap());
+    produce(&entries[0], first, true);
+
+    let device = thread::spawn(move || produce(&entries[1], second, true));
+    let glancer = thread::spawn(move || {
+        let position = lane.cursor();
+        matches!(lane.glance::<Fence>(position), Glance::Lone | Glance::Ready).then_some(())?;
+        let mut reader = lock.lock().unwrap();
+        (lane.cursor() == position).then(|| {
+            let taken = lane.take_success(&mut reader, lane.entry(position), &mut MaybeUninit::uninit());
+            taken.expect("an entry was called ready before it was written")
+        })
+    });
+    let mut polled = Vec::from_iter(poll_one(lane, &mut lock.lock().unwrap()));
+    polled.extend(glancer.join().unwrap());
+    device.join().unwrap();
+    polled.extend(poll_one(lane, &mut lock.lock().unwrap()));
+    polled.sort_unstable();
+    assert_eq!(polled, [10, 11]);
 }
 
 /// A QP is created, with no lock, while its CQ is polled for an id that it will have.

@@ -1,12 +1,14 @@
 //! The order of stores, fences and doorbells, which ordinary memory can't show.
 
 use std::cell::Cell;
+use std::mem::MaybeUninit;
+use std::ops::ControlFlow::{self, Break, Continue};
 
 use ferrule_abi::efa::io::Op;
 use proptest::prelude::*;
 
 use super::rig::{Access, Cq, Qp, Recorder, completion, memory, open_ids};
-use crate::queue::completion::{ReadBarrier, Taken};
+use crate::queue::completion::{Glance, LOOK_AHEAD, ReadBarrier, Taken};
 use crate::queue::cqe::Queue;
 use crate::queue::entry::Entry;
 use crate::queue::send::SendQueue;
@@ -94,8 +96,10 @@ proptest! {
     }
 }
 
+const DEPTH: u32 = 128;
+
 thread_local! {
-    static ENTRIES: &'static [Entry] = memory(4).leak();
+    static ENTRIES: &'static [Entry] = memory(DEPTH).leak();
     static BARRIERS: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -112,21 +116,113 @@ impl ReadBarrier for Reveal {
     }
 }
 
+/// A CQ whose entries can be read only after a [`Reveal`].
+struct Hidden {
+    cq: Cq<'static>,
+    qp: Qp<'static>,
+    sent: u64,
+}
+
+impl Hidden {
+    fn new() -> Self {
+        let entries = ENTRIES.with(|entries| *entries);
+        entries.iter().for_each(|entry| entry.store([0; 4]));
+        BARRIERS.set(0);
+        let table = Box::leak(Box::new(QpTable::new(4, 2).unwrap()));
+        let cq = Cq::new(table, entries, 1);
+        Self { qp: Qp::new(table, &cq, 3, DEPTH, memory(4).leak(), 1), cq, sent: 0 }
+    }
+
+    /// Completes `count` sends, whose `wr_id`s count up from 0.
+    fn complete(&mut self, count: usize) {
+        for _ in 0..count {
+            let id = self.qp.post(Queue::Send, self.sent, 0).unwrap();
+            self.cq.produce(0, [0, 0, 0, completion(3, Queue::Send, id, 0)[0]]);
+            self.sent += 1;
+        }
+    }
+
+    fn glance(&self) -> Glance {
+        self.cq.lanes.quick.glance::<Reveal>(self.cq.lanes.quick.cursor())
+    }
+
+    fn take_one(&mut self) -> Option<u64> {
+        self.cq.take_at_a_glance::<Reveal>(&mut MaybeUninit::uninit())
+    }
+
+    fn take_run(&mut self, room: usize) -> ControlFlow<usize, usize> {
+        let mut wcs = vec![MaybeUninit::uninit(); room];
+        self.cq.lanes.quick.poll_successes::<Reveal>(&mut self.cq.reader, &mut wcs)
+    }
+}
+
 #[test]
 fn one_barrier_stands_between_a_runs_phases_and_its_bodies() {
-    let (table, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4));
-    let mut cq = Cq::new(&table, ENTRIES.with(|entries| *entries), 1);
-    let mut qp = Qp::new(&table, &cq, 3, 4, &descriptors, 1);
-    let mut hide = |cq: &mut Cq<'_>, wr_id| {
-        let [head, ..] = completion(3, Queue::Send, qp.post(Queue::Send, wr_id, 0).unwrap(), 0);
-        cq.produce(0, [0, 0, 0, head]);
-    };
+    let mut hidden = Hidden::new();
+    hidden.complete(3);
+    assert_eq!((hidden.take_run(4), BARRIERS.get()), (Break(3), 1));
 
-    (0..3).for_each(|wr_id| hide(&mut cq, wr_id));
-    let mut wcs = [std::mem::MaybeUninit::uninit(); 4];
-    assert_eq!(cq.lanes.quick.poll_successes::<Reveal>(&mut cq.reader, &mut wcs), (3, true));
-    assert_eq!(BARRIERS.get(), 1);
+    hidden.complete(1);
+    let Cq { lanes, reader, .. } = &mut hidden.cq;
+    assert!(matches!(lanes.take::<Reveal>(reader), Taken::Completion(_, 3)));
+}
 
-    hide(&mut cq, 9);
-    assert!(matches!(cq.lanes.take::<Reveal>(&mut cq.reader), Taken::Completion(_, 9)));
+#[test]
+fn a_lone_completion_has_a_barrier_of_its_own_and_an_empty_poll_has_none() {
+    let mut hidden = Hidden::new();
+    for wr_id in 0..3 * u64::from(DEPTH) {
+        assert_eq!(hidden.glance(), Glance::Empty);
+        hidden.complete(1);
+        assert_eq!(hidden.take_one(), Some(wr_id));
+    }
+    assert_eq!(BARRIERS.get(), 3 * DEPTH);
+}
+
+#[test]
+fn a_backlog_polled_one_at_a_time_shares_a_barrier_up_to_the_look_ahead() {
+    let mut hidden = Hidden::new();
+    hidden.complete(LOOK_AHEAD + 2);
+    assert_eq!((hidden.glance(), hidden.take_run(1)), (Glance::Unclear, Break(1)));
+    (1..LOOK_AHEAD as u64).for_each(|wr_id| assert_eq!(hidden.take_one(), Some(wr_id)));
+    assert_eq!((hidden.glance(), BARRIERS.get()), (Glance::Unclear, 1));
+}
+
+#[test]
+fn a_poll_with_more_room_than_is_ready_finds_what_has_come_since() {
+    let mut hidden = Hidden::new();
+    hidden.complete(3);
+    assert_eq!(hidden.take_run(1), Break(1));
+    hidden.complete(2);
+    assert_eq!((hidden.take_run(8), BARRIERS.get()), (Break(4), 2));
+}
+
+proptest! {
+    #![proptest_config(super::config())]
+
+    /// An entry that is read too early ends no request, and so stops the poll.
+    #[test]
+    fn no_mix_of_polls_reads_an_entry_ahead_of_its_barrier(
+        steps in prop::collection::vec((prop_oneof![0..3usize, 0..100usize], 0..20usize), 1..60),
+    ) {
+        let (mut hidden, mut waiting, mut to_end) = (Hidden::new(), 0, DEPTH as usize);
+        for (arriving, room) in steps {
+            let arriving = arriving.min(DEPTH as usize - waiting);
+            hidden.complete(arriving);
+            waiting += arriving;
+            let taken = if room == 0 {
+                let glance = hidden.glance();
+                prop_assert_eq!(glance == Glance::Empty, waiting == 0);
+                prop_assert!(glance != Glance::Lone || waiting == 1);
+                let expected = matches!(glance, Glance::Lone | Glance::Ready);
+                prop_assert_eq!(hidden.take_one(), expected.then_some(hidden.sent - waiting as u64));
+                usize::from(expected)
+            } else {
+                let (Break(taken) | Continue(taken)) = hidden.take_run(room);
+                prop_assert_eq!(taken, room.min(waiting).min(to_end));
+                taken
+            };
+            waiting -= taken;
+            to_end = if taken == to_end { DEPTH as usize } else { to_end - taken };
+        }
+    }
 }

@@ -4,6 +4,7 @@
 
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
+use std::ops::ControlFlow::{Break, Continue};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +13,7 @@ use ferrule_abi::verbs::{Sge, Wc};
 use ferrule_core::mmio::Block;
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
-use crate::queue::completion::{Lane, Lanes, ReadBarrier, Taken};
+use crate::queue::completion::{Glance, Lane, Lanes, ReadBarrier, Taken};
 use crate::queue::cqe::{Queue, Tag};
 use crate::queue::entry::Entry;
 use crate::queue::ids::{Ledger, RequestIds};
@@ -119,7 +120,7 @@ impl<'m> Cq<'m> {
     pub fn new(table: &'m QpTable, memory: &'m [Entry], lanes: usize) -> Self {
         let memory: Vec<_> = memory.chunks(memory.len() / lanes).collect();
         let mut all = memory.iter().map(|&entries| Lane::new(Ring::over(entries).unwrap()));
-        static DECOY: [Entry; 1] = [Entry::new([u64::MAX; 4])];
+        static DECOY: [Entry; 1] = [Entry::new([0; 4])];
         let joined = match lanes {
             1 => Lanes::single(all.next().unwrap()),
             _ => Lanes::several(Lane::new(Ring::over(&DECOY).unwrap()), all.collect()),
@@ -137,13 +138,25 @@ impl<'m> Cq<'m> {
         self.produced[lane] += 1;
     }
 
-    /// Polls as the provider does: a quick run if it can, and then one entry at a time. Returns
-    /// the completions and the number of stale entries.
+    /// Takes one completion after a glance, as the provider's first attempt does.
+    pub fn take_at_a_glance<B: ReadBarrier>(&mut self, wc: &mut MaybeUninit<Wc>) -> Option<u64> {
+        let (lane, position) = (&self.lanes.quick, self.lanes.quick.cursor());
+        let is_ready = matches!(lane.glance::<B>(position), Glance::Lone | Glance::Ready);
+        is_ready.then(|| lane.take_success(&mut self.reader, lane.entry(position), wc))?
+    }
+
+    /// Polls as the provider does: at a glance or by a quick run if it can, and then one entry at a
+    /// time. Returns the completions and the number of stale entries.
     pub fn poll(&mut self, limit: usize) -> (Vec<Wc>, usize) {
         let mut wcs = vec![MaybeUninit::new(Wc::default()); limit];
-        let quick = match self.lanes.is_single() {
-            true => self.lanes.quick.poll_successes::<NoBarrier>(&mut self.reader, &mut wcs).0,
-            false => 0,
+        let quick = if !self.lanes.is_single() {
+            0
+        } else if limit == 1 && self.take_at_a_glance::<NoBarrier>(&mut wcs[0]).is_some() {
+            1
+        } else {
+            let (Break(filled) | Continue(filled)) =
+                self.lanes.quick.poll_successes::<NoBarrier>(&mut self.reader, &mut wcs);
+            filled
         };
         // SAFETY: they began initialised.
         let mut wcs: Vec<_> = wcs[..quick].iter().map(|wc| unsafe { wc.assume_init() }).collect();

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::fmt::Debug;
 use std::rc::Rc;
 
-use crate::daemon::{Endpoint, Transfer};
 use crate::region::PageTable;
 use crate::shared::SharedMemory;
 
@@ -30,11 +29,6 @@ pub trait Memory: Debug {
     /// should then see what it would see of a QP that no longer exists.
     fn is_gone(&self) -> bool {
         false
-    }
-
-    /// The way to it from another thread, if it is simply a process's.
-    fn endpoint(&self) -> Option<Endpoint> {
-        None
     }
 
     /// The pages that the device has found, if this is the memory of an on-demand region.
@@ -132,16 +126,23 @@ pub enum CopyFault {
     Destination(MemoryFault),
 }
 
-/// The process and address of a range, if one span holds all of it.
-fn contiguous(spans: &[Span], offset: u64, len: u64) -> Option<(Endpoint, u64)> {
-    let (memory, address, held) = pieces(spans, offset, len as usize).next()?;
-    memory.endpoint().filter(|_| held as u64 == len).map(|endpoint| (endpoint, address))
+/// Small enough to stay in a core's own cache between being read and being written.
+const COPY_CHUNK: usize = 256 << 10;
+/// Processors tell loads from earlier stores by an address's offset in this many bytes.
+const ALIAS_PERIOD: usize = 4096;
+
+/// Where in `buffer` to keep bytes on their way between two addresses: on a cache line whose offset
+/// in [`ALIAS_PERIOD`] is far from both of theirs.
+///
+/// On AMD's Zen 3 the kernel copies five times slower if the destination's offset is just past the
+/// source's, as a buffer from `malloc` is past a page-aligned one.
+fn stopover(buffer: usize, from: u64, to: u64) -> usize {
+    let gap = to.wrapping_sub(from) as usize % ALIAS_PERIOD;
+    let halfway = if gap < ALIAS_PERIOD / 2 { (gap + ALIAS_PERIOD) / 2 } else { gap / 2 };
+    ((from as usize).wrapping_add(halfway) & !63).wrapping_sub(buffer) % ALIAS_PERIOD
 }
 
-/// Small enough to stay in a core's own cache between being read and being written.
-pub(crate) const COPY_CHUNK: usize = 256 << 10;
-
-/// Copies `len` bytes between scatter lists, each entered at its own offset. The last lands last.
+/// Copies `len` bytes between scatter lists, each entered at its own offset, in ascending order.
 ///
 /// Each call costs at least two system calls, so copy whole messages rather than packets.
 pub fn copy(
@@ -151,17 +152,14 @@ pub fn copy(
     destination_offset: u64,
     len: u64,
 ) -> Result<(), CopyFault> {
-    thread_local!(static BOUNCE: RefCell<Vec<u8>> = RefCell::new(vec![0; COPY_CHUNK]));
+    thread_local!(static BOUNCE: RefCell<Vec<u8>> = RefCell::new(vec![0; ALIAS_PERIOD + COPY_CHUNK]));
+    let start =
+        |spans, offset| pieces(spans, offset, 1).next().map_or(0, |(_, address, _)| address);
+    let (from, to) = (start(source, source_offset), start(destination, destination_offset));
     BOUNCE.with_borrow_mut(|bounce| {
-        let ends = contiguous(source, source_offset, len).zip(contiguous(
-            destination,
-            destination_offset,
-            len,
-        ));
-        let moved =
-            ends.map_or(0, |(from, to)| Transfer { from, to, len }.run_on_two_threads(bounce));
-        for done in (moved..len).step_by(COPY_CHUNK) {
-            let chunk = &mut bounce[..(len - done).min(COPY_CHUNK as u64) as usize];
+        let skipped = stopover(bounce.as_ptr().addr(), from, to);
+        for done in (0..len).step_by(COPY_CHUNK) {
+            let chunk = &mut bounce[skipped..][..(len - done).min(COPY_CHUNK as u64) as usize];
             gather(source, source_offset + done, chunk).map_err(CopyFault::Source)?;
             scatter(destination, destination_offset + done, chunk)
                 .map_err(CopyFault::Destination)?;
@@ -197,6 +195,22 @@ mod tests {
         expected[50..49 + long].copy_from_slice(&pattern[101..100 + long]);
         to.read_bytes(0, &mut found);
         assert!(found == expected);
+    }
+
+    #[test]
+    fn bytes_stop_over_far_from_both_ends_offsets() {
+        let buffer = 0x7f00_0000_0010;
+        for (from, gap) in [0, 16, 4095, u64::MAX]
+            .into_iter()
+            .flat_map(|from| (0..4096).map(move |gap| (from, gap)))
+        {
+            let to = from.wrapping_add(gap);
+            let place = (buffer + stopover(buffer, from, to)) as u64;
+            assert!(place % 64 == 0 && place < buffer as u64 + 4096);
+            for end in [from, to] {
+                assert!((900..=3196).contains(&(place.wrapping_sub(end) % 4096)), "{from} to {to}");
+            }
+        }
     }
 
     #[test]

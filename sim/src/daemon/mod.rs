@@ -1,6 +1,5 @@
-//! The fabric daemon: one loop that serves commands and lets the devices work.
+//! The fabric daemon: one thread that serves commands and lets the devices work.
 
-mod bulk;
 mod detach;
 mod mailbox;
 mod maps;
@@ -26,10 +25,8 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-pub(crate) use self::bulk::Transfer;
 use self::pace::Pace;
 use self::peers::{Channel, Peer, Token};
-pub use self::remote::Endpoint;
 use self::sysfs::Sysfs;
 use crate::driver::Progress;
 use crate::fault::Faults;

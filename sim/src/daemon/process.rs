@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
 
 use super::maps::Maps;
-use super::remote::{Endpoint, RemoteMemory};
+use super::remote::RemoteMemory;
 use crate::memory::{Memory, MemoryFault};
 use crate::refusal::{Refusal, Result};
 use crate::shared::page_size;
@@ -143,10 +143,6 @@ impl Memory for Pinned {
 
     fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
         self.memory.write(address, bytes)
-    }
-
-    fn endpoint(&self) -> Option<Endpoint> {
-        self.memory.endpoint()
     }
 
     fn is_gone(&self) -> bool {

@@ -13,16 +13,29 @@ use libc::iovec;
 
 use crate::memory::{Memory, MemoryFault};
 
-/// What any thread needs to reach a client's memory.
-#[derive(Clone, Copy, Debug)]
-pub struct Endpoint {
+#[derive(Debug)]
+pub struct RemoteMemory {
     pid: libc::pid_t,
     sentinel: u64,
+    is_gone: Cell<bool>,
 }
 
-impl Endpoint {
+fn piece(address: u64, len: usize) -> iovec {
+    iovec { iov_base: address as _, iov_len: len }
+}
+
+impl RemoteMemory {
+    pub fn new(pid: u32, sentinel: u64) -> Self {
+        Self { pid: pid as _, sentinel, is_gone: Cell::new(false) }
+    }
+
+    /// Checks that this process is allowed to reach the other.
+    pub fn probe(&self) -> io::Result<()> {
+        self.put(0, &[]).map(drop)
+    }
+
     /// Returns how many bytes were read after the sentinel. An error means that it was not reached.
-    pub(super) fn get(self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    fn get(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
         let mut scratch = 0u8;
         let local =
             [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
@@ -32,7 +45,7 @@ impl Endpoint {
     }
 
     /// As [`get`](Self::get). The last byte is a piece of its own, so that it lands last.
-    pub(super) fn put(self, address: u64, bytes: &[u8]) -> io::Result<usize> {
+    fn put(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
         let (scratch, body) = (0u8, bytes.len().saturating_sub(1));
         let local =
             [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
@@ -45,27 +58,6 @@ impl Endpoint {
         moved(unsafe {
             libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 3, 0)
         })
-    }
-}
-
-#[derive(Debug)]
-pub struct RemoteMemory {
-    endpoint: Endpoint,
-    is_gone: Cell<bool>,
-}
-
-fn piece(address: u64, len: usize) -> iovec {
-    iovec { iov_base: address as _, iov_len: len }
-}
-
-impl RemoteMemory {
-    pub fn new(pid: u32, sentinel: u64) -> Self {
-        Self { endpoint: Endpoint { pid: pid as _, sentinel }, is_gone: Cell::new(false) }
-    }
-
-    /// Checks that this process is allowed to reach the other.
-    pub fn probe(&self) -> io::Result<()> {
-        self.endpoint.put(0, &[]).map(drop)
     }
 
     fn check(&self, moved: io::Result<usize>, address: u64, len: usize) -> Result<(), MemoryFault> {
@@ -88,19 +80,15 @@ impl Memory for RemoteMemory {
         if self.is_gone() {
             return Err(MemoryFault { address });
         }
-        self.check(self.endpoint.get(address, bytes), address, bytes.len())
+        self.check(self.get(address, bytes), address, bytes.len())
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
         if self.is_gone() || bytes.is_empty() {
             return Ok(());
         }
-        self.check(self.endpoint.put(address, bytes), address, bytes.len())
+        self.check(self.put(address, bytes), address, bytes.len())
             .or_else(|fault| if self.is_gone() { Ok(()) } else { Err(fault) })
-    }
-
-    fn endpoint(&self) -> Option<Endpoint> {
-        Some(self.endpoint).filter(|_| !self.is_gone())
     }
 
     fn is_gone(&self) -> bool {

@@ -129,7 +129,8 @@ impl Daemon {
                     rustix::thread::sched_yield();
                     pace.yielded(now, self.read_clock());
                 } else {
-                    must_look = self.sleep(now, pace.nap(now), progress);
+                    must_look =
+                        self.sleep(now, pace.nap(now, progress.doorbells), progress.deadline);
                 }
             }
             if must_look {
@@ -185,13 +186,12 @@ impl Daemon {
     }
 
     /// Sleeps until there may be something to do, and says whether it is on a socket.
-    fn sleep(&self, now: Time, nap: Duration, progress: Progress) -> bool {
-        let nap = progress.polling.then(|| now + nap);
-        let until =
-            [nap, progress.deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
+    fn sleep(&self, now: Time, nap: Option<Duration>, deadline: Option<Time>) -> bool {
+        let nap = nap.map(|nap| now + nap);
+        let until = [nap, deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
         let announce =
             |state| self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
-        announce(if progress.polling { state::NAPPING } else { state::ASLEEP });
+        announce(if nap.is_some() { state::NAPPING } else { state::ASLEEP });
         fence(SeqCst);
         let has_request = self.channels.iter().any(|channel| channel.mailbox.has_request());
         let timeout = Timespec::try_from(if has_request {

@@ -18,6 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 const SHORTEST_NAP: Duration = Duration::from_micros(25);
 /// The longest that a doorbell waits when nobody polls.
 const LONGEST_NAP: Duration = Duration::from_millis(5);
+/// What each doorbell adds to that: over a hundred times the cost of reading it with cold caches.
+const LONGEST_NAP_EACH: Duration = Duration::from_micros(10);
 
 pub struct Pace {
     last_work: Time,
@@ -48,7 +50,25 @@ impl Pace {
     }
 
     /// How long to sleep while a doorbell, which cannot wake the daemon, might be rung.
-    pub fn nap(&self, now: Time) -> Duration {
-        (now.saturating_sub(self.last_work) / 4).clamp(SHORTEST_NAP, LONGEST_NAP)
+    pub fn nap(&self, now: Time, doorbells: u32) -> Option<Duration> {
+        let longest = LONGEST_NAP + LONGEST_NAP_EACH * doorbells;
+        (doorbells > 0)
+            .then(|| (now.saturating_sub(self.last_work) / 4).clamp(SHORTEST_NAP, longest))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_doorbells_lengthen_only_the_naps_of_a_long_idle_daemon() {
+        let pace = Pace::new(Time::ZERO);
+        let nap = |idle, doorbells| {
+            pace.nap(Time::from_micros(idle), doorbells).map(|nap| nap.as_micros())
+        };
+        assert_eq!([nap(0, 1), nap(0, 1000), nap(4000, 1000)], [25, 25, 1000].map(Some));
+        assert_eq!([nap(1_000_000, 1), nap(1_000_000, 1000)], [5010, 15_000].map(Some));
+        assert_eq!(nap(1_000_000, 0), None);
     }
 }

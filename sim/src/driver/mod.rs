@@ -58,9 +58,9 @@ pub struct Progress {
     pub worked: bool,
     /// When the earliest timer expires.
     pub deadline: Option<Time>,
-    /// Whether a client's store to shared memory, with no command, could make work. While it
-    /// could, the daemon naps between steps; otherwise it sleeps until a command or the deadline.
-    pub polling: bool,
+    /// How many doorbells a client could ring by a store, with no command. While there are any, the
+    /// daemon naps between steps; otherwise it sleeps until a command or the deadline.
+    pub doorbells: u32,
 }
 
 /// A list of requests that was refused part of the way through.

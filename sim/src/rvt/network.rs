@@ -76,7 +76,7 @@ impl Network {
             let stall = device.port.engine.has_backlog().then(|| host.now + STALL_POLL);
             stall.into_iter().chain(device.port.timers.first().map(|&(end, _)| end))
         });
-        Progress { worked, deadline: deadlines.min(), polling: false }
+        Progress { worked, deadline: deadlines.min(), doorbells: 0 }
     }
 
     /// Gives a QP a turn at once, as rdmavt does for a lone request on an idle queue.

@@ -71,8 +71,7 @@ impl Network {
         let mut slots = mem::take(&mut self.spare_slots);
         for node in 0..self.adapters.len() {
             let adapter = &mut self.adapters[node];
-            progress.polling |=
-                !(adapter.send_doorbells.is_empty() && adapter.cq_doorbells.is_empty());
+            progress.doorbells += adapter.send_doorbells.slots() + adapter.cq_doorbells.slots();
             adapter.cq_doorbells.poll(host.now, &mut slots);
             for cq in slots.drain(..) {
                 adapter.cq_doorbell_written(host, Cqn(cq));

@@ -56,8 +56,9 @@ impl Scanner {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.watches.is_empty()
+    /// How many slots a sweep visits.
+    pub fn slots(&self) -> u32 {
+        self.watches.len() as u32
     }
 
     /// Expects a doorbell to be written soon.
@@ -73,7 +74,7 @@ impl Scanner {
     pub fn poll(&mut self, now: Time, changed: &mut Vec<u32>) {
         let first = changed.len();
         if self.next_sweep.is_none_or(|due| due <= now) {
-            self.next_sweep = Some(now + SWEEP_INTERVAL_EACH * self.watches.len() as u32);
+            self.next_sweep = Some(now + SWEEP_INTERVAL_EACH * self.slots());
             for (slot, watch) in self.watches.iter_mut().enumerate() {
                 if watch.as_mut().is_some_and(Watch::has_changed) {
                     changed.push(slot as u32);

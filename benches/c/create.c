@@ -58,6 +58,15 @@ static void *create_qp(struct ibv_cq *cq, unsigned depth)
     return ibv_create_qp(session.pd, &attr);
 }
 
+/* The only kind of EFA CQ whose entries have the same size in every release. */
+static void *create_cq_with_source_gids(unsigned depth)
+{
+    struct ibv_cq_init_attr_ex attr = {.cqe = depth, .wc_flags = IBV_WC_STANDARD_FLAGS};
+    struct efadv_cq_init_attr efa_attr = {.wc_flags = EFADV_WC_EX_WITH_SGID};
+
+    return efadv_create_cq(session.context, &attr, &efa_attr, sizeof(efa_attr));
+}
+
 /* The objects stay until the process ends, so that no round reuses another's memory. */
 void create_round(const struct task *task)
 {
@@ -78,6 +87,8 @@ void create_round(const struct task *task)
         object = create_qp(cq, task->shape.depth);
     else if (is(task, "new_cq"))
         object = ibv_create_cq(session.context, task->shape.depth, NULL, NULL, 0);
+    else if (is(task, "new_gid_cq"))
+        object = create_cq_with_source_gids(task->shape.depth);
     else if (is(task, "new_mr"))
         object = ibv_reg_mr(session.pd, session.buffer, 4096, IBV_ACCESS_LOCAL_WRITE);
     else

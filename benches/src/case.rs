@@ -272,6 +272,14 @@ pub fn all() -> Vec<Case> {
     let traced = [POST_SEND_1, WR_1, POST_RECV_1, POLL_EMPTY, POLL_SEND_1, ITERATE_SEND_1];
     add(Group::Traced, "EFA under ferrule trace", Adapter::EfaTraced, Rivals::None, PLAIN, &traced);
     add(Create, "EFA", Efa, Both, deep(512), &CREATE);
+    add(
+        Create,
+        "EFA",
+        Efa,
+        Both,
+        deep(512),
+        &[call("create a CQ with source GIDs", "new_gid_cq", 1)],
+    );
     add(Create, "hfi1", Hfi1, Both, deep(512), &CREATE);
     cases
 }

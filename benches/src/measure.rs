@@ -12,11 +12,14 @@ use crate::{callgrind, probes, strace};
 
 /// The columns of the table. Ours is last.
 pub const SUBJECTS: [Subject; 3] = [Subject::C_SYSTEM, Subject::C_NEWEST, Subject::OURS_SYSTEM];
-pub const NEWEST: usize = 1;
+const NEWEST: usize = 1;
 pub const OURS: usize = 2;
 
-/// How often each provider takes its turn at a case when it is timed.
-const TURNS: usize = 9;
+/// How many processes of each provider are timed. Where a process's memory happens to lie can
+/// slow one case by half for as long as it lives.
+const PROCESSES: usize = 7;
+/// How often each of them takes its turn at a case.
+const TURNS: usize = 3;
 /// About how many requests are in a turn.
 const REQUESTS_IN_A_TURN: u32 = 40_000;
 
@@ -120,28 +123,40 @@ impl Bench {
 
     /// Times each case with the providers taking turns, and keeps each one's median turn.
     pub fn time(&mut self) {
-        let timed = |group| !matches!(group, Group::Scaling | Group::Create);
+        let mut times = vec![<[Vec<f64>; 3]>::default(); self.rows.len()];
         for adapter in Adapter::ALL {
-            let mut workers: [Option<Worker>; 3] = Default::default();
-            let start =
-                |column: usize| Worker::start(SUBJECTS[column], adapter, &[], &self.program);
-            let rows = self.rows.iter_mut();
-            for row in rows.filter(|row| row.case.adapter == adapter && timed(row.case.group)) {
-                let rounds = match row.case.group {
-                    Group::Threads => 1,
-                    // So few that the trace's buffer holds them all.
-                    Group::Traced => 3,
-                    _ => REQUESTS_IN_A_TURN.div_ceil(row.case.requests()),
-                };
-                let mut turns: [Vec<f64>; 3] = Default::default();
-                for _ in 0..TURNS {
-                    for &column in self.columns.iter().filter(|&&column| row.runs_on(column)) {
-                        let worker = workers[column].get_or_insert_with(|| start(column));
-                        turns[column].push(worker.run(&row.case, rounds).nanoseconds);
-                    }
-                }
-                for (figures, turns) in row.figures.iter_mut().zip(turns) {
-                    figures.nanoseconds = median(turns);
+            // A trace's buffer takes a few turns to get past its first lap, with its page faults.
+            let (processes, turns) = match adapter {
+                Adapter::EfaTraced => (1, 3 * TURNS),
+                _ => (PROCESSES, TURNS),
+            };
+            (0..processes).for_each(|_| self.take_turns(adapter, turns, &mut times));
+        }
+        for (row, times) in self.rows.iter_mut().zip(times) {
+            for (figures, turns) in row.figures.iter_mut().zip(times) {
+                figures.nanoseconds = median(turns);
+            }
+        }
+    }
+
+    /// Starts a process for each provider, and adds its `turns` at each row to `times`.
+    fn take_turns(&self, adapter: Adapter, turns: usize, times: &mut [[Vec<f64>; 3]]) {
+        let mut workers: [Option<Worker>; 3] = Default::default();
+        let start = |column: usize| Worker::start(SUBJECTS[column], adapter, &[], &self.program);
+        for (row, times) in
+            self.rows.iter().zip(times).filter(|(row, _)| row.case.adapter == adapter)
+        {
+            let rounds = match row.case.group {
+                Group::Scaling | Group::Create => continue,
+                Group::Threads => 1,
+                // So few that the trace's buffer holds them all.
+                Group::Traced => 3,
+                _ => REQUESTS_IN_A_TURN.div_ceil(row.case.requests()),
+            };
+            for _ in 0..turns {
+                for &column in self.columns.iter().filter(|&&column| row.runs_on(column)) {
+                    let worker = workers[column].get_or_insert_with(|| start(column));
+                    times[column].push(worker.run(&row.case, rounds).nanoseconds);
                 }
             }
         }

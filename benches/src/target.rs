@@ -1,7 +1,7 @@
 //! The targets, judged on one run's figures. A target whose figures are missing is left out.
 
-use crate::case::{self, Group};
-use crate::measure::{Metric, NEWEST, Row};
+use crate::case::{self, Adapter, Group};
+use crate::measure::{Metric, Row};
 
 pub const INSTRUCTIONS: Metric = |figures| figures.instructions;
 pub const TIME: Metric = |figures| figures.nanoseconds;
@@ -56,11 +56,12 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
     let probes =
         |row: &Row| Some(row.ours(|figures| figures.probes)? / f64::from(row.case.batch().max(1)));
     let system_calls = |row: &Row| row.ours(|f| f.system_calls).filter(|_| row.case.batch() == 64);
-    // Release 44 asks the device for CQ entries of half the size, and ours must ask as 65 does.
-    let memory = |row: &Row| {
-        let ratio = row.ours(|figures| figures.bytes)? / row.figures[NEWEST].bytes?;
-        (row.case.is("new_qp") || row.case.is("new_cq")).then_some(ratio)
-    };
+    // For a plain EFA CQ, release 44 asks for entries too short to hold an RDMA write's length.
+    let is_plain_efa_cq = |row: &Row| row.case.adapter == Adapter::Efa && row.case.is("new_cq");
+    let is_queue =
+        |row: &Row| ["new_qp", "new_cq", "new_gid_cq"].iter().any(|new| row.case.is(new));
+    let bytes = |row: &Row| row.ratio(|figures| figures.bytes);
+    let memory = |row: &Row| bytes(row).filter(|_| is_queue(row) && !is_plain_efa_cq(row));
     let growth = |row: &Row| {
         let twin = case::smaller_twin(&row.case)?;
         let twin = of(Group::Scaling).find(|other| other.case.name == twin)?;
@@ -104,7 +105,13 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
             &|row| row.ratio(|f| f.system_calls),
             1.0,
         ),
-        worst("Memory of a QP or CQ over C 65's", Group::Create, &memory, 1.25),
+        worst("Memory of a QP or CQ over C's", Group::Create, &memory, 1.25),
+        worst(
+            "Memory of a plain EFA CQ over C 44's, whose entries are half the size",
+            Group::Create,
+            &|row| bytes(row).filter(|_| is_plain_efa_cq(row)),
+            1.25,
+        ),
     ]
     .into_iter()
     .flatten()

@@ -50,3 +50,10 @@ pub fn write_combined() {
 pub fn write_combined_after_lock() {
     barrier!(x86_64: "", aarch64: "dsb st");
 }
+
+/// Stands in for that lock, ahead of [`write_combined_after_lock`]. Between them the two make one
+/// [`write_combined`].
+#[inline(always)]
+pub fn in_place_of_lock() {
+    barrier!(x86_64: "sfence", aarch64: "");
+}

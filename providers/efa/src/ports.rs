@@ -82,6 +82,11 @@ impl SendPort for Llq {
     }
 
     #[inline(always)]
+    fn fence_in_place_of_lock(&self) {
+        barrier::in_place_of_lock();
+    }
+
+    #[inline(always)]
     fn ring(&self, posted: u16) {
         self.doorbell.ring(posted.into());
     }

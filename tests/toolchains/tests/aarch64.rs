@@ -81,9 +81,6 @@ fn libefa_exports_the_symbols_and_versions_of_the_c_library() {
 fn libefa_has_its_barriers() {
     Command::new(env!("CARGO"))
         .args(["test", "--package=ferrule-test-barriers"])
-        // That test of the checker needs every barrier to be the only one on some path. Here the
-        // one after taking the send lock is always followed by another.
-        .args(["--", "--skip=removing_any_one_barrier_is_noticed"])
         .current_dir(paths::repository())
         .env("FERRULE_LIBEFA", provider(Device::Efa))
         .env("OBJDUMP", "aarch64-linux-gnu-objdump")

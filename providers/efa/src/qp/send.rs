@@ -207,7 +207,7 @@ fn enter(qp: &Qp) -> Guard<'_, Sender> {
         return qp.sender.lock();
     }
     let sender = qp.sender.enter(qp.sharing);
-    sender.queue.fence();
+    sender.queue.fence_in_place_of_lock();
     sender
 }
 
@@ -224,7 +224,9 @@ pub fn post_plain(qp: &Qp, wr: Request<'_>) -> Attempt {
     if !is_ordinary_but_unshared(qp, Queue::Send) {
         return Attempt::Second;
     }
-    put_plain(qp, wr, || qp.sender.try_enter(qp.sharing).inspect(|sender| sender.queue.fence()))
+    put_plain(qp, wr, || {
+        qp.sender.try_enter(qp.sharing).inspect(|sender| sender.queue.fence_in_place_of_lock())
+    })
 }
 
 #[inline(always)]
@@ -323,7 +325,7 @@ fn post_rest<'a, const WIDE: bool>(
     rest: Request<'a>,
 ) -> Posted<Request<'a>> {
     // There may have been a doorbell since the lock was taken.
-    sender.queue.fence();
+    sender.queue.fence_in_place_of_lock();
     let mut batch = sender.queue.batch();
     for wr in rest.and_following() {
         let reject = |refusal| wr.reject(refused(qp, refusal));

@@ -25,6 +25,8 @@ pub trait SendPort {
     fn fence(&self);
     /// [`Self::fence`] for a caller that has taken a lock since its last doorbell.
     fn fence_after_lock(&self);
+    /// Does as much for [`Self::fence_after_lock`] as taking a lock would have.
+    fn fence_in_place_of_lock(&self);
     /// Tells the device how many WQEs have been written.
     fn ring(&self, posted: u16);
 }
@@ -167,8 +169,8 @@ impl<P: SendPort> SendQueue<P> {
         Self { writer, ids }
     }
 
-    /// Starts again at the first slot, after the ids have. The phase carries on, as it does in rdma-core's provider,
-    /// which is the only evidence of what the device expects.
+    /// Starts again at the first slot, after the ids have. The phase carries on, as it does in
+    /// rdma-core's provider, which is the only evidence of what the device expects.
     pub fn reset(&mut self) {
         self.writer.turn_lap(self.writer.announced);
         self.writer.rewind(&self.ids);
@@ -176,12 +178,12 @@ impl<P: SendPort> SendQueue<P> {
 
     /// Does what taking a lock would have done for the next batch.
     #[inline(always)]
-    pub fn fence(&self) {
-        self.writer.port.fence();
+    pub fn fence_in_place_of_lock(&self) {
+        self.writer.port.fence_in_place_of_lock();
     }
 
     /// Starts writing. Since the last doorbell the caller has taken the queue's lock, or else called
-    /// [`Self::fence`].
+    /// [`Self::fence_in_place_of_lock`].
     #[inline(always)]
     pub fn batch(&mut self) -> Batch<'_, P> {
         self.writer.port.fence_after_lock();

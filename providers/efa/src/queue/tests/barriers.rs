@@ -15,12 +15,12 @@ use crate::queue::send::SendQueue;
 use crate::queue::table::QpTable;
 use crate::queue::wqe::Wqe;
 
-/// One letter for each access: store, fence, fence after a lock, or the doorbell's value.
+/// One letter for each access: store, fence, fence after or in place of a lock, or the doorbell's value.
 fn post<const WIDE: bool, const LOCKED: bool>(count: u64, max_batch: u32) -> String {
     let port = Recorder::default();
     let mut queue = SendQueue::new(port.clone(), open_ids(64).0, max_batch);
     if !LOCKED {
-        queue.fence();
+        queue.fence_in_place_of_lock();
     }
     let mut batch = queue.batch();
     for wr_id in 0..count {
@@ -35,6 +35,7 @@ fn post<const WIDE: bool, const LOCKED: bool>(count: u64, max_batch: u32) -> Str
         }
         Access::Fence => "F".into(),
         Access::FenceAfterLock => "L".into(),
+        Access::FenceInPlaceOfLock => "P".into(),
         Access::Doorbell(posted) => format!("<{posted}>"),
     };
     port.take().into_iter().map(letter).collect()
@@ -58,7 +59,7 @@ fn a_lone_request_has_the_same_fences() {
 
 #[test]
 fn a_queue_without_a_lock_keeps_its_leading_fence() {
-    assert_eq!(post::<false, false>(1, 16), "FLsF<1>");
+    assert_eq!(post::<false, false>(1, 16), "PLsF<1>");
 }
 
 #[test]

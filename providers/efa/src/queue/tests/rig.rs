@@ -28,6 +28,7 @@ pub enum Access {
     Store(u32, Block),
     Fence,
     FenceAfterLock,
+    FenceInPlaceOfLock,
     Doorbell(u16),
 }
 
@@ -61,6 +62,10 @@ impl SendPort for Recorder {
 
     fn fence_after_lock(&self) {
         self.0.borrow_mut().push(Access::FenceAfterLock);
+    }
+
+    fn fence_in_place_of_lock(&self) {
+        self.0.borrow_mut().push(Access::FenceInPlaceOfLock);
     }
 
     fn ring(&self, posted: u16) {

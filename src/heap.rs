@@ -4,6 +4,7 @@
 
 use core::alloc::Layout;
 use core::mem::MaybeUninit;
+use std::collections::TryReserveError;
 
 use zerocopy::FromZeros;
 
@@ -11,6 +12,11 @@ use crate::{Errno, Result, refuse};
 
 fn exhausted(bytes: usize) -> Errno {
     refuse!(ENOMEM, "the process could not allocate {bytes} bytes")
+}
+
+/// The refusal for a collection that could not grow.
+pub fn out_of_memory(error: TryReserveError) -> Errno {
+    refuse!(ENOMEM, "{error}; ask for fewer or shallower queues, or free some memory")
 }
 
 /// Room for a `T`.

@@ -1,6 +1,5 @@
 //! The provider's answer to each verb that `ferrule_core` leaves to it.
 
-use std::collections::TryReserveError;
 use std::ffi::CStr;
 use std::fmt;
 use std::mem::MaybeUninit;
@@ -13,9 +12,10 @@ use ferrule_abi::verbs::{
     DataInOrder, DeviceAttrEx, QpCap, QpInitMask, QpType, SendOps, Wc, WrOpcode,
 };
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
+use ferrule_core::heap::out_of_memory;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::{Context, CqRequest, Hold, QpChange, QpRequest};
-use ferrule_core::{Attempt, Errno, Provider, Result, refuse};
+use ferrule_core::{Attempt, Provider, Result, refuse};
 
 use crate::cq::{self, Cq, CqOptions, CqState};
 use crate::device::Device;
@@ -28,11 +28,6 @@ pub struct Efa {
     pub device: Device,
     /// Its QPs, by number.
     pub table: QpTable,
-}
-
-/// The errno for an allocation that failed.
-pub fn out_of_memory(error: TryReserveError) -> Errno {
-    refuse!(ENOMEM, "{error}; ask for shallower queues, or free some memory")
 }
 
 impl Provider for Efa {

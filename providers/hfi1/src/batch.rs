@@ -9,6 +9,7 @@ use core::marker::PhantomData;
 use ferrule_abi::uverbs::{SendTarget, SendWr};
 use ferrule_abi::verbs::{AtomicTarget, RdmaTarget, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf, InlineData};
+use ferrule_core::heap::out_of_memory;
 use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::objects::Ah;
 use ferrule_core::{Errno, Result, refuse};
@@ -38,9 +39,7 @@ impl Draft {
         let each = (MAX_SGES / max_sge.max(1)).min(MAX_REQUESTS).min(depth as usize).max(1);
         let count = (depth as usize).div_ceil(each);
         let mut submissions = Vec::new();
-        submissions
-            .try_reserve_exact(count)
-            .map_err(|_| refuse!(ENOMEM, "the process is out of memory"))?;
+        submissions.try_reserve_exact(count).map_err(out_of_memory)?;
         for _ in 0..count {
             submissions.push(Kept::with_room(each, each * max_sge)?);
         }

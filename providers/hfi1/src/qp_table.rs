@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
 
+use ferrule_core::Result;
+use ferrule_core::heap::out_of_memory;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::Hold;
-use ferrule_core::{Result, refuse};
 
 use crate::queue_pair::Qp;
 
@@ -19,7 +20,7 @@ impl QpTable {
 
     pub fn insert(&self, qp: &Qp) -> Result<()> {
         let mut qps = self.0.lock();
-        qps.try_reserve(1).map_err(|_| refuse!(ENOMEM, "the process is out of memory"))?;
+        qps.try_reserve(1).map_err(out_of_memory)?;
         qps.insert(qp.number(), qp.hold());
         Ok(())
     }

@@ -112,13 +112,6 @@ pub struct QpAttr {
     pub sq_sig_all: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct SrqAttr {
-    pub max_wr: u32,
-    pub max_sge: u32,
-    pub srq_limit: u32,
-}
-
 /// What a send request is aimed at. The QP's type and the opcode decide which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {

@@ -16,7 +16,7 @@ pub use attributes::*;
 pub use call::{Call, Caller, Udata, read_padded};
 use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry, Method};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
-use ferrule_abi::verbs::{CountedOps, QpAttrMask, SrqAttrMask};
+use ferrule_abi::verbs::{CountedOps, QpAttrMask, SrqAttr, SrqAttrMask};
 
 use crate::fault;
 use crate::host::{Host, Time};

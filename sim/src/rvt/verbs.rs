@@ -2,7 +2,7 @@
 
 use ferrule_abi::rvt::{ModifySrqCommand, RingResponse, Transport};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
-use ferrule_abi::verbs::{EventType, QpAttrMask, SrqAttrMask, WcStatus};
+use ferrule_abi::verbs::{EventType, QpAttrMask, SrqAttr, SrqAttrMask, WcStatus};
 use zerocopy::IntoBytes;
 
 use super::cq::Cq;
@@ -12,7 +12,7 @@ use super::recv_queue::RecvQueue;
 use super::{adapter, address};
 use crate::driver::{
     AhAttr, Ahn, BadWr, Call, Counters, CqInit, Cqn, Driver, Identity, NodeId, Pdn, Posted,
-    Progress, QpAttr, QpCap, QpInit, Qpn, RecvWr, SendWr, SrqAttr, Srqn, Target,
+    Progress, QpAttr, QpCap, QpInit, Qpn, RecvWr, SendWr, Srqn, Target,
 };
 use crate::host::{Event, Host, Subject, Time};
 use crate::qp_state::QpState;

@@ -4,7 +4,7 @@ use ferrule_abi::uverbs::ioctl::{
     self, CoreSupport, CounterChange, CounterEntry, DRIVER_NAMESPACE, Method, Object as Kind,
 };
 use ferrule_abi::uverbs::{DestroyCqResp, GidEntry, QpCap, QueryPortResp, QueryPortRespEx};
-use ferrule_abi::verbs::CountedOps;
+use ferrule_abi::verbs::{CountedOps, SrqAttr};
 use zerocopy::IntoBytes;
 
 use super::command::Command;
@@ -14,7 +14,7 @@ use super::ioctl::Arguments;
 use super::qp::NewQp;
 use super::region_methods::{advise_mr, driver_region_method, query_mr, reg_dmabuf_mr, reg_mr};
 use super::regions::Buffer;
-use crate::driver::{CqInit, SrqAttr, read_padded};
+use crate::driver::{CqInit, read_padded};
 use crate::refusal::Result;
 use crate::{refusal, require};
 

@@ -1,11 +1,12 @@
 //! Verbs on completion queues and shared receive queues.
 
 use ferrule_abi::uverbs::{CreateCqResp, CreateSrqResp};
+use ferrule_abi::verbs::SrqAttr;
 
 use super::command::Command;
 use super::events::Audience;
 use super::handles::{Handle, Object};
-use crate::driver::{CqInit, SrqAttr};
+use crate::driver::CqInit;
 use crate::host::Subject;
 use crate::refusal::Result;
 use crate::{fault, require};

@@ -1,7 +1,7 @@
 //! Each `write()` command: from its wire form to a verb, and from the result to its reply.
 
 use ferrule_abi::uverbs::{self as wire, Cmd, QpCap};
-use ferrule_abi::verbs::QpAttrMask;
+use ferrule_abi::verbs::{QpAttrMask, SrqAttr};
 use zerocopy::{Immutable, IntoBytes};
 
 use super::command::Command;
@@ -9,7 +9,7 @@ use super::events::{Audience, Kind};
 use super::qp::NewQp;
 use super::regions::Buffer;
 use super::write::Frame;
-use crate::driver::{CqInit, Posted, SrqAttr, read_padded};
+use crate::driver::{CqInit, Posted, read_padded};
 use crate::refusal::Result;
 use crate::{refusal, require};
 

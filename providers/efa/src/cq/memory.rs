@@ -3,13 +3,13 @@
 #![allow(unsafe_code)]
 
 use ferrule_abi::efa::command::CreateCqResponse;
+use ferrule_core::heap::out_of_memory;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::objects::CqBuffer;
 use ferrule_core::{Result, refuse};
 
 use crate::ports::{ring, view};
-use crate::provider::out_of_memory;
 use crate::queue::completion::{Lane, Lanes};
 use crate::queue::entry::Entry;
 

@@ -9,13 +9,13 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use ferrule_abi::efa::io::Op;
 use ferrule_abi::verbs::{QpState, RdmaTarget, SendOps, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf};
+use ferrule_core::heap::out_of_memory;
 use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::objects::Ah;
 use ferrule_core::{Errno, Result, rare};
 
 use super::send::copy_inline;
 use super::{Qp, Sender, refused};
-use crate::provider::out_of_memory;
 use crate::queue::refusal::Refusal;
 use crate::queue::send::{check_room, check_state};
 use crate::queue::staging::Staging;
@@ -115,7 +115,7 @@ impl<const WIDE: bool> Batch for Builder<WIDE> {
     #[inline(always)]
     fn start(_: &Qp, sender: &mut Sender, sharing: Sharing) {
         if !sharing.is_shared() {
-            sender.queue.fence();
+            sender.queue.fence_in_place_of_lock();
         }
     }
 

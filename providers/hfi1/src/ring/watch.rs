@@ -6,10 +6,11 @@
 
 use core::sync::atomic::AtomicU32;
 
+use ferrule_core::heap::out_of_memory;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::lock::Lock;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::{Errno, Result, refuse};
+use ferrule_core::{Errno, Result};
 
 use super::indexes::{Indexes, Lookout};
 use super::{CompletionRing, Offer};
@@ -76,10 +77,7 @@ impl<T> Watch<T> {
         kernel: &Kernel,
         command: impl FnOnce() -> Result<Offer>,
     ) -> Result<()> {
-        rings
-            .retired
-            .try_reserve(1)
-            .map_err(|_| refuse!(ENOMEM, "the process is out of memory"))?;
+        rings.retired.try_reserve(1).map_err(out_of_memory)?;
         self.lookout.show(&CLOSED);
         let offer = command().inspect_err(|_| {
             self.lookout.show(rings.mapped().map_or(&CLOSED, |ring| ring.ring.indexes()));

@@ -1,9 +1,9 @@
 //! Limits, and commands that no provider sends in the scenarios.
 
-use ferrule_abi::verbs::{WcStatus, WrOpcode};
+use ferrule_abi::verbs::{SrqAttr, WcStatus, WrOpcode};
 
 use super::rig::{OK, Rig, qp_init};
-use crate::driver::{AhAttr, NodeId, Progress, QpInit, RecvWr, SrqAttr};
+use crate::driver::{AhAttr, NodeId, Progress, QpInit, RecvWr};
 use crate::qp_state::{QpState, QpType};
 use crate::settings::DeviceKind::{Hfi1, Qib};
 

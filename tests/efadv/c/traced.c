@@ -123,3 +123,22 @@ SCENARIO(traced)
     REQUIRE_EQUAL(ibv_next_poll(loop.cq.extended), 0);
     ibv_end_poll(loop.cq.extended);
 }
+
+/* The first poll looks ahead at the other completions, before there is a tracer. */
+SCENARIO(traced_with_a_backlog)
+{
+    struct loop loop = loop_open(0);
+    struct ibv_poll_cq_attr attr = {0};
+    struct ibv_wc wc;
+
+    for (uint64_t wr_id = 0; wr_id < 4; wr_id++)
+        REQUIRE_EQUAL(post(&loop, plain_send(&loop, wr_id)), 0);
+    complete_sends(&loop);
+    REQUIRE_EQUAL(ibv_poll_cq(loop.cq.verbs, 1, &wc), 1);
+
+    attach();
+    REQUIRE_EQUAL(ibv_start_poll(loop.cq.extended, &attr), 0);
+    REQUIRE_EQUAL(ibv_next_poll(loop.cq.extended), 0);
+    REQUIRE_EQUAL(ibv_next_poll(loop.cq.extended), 0);
+    ibv_end_poll(loop.cq.extended);
+}

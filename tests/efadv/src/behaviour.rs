@@ -120,3 +120,10 @@ fn an_attached_tracer_sees_every_request_and_completion_with_rdma_cores_argument
         process_completion efa_0 13 0 128 9 0 5 60\n";
     assert_eq!(output.stdout, expected);
 }
+
+#[test]
+fn a_tracer_that_attaches_to_a_busy_cq_sees_every_later_completion() {
+    let output = ours("traced_with_a_backlog").env("PROBES", probes().join("\n")).succeeds();
+    let line = |wr_id| format!("process_completion efa_0 {wr_id} 0 0 0 4294967295 65535 0\n");
+    assert_eq!(output.stdout, [1, 2, 3].map(line).concat());
+}

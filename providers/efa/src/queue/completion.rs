@@ -170,6 +170,11 @@ impl<'m> Lane<'m> {
         window.get(..written.min(wanted)).unwrap_or(window)
     }
 
+    /// Makes no entry count as ready, so that each one's poll has to look again.
+    pub fn forget_ready(&self, _exclusive: &mut Reader<'_>) {
+        self.ready_end.store(0, Relaxed);
+    }
+
     /// Consumes `entry`, which is at the cursor, if it is the successful completion of a request in
     /// flight. Hands it to `sink`, and returns its `wr_id`.
     #[inline(always)]

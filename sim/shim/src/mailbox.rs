@@ -16,8 +16,10 @@ use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::thread::{futex, sched_yield};
 
-/// How long to wait for a reply before going to sleep. Most come sooner than a wake-up would.
-const SPIN: Duration = Duration::from_micros(30);
+/// How long to wait for a reply before going to sleep. It outlasts a step that copies a long message,
+/// and the waking of the daemon. On a virtual machine a wake-up can take so long that the other side
+/// goes to sleep meanwhile, and then every request pays for two.
+const SPIN: Duration = Duration::from_millis(1);
 /// How often a sleeper checks that the daemon is still there.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 

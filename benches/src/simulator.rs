@@ -6,7 +6,7 @@ use std::process::Command;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
-use ferrule_harness::{Device, Pair, Port, Run, Sim};
+use ferrule_harness::{Device, Pair, Port, Run, Running, Sim};
 use ferrule_test_rig::Subject;
 
 use crate::case::{self, Adapter};
@@ -15,8 +15,9 @@ use crate::target::Limit::{AtLeast, AtMost};
 use crate::target::Verdict;
 use crate::worker::Worker;
 
-/// Each figure is the median of this many runs.
-const RUNS: usize = 3;
+/// Each ratio is the median of this many. A shared machine changes speed from one second to the
+/// next, so the two runs that make a ratio are taken back to back.
+const RUNS: usize = 7;
 const IDLE_QPS: u32 = 1000;
 const CROWD_PAIRS: usize = 16;
 const RC_PINGPONG: &str = "ibv_rc_pingpong -s 64";
@@ -24,11 +25,8 @@ const EFA_PINGPONG: &str = "ibv_ud_pingpong -s 64 -g 0";
 
 /// `program` is the benchmark's own, which holds the idle QPs.
 pub fn judge(program: &Path) -> Vec<Verdict> {
-    let tcp = Tcp::measure();
-    let mut verdicts = vec![
-        Verdict::reported("TCP on loopback: round trip in µs", tcp.round_trip),
-        Verdict::reported("TCP on loopback: GB/s in 1 MiB messages", tcp.bandwidth / 1e9),
-    ];
+    let mut tcp = Tcp::start();
+    let mut verdicts = Vec::new();
     let mut add = |what: String, measured, limit| {
         verdicts.push(Verdict::new(format!("Simulated {what}"), measured, limit));
     };
@@ -37,18 +35,19 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
         (Device::Hfi1, "ibv_ud_pingpong -s 64"),
         (Device::Efa, EFA_PINGPONG),
     ] {
-        let ratio = round_trip(&Sim::new(device), line) / tcp.round_trip;
+        let sim = Sim::new(device);
+        let ratio = median_of(RUNS, || round_trip(&sim, line) / tcp.round_trip());
         add(format!("{}, round trip over TCP's", title(device, line)), ratio, AtMost(2.0));
     }
     // perftest reports half of a round trip, in the column of the median.
     let line = "ib_write_lat -s 64 -n 2000 -F";
-    let ratio = 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip;
+    let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip());
     add(format!("{}, round trip over TCP's", title(Device::Hfi1, line)), ratio, AtMost(20.0));
     for (device, line) in [
         (Device::Hfi1, "ib_write_bw -s 1048576 -n 1000 -F --report_gbits"),
         (Device::Efa, "ib_read_bw -s 1048576 -n 1000 -F --report_gbits -c SRD -x 0"),
     ] {
-        let ratio = perftest(device, line, 3) * 1e9 / 8.0 / tcp.bandwidth;
+        let ratio = median_of(RUNS, || perftest(device, line, 3) / 8.0 / tcp.bandwidth());
         add(format!("{} of 1 MiB, bandwidth over TCP's", title(device, line)), ratio, AtLeast(0.8));
     }
     for (adapter, line) in [(Adapter::Hfi1, RC_PINGPONG), (Adapter::Efa, EFA_PINGPONG)] {
@@ -63,6 +62,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
     }
     add("hfi1: processes of 32 that finish a pingpong at once".into(), crowd(), AtLeast(32.0));
     add("efa: time of `ferrule run -- true` over ibv_devices".into(), start_up(), AtMost(20.0));
+    verdicts.extend(tcp.medians());
     verdicts
 }
 
@@ -81,57 +81,79 @@ fn figure(output: &str, is_result: impl Fn(&str) -> bool, column: usize) -> f64 
     number.unwrap_or_else(|| panic!("no figure in column {column} of\n{output}"))
 }
 
+/// A qperf server, and the figures that it has given.
 struct Tcp {
-    /// In microseconds.
-    round_trip: f64,
-    /// In bytes a second.
-    bandwidth: f64,
+    port: Port,
+    _server: Running,
+    round_trips: Vec<f64>,
+    bandwidths: Vec<f64>,
+}
+
+fn qperf(port: &Port) -> Command {
+    let mut command = Command::new("qperf");
+    command.args(["--listen_port", &port.number().to_string()]);
+    command
 }
 
 impl Tcp {
-    fn measure() -> Self {
+    fn start() -> Self {
         let port = Port::reserve();
-        let qperf = || {
-            let mut command = Command::new("qperf");
-            command.args(["--listen_port", &port.number().to_string()]);
-            command
-        };
-        let mut server = qperf().start();
+        let mut server = qperf(&port).start();
         server.wait_until("qperf listens", |_| port.is_listening());
-        let test = |name, size| {
-            median_of(RUNS, || {
-                let options =
-                    ["127.0.0.1", "--time", "1", "--unify_units", "--msg_size", size, name];
-                figure(&qperf().args(options).succeeds().stdout, |line| line.contains('='), 2)
-            })
-        };
+        Self { port, _server: server, round_trips: Vec::new(), bandwidths: Vec::new() }
+    }
+
+    fn test(&self, name: &str, size: &str) -> f64 {
+        let options = ["127.0.0.1", "--time", "1", "--unify_units", "--msg_size", size, name];
+        figure(&qperf(&self.port).args(options).succeeds().stdout, |line| line.contains('='), 2)
+    }
+
+    /// In microseconds.
+    fn round_trip(&mut self) -> f64 {
         // qperf's latency is one way, in nanoseconds.
-        Self { round_trip: test("tcp_lat", "64") * 2.0 / 1e3, bandwidth: test("tcp_bw", "1048576") }
+        let round_trip = self.test("tcp_lat", "64") * 2.0 / 1e3;
+        self.round_trips.push(round_trip);
+        round_trip
+    }
+
+    /// In GB/s.
+    fn bandwidth(&mut self) -> f64 {
+        let bandwidth = self.test("tcp_bw", "1048576") / 1e9;
+        self.bandwidths.push(bandwidth);
+        bandwidth
+    }
+
+    fn medians(self) -> impl Iterator<Item = Verdict> {
+        [
+            ("TCP on loopback: round trip in µs", self.round_trips),
+            ("TCP on loopback: GB/s in 1 MiB messages", self.bandwidths),
+        ]
+        .into_iter()
+        .filter_map(|(what, figures)| Some(Verdict::reported(what, median(figures)?)))
     }
 }
 
 /// In microseconds.
 fn round_trip(sim: &Sim, pingpong: &str) -> f64 {
-    median_of(RUNS, || {
-        let pair = Pair::of(|| sim.line(&format!("{pingpong} -n 10000")));
-        figure(&pair.client.stdout, |line| line.ends_with("usec/iter"), 6)
-    })
+    let pair = Pair::of(|| sim.line(&format!("{pingpong} -n 10000")));
+    figure(&pair.client.stdout, |line| line.ends_with("usec/iter"), 6)
 }
 
 fn perftest(device: Device, line: &str, column: usize) -> f64 {
     let sim = Sim::new(device);
     let is_result =
         |line: &str| line.trim_start().starts_with(|first: char| first.is_ascii_digit());
-    median_of(RUNS, || figure(&Pair::of(|| sim.line(line)).client.stdout, is_result, column))
+    figure(&Pair::of(|| sim.line(line)).client.stdout, is_result, column)
 }
 
 /// How many times longer a round trip takes, and what part of a core the idle daemon uses.
 fn beside_idle_qps(adapter: Adapter, pingpong: &str, program: &Path) -> (f64, f64) {
     let sim = Sim::new(adapter.device());
-    let alone = round_trip(&sim, pingpong);
     let mut holder = Worker::from_command(Subject::OURS_SYSTEM, sim.command(program));
     holder.run(&case::idle_qps(adapter, IDLE_QPS), 1);
-    let slowdown = round_trip(&sim, pingpong) / alone;
+    let slowdown = median_of(RUNS, || {
+        round_trip(&sim, pingpong) / round_trip(&Sim::new(adapter.device()), pingpong)
+    });
 
     sleep(Duration::from_millis(500));
     let (start, used) = (Instant::now(), daemon_time(&sim));

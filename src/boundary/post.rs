@@ -8,100 +8,109 @@ use core::ffi::c_int;
 use ferrule_abi::verbs;
 
 use super::request::posted;
-use super::{RecvWr, SendWr, align_function};
+use super::{Posted, RecvWr, SendWr, align_function};
 use crate::objects::Qp;
 use crate::{Attempt, Provider};
 
-pub(super) unsafe extern "C" fn post_send<P: Provider>(
+/// A pointer to a list of requests, and the provider's methods that post it.
+trait List<P: Provider>: Copy {
+    const VERB: &'static str;
+
+    fn attempt<const SECOND: bool>(self, qp: &Qp<P>) -> Attempt;
+
+    fn post(self, qp: &Qp<P>) -> Posted<Self>;
+}
+
+impl<P: Provider> List<P> for SendWr<'_, P> {
+    const VERB: &'static str = "ibv_post_send";
+
+    #[inline(always)]
+    fn attempt<const SECOND: bool>(self, qp: &Qp<P>) -> Attempt {
+        P::try_post_send::<SECOND>(qp, self)
+    }
+
+    #[inline(always)]
+    fn post(self, qp: &Qp<P>) -> Posted<Self> {
+        P::post_send(qp, self)
+    }
+}
+
+impl<P: Provider> List<P> for RecvWr<'_> {
+    const VERB: &'static str = "ibv_post_recv";
+
+    #[inline(always)]
+    fn attempt<const SECOND: bool>(self, qp: &Qp<P>) -> Attempt {
+        P::try_post_recv::<SECOND>(qp, self)
+    }
+
+    #[inline(always)]
+    fn post(self, qp: &Qp<P>) -> Posted<Self> {
+        P::post_recv(qp, self)
+    }
+}
+
+pub(super) unsafe extern "C" fn post_send<'a, P: Provider>(
     qp: *mut verbs::Qp,
-    first: Option<SendWr<'_, P>>,
-    bad_wr: *mut SendWr<'_, P>,
+    first: Option<SendWr<'a, P>>,
+    bad_wr: *mut SendWr<'a, P>,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe { post::<P, _>(qp, first, bad_wr) }
+}
+
+pub(super) unsafe extern "C" fn post_recv<'a, P: Provider>(
+    qp: *mut verbs::Qp,
+    first: Option<RecvWr<'a>>,
+    bad_wr: *mut RecvWr<'a>,
+) -> c_int {
+    // SAFETY: by the verbs contract.
+    unsafe { post::<P, _>(qp, first, bad_wr) }
+}
+
+#[inline(always)]
+unsafe fn post<P: Provider, W: List<P>>(
+    qp: *mut verbs::Qp,
+    first: Option<W>,
+    bad_wr: *mut W,
 ) -> c_int {
     align_function();
     let Some(first) = first else { return 0 };
     // SAFETY: by the verbs contract.
     unsafe {
-        match P::try_post_send::<false>(Qp::<P>::from_raw(qp), first) {
+        match first.attempt::<false>(Qp::<P>::from_raw(qp)) {
             Attempt::Done => 0,
-            Attempt::Second => post_send_second::<P>(qp, first, bad_wr),
-            Attempt::General => post_send_list::<P>(qp, first, bad_wr),
+            Attempt::Second => post_second::<P, W>(qp, first, bad_wr),
+            Attempt::General => post_list::<P, W>(qp, first, bad_wr),
         }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn post_send_second<P: Provider>(
+unsafe extern "C" fn post_second<P: Provider, W: List<P>>(
     qp: *mut verbs::Qp,
-    first: SendWr<'_, P>,
-    bad_wr: *mut SendWr<'_, P>,
+    first: W,
+    bad_wr: *mut W,
 ) -> c_int {
     align_function();
     // SAFETY: by the verbs contract.
     unsafe {
-        match P::try_post_send::<true>(Qp::<P>::from_raw(qp), first) {
+        match first.attempt::<true>(Qp::<P>::from_raw(qp)) {
             Attempt::Done => 0,
-            _ => post_send_list::<P>(qp, first, bad_wr),
+            _ => post_list::<P, W>(qp, first, bad_wr),
         }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn post_send_list<P: Provider>(
+unsafe extern "C" fn post_list<P: Provider, W: List<P>>(
     qp: *mut verbs::Qp,
-    first: SendWr<'_, P>,
-    bad_wr: *mut SendWr<'_, P>,
+    first: W,
+    bad_wr: *mut W,
 ) -> c_int {
     align_function();
     // SAFETY: by the verbs contract.
     unsafe {
         let qp = Qp::<P>::from_raw(qp);
-        posted(qp, "ibv_post_send", bad_wr.cast(), P::post_send(qp, first))
-    }
-}
-
-pub(super) unsafe extern "C" fn post_recv<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: Option<RecvWr<'_>>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    align_function();
-    let Some(first) = first else { return 0 };
-    // SAFETY: by the verbs contract.
-    unsafe {
-        match P::try_post_recv::<false>(Qp::<P>::from_raw(qp), first) {
-            Attempt::Done => 0,
-            Attempt::Second => post_recv_second::<P>(qp, first, bad_wr),
-            Attempt::General => post_recv_list::<P>(qp, first, bad_wr),
-        }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn post_recv_second<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: RecvWr<'_>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    align_function();
-    // SAFETY: by the verbs contract.
-    unsafe {
-        match P::try_post_recv::<true>(Qp::<P>::from_raw(qp), first) {
-            Attempt::Done => 0,
-            _ => post_recv_list::<P>(qp, first, bad_wr),
-        }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn post_recv_list<P: Provider>(
-    qp: *mut verbs::Qp,
-    first: RecvWr<'_>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    align_function();
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let qp = Qp::<P>::from_raw(qp);
-        posted(qp, "ibv_post_recv", bad_wr.cast(), P::post_recv(qp, first))
+        posted(qp, W::VERB, bad_wr, first.post(qp))
     }
 }

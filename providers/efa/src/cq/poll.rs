@@ -102,9 +102,7 @@ pub(super) fn take(cq: &Cq, cursor: &mut Cursor) -> Result<Option<(Cqe, u64)>> {
         Taken::Completion(cqe, wr_id) => {
             if probes::COMPLETION.is_raised() {
                 // `ibv_next_poll` takes a ready entry without asking about tracers.
-                if cq.lanes.is_single() {
-                    cq.lanes.quick.forget_ready(&mut cursor.reader);
-                }
+                cq.lanes.forget_ready(&mut cursor.reader);
                 probes::process_completion(cq.kernel(), cqe, wr_id);
             }
             Ok(Some((cqe, wr_id)))

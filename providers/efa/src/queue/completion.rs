@@ -33,7 +33,7 @@ pub trait ReadBarrier {
 }
 
 /// A place in a lane: a count of the bytes before it, over all laps.
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Position(usize);
 
 impl Position {
@@ -168,11 +168,6 @@ impl<'m> Lane<'m> {
         mark::<{ access::READY_STORE }>();
         self.ready_end.store(start.plus(written).0, Relaxed);
         window.get(..written.min(wanted)).unwrap_or(window)
-    }
-
-    /// Makes no entry count as ready, so that each one's poll has to look again.
-    pub fn forget_ready(&self, _exclusive: &mut Reader<'_>) {
-        self.ready_end.store(0, Relaxed);
     }
 
     /// Consumes `entry`, which is at the cursor, if it is the successful completion of a request in
@@ -332,6 +327,11 @@ impl<'m> Lanes<'m> {
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.all().iter().all(Lane::is_empty)
+    }
+
+    /// Makes no entry count as ready, so that each one's poll has to look again.
+    pub fn forget_ready(&self, _exclusive: &mut Reader<'_>) {
+        self.all().iter().for_each(|lane| lane.ready_end.store(0, Relaxed));
     }
 
     /// The entries consumed from all lanes, as the doorbell counts them.

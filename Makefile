@@ -16,8 +16,9 @@ INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
 KERNEL_PACKAGES := $(TEST_PACKAGES) linux-perf xz-utils
 LINT_PACKAGES := $(TEST_PACKAGES) clang-format cppcheck shellcheck
 
-# Test crates that have a target of their own, because they boot a guest or download a lot.
-SEPARATE_TESTS := adapter interop kernel matrix package
+# Runs the module $1 of tests/system. ONLY narrows it, as in `make test-kernel ONLY='tools guest'`.
+system_tests = $(CARGO) test -p ferrule-test-system --test system -- \
+	$(addprefix $1::,$(or $(filter-out --test,$(ONLY)),""))
 
 # rdma-sys, which tests/layout compares us with, does not build with a later libclang.
 LAYOUT_CARGO = cd tests/layout && LIBCLANG_PATH=$(LIBCLANG_PATH) CARGO_TARGET_DIR=../../target $(CARGO)
@@ -63,17 +64,16 @@ demo:
 
 test:
 	@$(call prepare,$(TEST_PACKAGES))
-	$(CARGO) test --workspace --no-fail-fast $(SEPARATE_TESTS:%=--exclude ferrule-test-%)
+	$(CARGO) test --workspace --no-fail-fast --exclude ferrule-test-system
 	$(LAYOUT_CARGO) test
 
-# ONLY narrows these two, as in `make test-kernel ONLY='--test tools'`.
 test-interop:
 	@$(call prepare,$(INTEROP_PACKAGES))
-	$(CARGO) test -p ferrule-test-interop --no-fail-fast $(ONLY) -- --test-threads=1
+	$(call system_tests,interop) --test-threads=1
 
 test-kernel:
 	@$(call prepare,$(KERNEL_PACKAGES),vfio)
-	$(CARGO) test -p ferrule-test-kernel --no-fail-fast $(ONLY) -- --test-threads=1
+	$(call system_tests,kernel) --test-threads=1
 
 bench:
 	@$(call prepare,$(TEST_PACKAGES))

@@ -34,28 +34,29 @@ deb:
 
 compare-providers:
 	@$(call ready,$(BUILD_PACKAGES) ibverbs-providers ibverbs-utils)
-	@$(CARGO) run --quiet -p ferrule-test-adapter -- $(COMPARE)
+	@$(CARGO) run --quiet -p ferrule-test-system --bin compare -- $(COMPARE)
 
 test-matrix:
 	@$(call ready,$(DEMO_PACKAGES))
-	$(CARGO) test -p ferrule-test-matrix
+	$(call system_tests,matrix)
 
 test-package: deb
 	@scripts/need-packages $(PACKAGING_PACKAGES)
-	$(CARGO) test -p ferrule-test-package --no-fail-fast $(ONLY)
+	$(call system_tests,package) --skip package::clone::
 
 # Builds everything again, in a clone of the last commit.
 test-clone:
 	@scripts/need-packages $(PACKAGING_PACKAGES)
-	$(CARGO) test -p ferrule-test-package --test clone
+	$(call system_tests,package::clone)
 
 test-adapter:
 	@$(call ready,$(KERNEL_PACKAGES),vfio)
-	$(CARGO) test -p ferrule-test-adapter --no-fail-fast $(ONLY) -- --test-threads=1
+	$(CARGO) test -p ferrule-test-system --bin compare
+	$(call system_tests,adapter) --test-threads=1
 
 test-aarch64:
 	@$(call ready,$(AARCH64_PACKAGES))
-	$(CARGO) test -p ferrule-test-toolchains --test aarch64 -- --test-threads=1
+	$(call system_tests,toolchains::aarch64) --test-threads=1
 
 check-msrv:
-	$(CARGO) test -p ferrule-test-toolchains --test oldest_rust
+	$(call system_tests,toolchains::oldest_rust)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use ferrule_harness::paths;
-use ferrule_test_rig::Subject;
+use ferrule_harness::rig::Subject;
 
 use crate::case::{Adapter, Case, Group, Rivals};
 use crate::worker::{Reply, Worker};
@@ -74,7 +74,7 @@ pub struct Bench {
 impl Bench {
     pub fn new(cases: Vec<Case>, columns: Vec<usize>) -> Self {
         let rows = cases.into_iter().map(|case| Row { case, figures: Default::default() });
-        Self { rows: rows.collect(), program: ferrule_test_rig::program("benches/c"), columns }
+        Self { rows: rows.collect(), program: ferrule_harness::rig::program("benches/c"), columns }
     }
 
     pub fn program(&self) -> &Path {

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
+use ferrule_harness::rig::Subject;
 use ferrule_harness::{Device, Pair, Port, Run, Running, Sim};
-use ferrule_test_rig::Subject;
 
 use crate::case::{self, Adapter};
 use crate::measure::median;

@@ -7,7 +7,7 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use ferrule_test_rig::Subject;
+use ferrule_harness::rig::Subject;
 
 use crate::case::{Adapter, Case};
 

@@ -7,7 +7,7 @@
 //! use ferrule_harness::{CProgram, Device, Provider, Run, Sim};
 //!
 //! let sim = Sim::new(Device::Hfi1).provider(Provider::System);
-//! let program = CProgram::new("tests/rdmavt/c/flush.c").build();
+//! let program = CProgram::new("tests/suite/rdmavt/c/flush.c").build();
 //! let output = sim.command(&program).arg("rc").succeeds();
 //! assert!(output.stdout.contains("flushed"));
 //! ```
@@ -16,11 +16,18 @@ mod cache;
 mod compile;
 pub mod conda;
 pub mod debian;
+pub mod efa_model;
+pub mod no_rc;
 mod pair;
 pub mod paths;
 mod process;
+pub mod pyverbs;
+pub mod rdmavt;
 mod release;
+pub mod rig;
 mod sim;
+pub mod steps;
+pub mod traffic;
 pub mod witness;
 
 pub use cache::cached;

@@ -12,7 +12,7 @@ use crate::{CProgram, Device, Output, Provider, paths};
 /// The library to preload.
 pub fn library() -> &'static Path {
     static LIBRARY: LazyLock<PathBuf> =
-        LazyLock::new(|| CProgram::new("tests/harness/c/witness.c").flag("-shared").build());
+        LazyLock::new(|| CProgram::new("tests/harness/programs/witness.c").flag("-shared").build());
     &LIBRARY
 }
 

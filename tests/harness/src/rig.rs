@@ -1,0 +1,100 @@
+//! Examines providers from C, with the program playing the device.
+//!
+//! The simulator answers commands and supplies mappings, but its engine is off, so the queues
+//! belong to the program alone. The library in `c/` finds them and states their layouts on its
+//! own. The benchmark, the differential tests and the robustness tests are all built on it.
+
+use std::ffi::OsStr;
+use std::fmt::{self, Display};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::{CProgram, Device, Provider, Release, Sim, paths};
+
+/// A provider, and the libibverbs that loads it.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub struct Subject {
+    /// Whose library serves the device.
+    pub provider: Provider,
+    /// The release of libibverbs, and of the C provider.
+    pub release: Release,
+}
+
+impl Subject {
+    /// The distribution's C provider: release 44 on Debian 12.
+    pub const C_SYSTEM: Self = Self { provider: Provider::System, release: Release::System };
+    /// The newest C provider, which is the reference.
+    pub const C_NEWEST: Self = Self { provider: Provider::System, release: Release::NEWEST };
+    /// Ours, on the distribution's libibverbs.
+    pub const OURS_SYSTEM: Self = Self { provider: Provider::Ferrule, release: Release::System };
+    /// Ours, on the newest libibverbs.
+    pub const OURS_NEWEST: Self = Self { provider: Provider::Ferrule, release: Release::NEWEST };
+
+    /// The release's number, such as 44.
+    pub fn release_number(self) -> u32 {
+        let output = Command::new("pkg-config")
+            .args(["--modversion", "libibverbs"])
+            .env("PKG_CONFIG_PATH", self.release.prefix().join("lib/pkgconfig"))
+            .output()
+            .expect("run pkg-config");
+        let version = String::from_utf8_lossy(&output.stdout);
+        let number = version.split('.').nth(2).and_then(|number| number.parse().ok());
+        number.unwrap_or_else(|| panic!("libibverbs has the unexpected version {version:?}"))
+    }
+
+    /// A fabric of its own whose daemon leaves the queues alone. `settings` are `KEY=VALUE`.
+    pub fn sim(self, device: Device, settings: &[&str]) -> Sim {
+        let sim = Sim::new(device).provider(self.provider).set("engine", "off").set("yield", "off");
+        settings.iter().fold(sim, |sim, setting| sim.option("--set", setting))
+    }
+
+    /// Runs `program` on a new [fabric](Self::sim).
+    pub fn command(self, device: Device, settings: &[&str], program: impl AsRef<OsStr>) -> Command {
+        self.prepare(self.sim(device, settings).command(program))
+    }
+
+    /// Chooses the release for a `ferrule` command, and tells the program which library to expect.
+    pub fn prepare(self, mut command: Command) -> Command {
+        let libraries = self.release.prefix().join("lib");
+        if self.release != Release::System {
+            command.env("LD_LIBRARY_PATH", &libraries);
+        }
+        let expected = match self.provider {
+            Provider::System => libraries,
+            Provider::Ferrule => paths::built("lib"),
+        };
+        command.env("RIG_PROVIDER", expected.canonicalize().expect("find the providers' folder"));
+        command
+    }
+}
+
+impl Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.provider {
+            Provider::System => write!(f, "C {}", self.release_number()),
+            Provider::Ferrule => write!(f, "ferrule"),
+        }
+    }
+}
+
+/// Compiles every C file in `folder`, of which one is `main.c`, with the rig's library.
+///
+/// The result has the newest release's headers and the system's libraries, so one program serves
+/// every [`Subject`].
+pub fn program(folder: &str) -> PathBuf {
+    let main = paths::repository().join(folder).join("main.c");
+    let others = c_files(folder).chain(c_files("tests/harness/c")).filter(|file| *file != main);
+    let mut sources: Vec<_> = others.collect();
+    sources.sort();
+    let flags = ["-D_GNU_SOURCE", "-rdynamic", "-Itests/harness/c", "-lefa", "-isystem"];
+    let program = sources.iter().fold(CProgram::new(&main), CProgram::source);
+    let program = flags.into_iter().fold(program, CProgram::flag);
+    program.flag(Release::NEWEST.prefix().join("include")).build()
+}
+
+fn c_files(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(paths::repository().join(folder)).expect("list the C sources");
+    let files = entries.map(|entry| entry.expect("list the C sources").path());
+    files.filter(|file| file.extension().is_some_and(|extension| extension == "c"))
+}

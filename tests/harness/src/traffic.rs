@@ -1,0 +1,119 @@
+//! rdma-core's pingpongs and perftest, each run as a server and a client.
+
+use crate::{Device, Output, Provider, witness};
+
+/// A program that moves data between two of its own processes.
+#[derive(Clone, Copy, Debug)]
+pub struct Traffic {
+    /// The program and the options that set it apart.
+    line: &'static str,
+    /// Whether it needs the extended API, which rdmavt's C providers lack.
+    extended: bool,
+}
+
+/// Enough to wrap every ring at the depths chosen below.
+const ITERATIONS: u32 = 200;
+
+const fn plain(line: &'static str) -> Traffic {
+    Traffic { line, extended: false }
+}
+
+const fn extended(line: &'static str) -> Traffic {
+    Traffic { line, extended: true }
+}
+
+const EFA: &[Traffic] = &[
+    plain("ibv_ud_pingpong -g 0 -c"),
+    plain("ib_send_bw -c SRD -x 0 -s 4096"),
+    plain("ib_send_lat -c SRD -x 0"),
+    plain("ib_read_bw -c SRD -x 0"),
+];
+
+const EFA_FURTHER: &[Traffic] = &[
+    plain("ibv_ud_pingpong -g 0 -c -e"),
+    plain("ib_send_bw -c UD -x 0 -Q 1 -s 2048"),
+    plain("ib_send_bw -c SRD -x 0 -s 32 -I 32 -l 8"),
+    plain("ib_send_bw -c SRD -x 0 -s 4096 --use_old_post_send"),
+    plain("ib_read_lat -c SRD -x 0"),
+];
+
+const RDMAVT: &[Traffic] = &[
+    plain("ibv_rc_pingpong -c -s 16384"),
+    plain("ibv_rc_pingpong -c -e"),
+    plain("ibv_uc_pingpong -c"),
+    plain("ibv_ud_pingpong -c"),
+    plain("ibv_srq_pingpong -c"),
+    plain("ib_send_bw"),
+    plain("ib_write_bw"),
+    plain("ib_read_bw"),
+    plain("ib_atomic_bw"),
+    plain("ib_send_lat"),
+    plain("ib_write_lat"),
+];
+
+const RDMAVT_FURTHER: &[Traffic] = &[
+    plain("ib_write_bw -l 32 -s 64 -n 256"),
+    plain("ib_send_bw -c UD -s 2048"),
+    plain("ib_send_bw --use-srq"),
+    extended("ibv_rc_pingpong -c -N"),
+];
+
+/// The programs that a newcomer tries first.
+pub fn basic(device: Device) -> &'static [Traffic] {
+    if device == Device::Efa { EFA } else { RDMAVT }
+}
+
+/// Their less common modes.
+pub fn further(device: Device) -> &'static [Traffic] {
+    if device == Device::Efa { EFA_FURTHER } else { RDMAVT_FURTHER }
+}
+
+impl Traffic {
+    /// Whether `provider` can run it.
+    pub fn works_with(&self, provider: Provider) -> bool {
+        !self.extended || provider == Provider::Ferrule
+    }
+
+    /// One side's command line, without the port and the host.
+    pub fn line(&self) -> String {
+        let mut line = self.line.to_owned();
+        if !line.contains(" -n ") {
+            line += &format!(" -n {ITERATIONS}");
+        }
+        // -F: perftest refuses to report on a processor whose frequency varies.
+        line + if self.is_perftest() { " -F" } else { " -r 64" }
+    }
+
+    /// Asserts that a [witnessed](witness) server and client ran to their end on `provider`.
+    #[track_caller]
+    pub fn check(&self, [server, client]: [&Output; 2], device: Device, provider: Provider) {
+        let report = format!("=== server\n{server}=== client\n{client}");
+        assert!(server.status.success() && client.status.success(), "a pair failed\n{report}");
+        // The pingpongs exit with success even when their check fails.
+        assert!(!report.contains("invalid data"), "the data arrived damaged\n{report}");
+        assert_eq!(self.iterations_done(&client.stdout), Some(self.iterations()), "{report}");
+        witness::assert_served(server, device, provider);
+        witness::assert_served(client, device, provider);
+    }
+
+    fn is_perftest(&self) -> bool {
+        self.line.starts_with("ib_")
+    }
+
+    fn iterations(&self) -> u32 {
+        let line = self.line();
+        let count = line.split(' ').skip_while(|word| *word != "-n").nth(1);
+        count.and_then(|count| count.parse().ok()).expect("every line has a count")
+    }
+
+    /// The count in the program's final report.
+    fn iterations_done(&self, stdout: &str) -> Option<u32> {
+        let count = if self.is_perftest() {
+            let row = stdout.lines().skip_while(|line| !line.contains("#iterations")).nth(1)?;
+            row.split_whitespace().nth(1)?
+        } else {
+            stdout.lines().find_map(|line| line.split_once(" iters in "))?.0
+        };
+        count.parse().ok()
+    }
+}

@@ -1,7 +1,0 @@
-//! `make test-matrix`: the one build in `build/`, on each release of libibverbs that is packaged,
-//! and beside rdma-core's own providers in one process.
-
-#![cfg(test)]
-
-mod coexistence;
-mod releases;

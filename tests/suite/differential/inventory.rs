@@ -1,0 +1,86 @@
+//! The tables of operations and symbols in docs/compatibility.md, made by trying each provider.
+//!
+//! `FERRULE_UPDATE=1` rewrites them.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
+
+use ferrule_harness::rig::Subject;
+use ferrule_harness::{Device, Release, Run, paths};
+
+const START: &str =
+    "<!-- Written by `FERRULE_UPDATE=1 cargo test -p ferrule-test-differential tables`. -->\n";
+const END: &str = "<!-- End of the tables. -->\n";
+
+fn operations() -> String {
+    let program = ferrule_harness::rig::program("tests/suite/differential/c/operations");
+    let report =
+        |device, subject: Subject| subject.command(device, &["odp=on"], &program).succeeds().stdout;
+    let reports = [
+        report(Device::Efa, Subject::C_NEWEST),
+        report(Device::Efa, Subject::OURS_NEWEST),
+        report(Device::Hfi1, Subject::C_NEWEST),
+        report(Device::Hfi1, Subject::OURS_NEWEST),
+        report(Device::Qib, Subject::OURS_NEWEST),
+    ];
+    let columns = reports.each_ref().map(|report| {
+        report.lines().map(|line| line.split_once('\t').expect("two fields")).collect::<Vec<_>>()
+    });
+    let mut table =
+        "| Operation | EFA: C | EFA: ferrule | hfi1: C | hfi1: ferrule | qib: ferrule |\n\
+                     |---|---|---|---|---|---|\n"
+            .to_owned();
+    for (row, (name, _)) in columns[0].iter().enumerate() {
+        let works = columns.each_ref().map(|column| column[row].1 == "yes");
+        assert!(works[1] >= works[0] && works[3] >= works[2], "only the C provider has {name}");
+        table += &format!("| `{name}` | {} |\n", works.map(cell).join(" | "));
+    }
+    table
+}
+
+fn cell(present: bool) -> &'static str {
+    if present { "yes" } else { "no" }
+}
+
+/// The version and name of each function that a library exports.
+fn exports(library: &Path) -> BTreeSet<(String, String)> {
+    let listing = Command::new("nm").args(["-D", "--defined-only"]).arg(library).succeeds().stdout;
+    let functions = listing.lines().filter_map(|line| line.split_once(" T "));
+    let split = |symbol: &str| {
+        let (name, version) = symbol.split_once("@@").unwrap_or((symbol, "none"));
+        (version.to_owned(), name.to_owned())
+    };
+    functions.map(|(_, symbol)| split(symbol)).collect()
+}
+
+fn symbols() -> String {
+    let c = exports(&Release::NEWEST.prefix().join("lib/libefa.so.1"));
+    let ours = exports(&paths::built("lib/libefa.so.1"));
+    let rows = c.union(&ours).map(|symbol @ (version, name)| {
+        let (c, ours) = (cell(c.contains(symbol)), cell(ours.contains(symbol)));
+        format!("| `{name}` | {version} | {c} | {ours} |\n")
+    });
+    ["| Symbol | Version | C | ferrule |\n|---|---|---|---|\n".to_owned()]
+        .into_iter()
+        .chain(rows)
+        .collect()
+}
+
+#[test]
+fn tables_are_current() {
+    let path = paths::repository().join("docs/compatibility.md");
+    let page = fs::read_to_string(&path).expect("read the page");
+    let (before, rest) = page.split_once(START).expect("the page has its first marker");
+    let (stored, after) = rest.split_once(END).expect("the page has its second marker");
+    let tables = format!("\n{}\n{}\n", operations(), symbols());
+    if env::var_os("FERRULE_UPDATE").is_some() {
+        fs::write(path, [before, START, &tables, END, after].concat()).expect("write the page");
+    } else {
+        assert!(
+            stored == tables,
+            "docs/compatibility.md is stale. It should have:\n{START}{tables}"
+        );
+    }
+}

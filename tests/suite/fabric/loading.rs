@@ -1,0 +1,92 @@
+//! The chosen provider serves a program however it finds its libraries.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::held::program;
+use ferrule_harness::{CProgram, Device, Output, Provider, Release, Run, Sim, paths};
+
+fn reported(output: &Output, role: &str) -> PathBuf {
+    let path = output.stdout.lines().find_map(|line| line.strip_prefix(role)?.strip_prefix(' '));
+    Path::new(path.unwrap_or_else(|| panic!("no {role}\n{output}"))).canonicalize().unwrap()
+}
+
+#[track_caller]
+fn assert_served(output: &Output, provider: Provider) {
+    let is_ours =
+        reported(output, "provider") == paths::built("lib/libefa.so.1").canonicalize().unwrap();
+    assert_eq!(is_ours, provider == Provider::Ferrule, "{output}");
+}
+
+fn with_rpath() -> CProgram {
+    CProgram::new("tests/suite/fabric/c/direct.c")
+        .flag("-lefa")
+        .flag("-Wl,--disable-new-dtags")
+        .release(Release::NEWEST)
+}
+
+#[test]
+fn a_program_that_links_libefa_gets_the_chosen_one_even_with_an_rpath() {
+    for program in
+        [CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build(), with_rpath().build()]
+    {
+        for provider in Provider::BOTH {
+            assert_served(
+                &Sim::new(Device::Efa).provider(provider).command(&program).succeeds(),
+                provider,
+            );
+        }
+    }
+}
+
+#[test]
+fn a_program_that_opens_its_own_libibverbs_keeps_it_and_gets_the_chosen_provider() {
+    let own = Release::NEWEST.prefix().join("lib/libibverbs.so.1");
+    for library in [own.clone(), with_rpath().flag("-shared").build()] {
+        for provider in Provider::BOTH {
+            let output = Sim::new(Device::Efa)
+                .provider(provider)
+                .command(program("late"))
+                .arg(&library)
+                .succeeds();
+            assert_eq!(reported(&output, "libibverbs"), own.canonicalize().unwrap());
+            assert!(reported(&output, "poll").ends_with("libferrule-shim.so"), "{output}");
+            assert_served(&output, provider);
+        }
+    }
+}
+
+#[test]
+fn the_innermost_run_chooses_the_provider() {
+    let program = CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build();
+    let inner = ["run", "--provider", "system", "--sim", "efa"];
+    assert_served(
+        &Sim::new(Device::Efa).command(paths::ferrule()).args(inner).arg(program).succeeds(),
+        Provider::System,
+    );
+}
+
+#[test]
+fn it_works_from_a_path_with_a_space() {
+    let (prefix, sim) = (tempfile::TempDir::with_prefix("a b").unwrap(), Sim::new(Device::Efa));
+    Command::new("cp")
+        .arg("-RP")
+        .args([paths::built("bin"), paths::built("lib")])
+        .arg(prefix.path())
+        .succeeds();
+    let mut moved = Command::new(prefix.path().join("bin/ferrule"));
+    let output = moved.args(sim.command(with_rpath().build()).get_args()).succeeds();
+    assert!(
+        reported(&output, "provider").starts_with(prefix.path().canonicalize().unwrap())
+            && output.stderr.is_empty(),
+        "{output}"
+    );
+}
+
+#[test]
+fn valgrind_finds_nothing_that_the_simulator_put_there() {
+    let program = CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build();
+    let output =
+        Sim::new(Device::Efa).line("valgrind -q --error-exitcode=9").arg(program).succeeds();
+    assert_served(&output, Provider::Ferrule);
+}

@@ -1,0 +1,17 @@
+//! The simulator's frame, judged by the distribution's C providers.
+
+mod held;
+mod life_cycle;
+mod limits;
+mod loading;
+mod run;
+mod shim;
+mod survival;
+mod uverbs;
+
+use ferrule_harness::{Device, Provider, Sim};
+
+/// A fabric of one device that the C provider serves.
+fn sim(device: Device) -> Sim {
+    Sim::new(device).provider(Provider::System)
+}

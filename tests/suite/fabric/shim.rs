@@ -1,0 +1,112 @@
+//! The shim shows the devices wherever programs look, and leaves everything else alone.
+
+use std::process::Command;
+
+use super::held::scenario;
+use ferrule_harness::{CProgram, Device, Release, Run};
+
+use super::sim;
+
+const SHELL: &str = r#"
+    exec 3>file 4>&3; echo one >&3; (echo two >&4) ; exec 3>&- 4>&-; exec 3<file; cat <&3 | tr a-z A-Z
+    cat missing /sys/class/infinibandage; ls -d /sys/class/net /dev/null; stat -c %F /dev/null file
+    yes | head -1; trap 'echo trapped' USR1; kill -USR1 $$; grep '^Sig[BI]' /proc/self/status; exit 3"#;
+
+const PYTHON: &str = "
+import mmap, os, socket, subprocess, threading
+reader, writer = os.pipe()
+if not os.fork():
+    os.dup2(writer, 1); os.execlp('echo', 'echo', 'child')
+os.close(writer); os.wait(); print(os.read(reader, 9), os.read(reader, 9), reader)
+print(subprocess.run(['cat'], input=b'piped', capture_output=True).stdout)
+with mmap.mmap(-1, 4096, mmap.MAP_PRIVATE) as memory: memory.resize(8192); print(len(memory))
+socket.socket(socket.AF_NETLINK, socket.SOCK_RAW).close()
+print(len(os.listdir('/proc/self/task')))
+try: os.fstat(99)
+except OSError as error: print(error)";
+
+const MAKEFILE: &str =
+    "all: b c ; @cat b c\nb c: ; @$(MAKE) -s -f Makefile $@.inner > $@\n%.inner: ; @echo $@\n";
+
+#[test]
+fn shells_python_and_make_behave_as_without_it() {
+    for words in [
+        ["sh", "-c", SHELL],
+        ["bash", "-c", SHELL],
+        ["python3", "-c", PYTHON],
+        ["make", "-j2", "all"],
+    ] {
+        let outcome = |mut command: Command| {
+            let folder = tempfile::tempdir().unwrap();
+            std::fs::write(folder.path().join("Makefile"), MAKEFILE).unwrap();
+            let output = command
+                .args(&words[1..])
+                .current_dir(folder.path())
+                .env_remove("MAKEFLAGS")
+                .env_remove("MAKELEVEL")
+                .finishes();
+            assert!(output.stdout.lines().count() >= 2, "{output}");
+            (output.status, output.stdout, output.stderr)
+        };
+        assert_eq!(
+            outcome(ferrule_harness::Sim::new(Device::Efa).command(words[0])),
+            outcome(Command::new(words[0]))
+        );
+    }
+}
+
+#[test]
+fn tools_that_spell_out_the_kernels_paths_find_the_devices() {
+    let script = "
+        ls -l /sys/class/infiniband/ >/dev/null; ls /sys/class/infiniband; cat /sys/class/infiniband_verbs/uverbs1/dev
+        stat -c '%F %t:%T' /dev/infiniband/uverbs1; test -c /dev/infiniband/uverbs1 -a -w /dev/infiniband/uverbs1
+        basename $(readlink /sys/class/infiniband/efa_0/device/driver) ; cd /sys/class/infiniband/efa_0; cat ports/1/state";
+    let output =
+        sim(Device::Efa).option("--devices", 2).command("sh").args(["-ec", script]).succeeds();
+    let expected = "efa_0\nefa_1\n231:193\ncharacter special file e7:c1\nefa\n4: ACTIVE\n";
+    assert_eq!((&*output.stdout, &*output.stderr), (expected, ""));
+}
+
+#[test]
+fn programs_built_with_other_forms_of_libcs_calls_work() {
+    let fortified = CProgram::new("tests/suite/fabric/c/descriptors.c")
+        .flag("-D_FORTIFY_SOURCE=2")
+        .flag("-D_FILE_OFFSET_BITS=64");
+    sim(Device::Efa).command(fortified.build()).arg("duplication").succeeds();
+    // conda-forge builds against a glibc that has only __xstat.
+    sim(Device::Hfi1)
+        .release(Release::NEWEST)
+        .command("ibv_devinfo")
+        .succeeds()
+        .says("PORT_ACTIVE");
+}
+
+#[test]
+fn a_duplicate_of_a_device_is_the_device() {
+    scenario(&sim(Device::Hfi1), "descriptors", "duplication").succeeds();
+}
+
+#[test]
+fn a_mapping_made_through_syscall_reaches_the_device() {
+    scenario(&sim(Device::Efa), "descriptors", "raw_mmap").succeeds();
+}
+
+#[test]
+fn a_reused_number_is_no_longer_the_device_however_it_was_closed() {
+    scenario(&sim(Device::Efa), "descriptors", "reuse").succeeds();
+}
+
+#[test]
+fn what_a_vfork_child_closes_stays_open_in_its_parent() {
+    scenario(&sim(Device::Hfi1), "descriptors", "vforking").succeeds();
+}
+
+#[test]
+fn a_child_forked_beside_threads_in_commands_can_use_the_device() {
+    scenario(&sim(Device::Hfi1), "descriptors", "forking_beside_threads").succeeds();
+}
+
+#[test]
+fn a_thread_that_waits_for_an_event_can_be_cancelled() {
+    scenario(&sim(Device::Hfi1), "descriptors", "cancellation").succeeds();
+}

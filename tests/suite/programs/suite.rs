@@ -1,0 +1,25 @@
+//! rdma-core's own test suite on the simulator.
+
+use ferrule_harness::pyverbs::{self, Suite};
+use ferrule_harness::{Device, Provider};
+
+fn compare_providers(device: Device) {
+    let [reference, ours] =
+        Provider::BOTH.map(|provider| pyverbs::on_simulator(Suite::System, device, provider));
+    pyverbs::compare(device, &reference, &ours);
+}
+
+#[test]
+fn ours_passes_all_that_the_c_provider_passes_on_efa() {
+    compare_providers(Device::Efa);
+}
+
+#[test]
+fn ours_passes_more_than_the_c_provider_on_hfi1() {
+    compare_providers(Device::Hfi1);
+}
+
+#[test]
+fn ours_passes_more_than_the_c_provider_on_qib() {
+    compare_providers(Device::Qib);
+}

@@ -1,0 +1,86 @@
+//! The pingpongs and perftest on the simulator, as two processes.
+
+use ferrule_harness::no_rc;
+use ferrule_harness::traffic::{self, Traffic};
+use ferrule_harness::{Device, Pair, Port, Provider, Run, Sim};
+
+fn run(sim: Sim, device: Device, provider: Provider, programs: &[Traffic]) {
+    let sim = sim.provider(provider).witnessed();
+    for program in programs.iter().filter(|program| program.works_with(provider)) {
+        let pair = Pair::of(|| sim.line(&program.line()));
+        program.check(pair.sides(), device, provider);
+    }
+}
+
+/// The same tests for each device, named after it.
+macro_rules! on_each_device {
+    ($($module:ident: $device:expr),*) => {$(
+        mod $module {
+            use super::*;
+
+            fn with_ours(sim: Sim) {
+                run(sim, $device, Provider::Ferrule, traffic::basic($device));
+            }
+
+            fn everything_with(provider: Provider) {
+                let programs = [traffic::basic($device), traffic::further($device)].concat();
+                run(Sim::new($device).unprivileged(), $device, provider, &programs);
+            }
+
+            #[test]
+            fn the_c_provider_serves_an_ordinary_user() {
+                everything_with(Provider::System);
+            }
+
+            #[test]
+            fn ours_serves_an_ordinary_user() {
+                everything_with(Provider::Ferrule);
+            }
+
+            #[test]
+            fn ours_works_where_the_kernel_has_only_write() {
+                with_ours(Sim::new($device).set("commands", "write"));
+            }
+
+            #[test]
+            fn ours_works_where_the_kernel_has_only_the_ioctl() {
+                with_ours(Sim::new($device).set("commands", "ioctl"));
+            }
+
+            #[test]
+            fn ours_works_where_only_the_ioctl_creates_cqs() {
+                with_ours(Sim::new($device).set("ioctl_only_cq", "on"));
+            }
+        }
+    )*};
+}
+
+on_each_device!(efa: Device::Efa, hfi1: Device::Hfi1, qib: Device::Qib);
+
+#[test]
+fn a_server_and_a_client_may_use_different_providers_and_devices() {
+    for (device, second) in
+        [(Device::Efa, "efa_1"), (Device::Hfi1, "hfi1_1"), (Device::Qib, "qib1")]
+    {
+        let sim = Sim::new(device).option("--devices", 2);
+        let line = traffic::basic(device)[0].line();
+        let port = Port::reserve();
+        let line = format!("{line} -p {}", port.number());
+        let pair = Pair::run(
+            &port,
+            sim.clone().provider(Provider::System).line(&line).args(["-d", device.name()]),
+            sim.line(&line).args(["-d", second, "127.0.0.1"]),
+        );
+        for side in pair.sides() {
+            assert!(side.stdout.contains("iters in") && !side.stdout.contains("invalid"), "{side}");
+        }
+    }
+}
+
+#[test]
+fn efa_refuses_an_rc_queue_pair_as_unsupported() {
+    for provider in Provider::BOTH {
+        let sim = Sim::new(Device::Efa).provider(provider).witnessed();
+        no_rc::check(&sim.command("sh").args(no_rc::arguments()).finishes(), provider);
+    }
+}

@@ -1,0 +1,4 @@
+//! The simulated hfi1 and qib, held to what the real rdmavt does.
+
+mod scenarios;
+mod wire;

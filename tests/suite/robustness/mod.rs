@@ -1,0 +1,3 @@
+//! The providers under failing calls, device removal and threads, driven from C.
+
+mod providers;

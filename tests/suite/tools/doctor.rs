@@ -1,0 +1,237 @@
+//! `ferrule doctor` on hosts that are broken in the ways that hosts really are.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ferrule_harness::steps::Lines;
+use ferrule_harness::{Device, Provider, Release, Run, Sim, paths};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// The findings of one run.
+struct Findings(Vec<Value>);
+
+impl Findings {
+    /// Also checks what holds for every report: the exit status, and a remedy for each problem.
+    fn of(command: &mut Command) -> Self {
+        let output = command.args(["doctor", "--json"]).finishes();
+        let report = Lines::parse(&output.stdout).0.pop().unwrap_or_else(|| panic!("{output}"));
+        let findings = report["findings"].as_array().unwrap().clone();
+        let works = findings.iter().all(|finding| finding["level"] != "error");
+        assert_eq!(
+            (output.status.code(), &report["works"]),
+            (Some(i32::from(!works)), &works.into())
+        );
+        assert!(
+            findings.iter().all(|it| it["remedy"].is_string() == (it["level"] != "ok")),
+            "{output}"
+        );
+        Self(findings)
+    }
+
+    #[track_caller]
+    fn has(&self, check: &str, level: &str, words: &[&str]) -> &Self {
+        let fits = |finding: &Value| {
+            let text = format!("{} {}", finding["message"], finding["remedy"]);
+            finding["check"] == check
+                && finding["level"] == level
+                && words.iter().all(|it| text.contains(it))
+        };
+        assert!(self.0.iter().any(fits), "no {level} from {check} with {words:?} in {:#?}", self.0);
+        self
+    }
+}
+
+fn inside(sim: &Sim) -> Command {
+    sim.command(paths::ferrule())
+}
+
+/// A copy of the system's libibverbs that looks for its providers in a scratch folder.
+struct Installation {
+    root: TempDir,
+    /// The system's folder of plugins, and the ending of their names.
+    plugins: (PathBuf, String),
+}
+
+impl Installation {
+    fn new() -> Self {
+        let found = Command::new("cc").arg("-print-file-name=libibverbs.so.1").succeeds().stdout;
+        let original = fs::canonicalize(found.trim()).unwrap();
+        let (root, mut bytes) = (TempDir::new().unwrap(), fs::read(&original).unwrap());
+        let mut relocate = |marker: &str, to: &dyn Fn(&str) -> String| {
+            let mut strings = bytes.split_mut(|&byte| byte == 0);
+            let path = strings.find(|it| String::from_utf8_lossy(it).contains(marker)).unwrap();
+            let old = String::from_utf8(path.to_vec()).unwrap();
+            path.fill(0);
+            path[..to(&old).len()].copy_from_slice(to(&old).as_bytes());
+            old
+        };
+        relocate("/etc/libibverbs.d", &|_| "./libibverbs.d".into());
+        let pattern = relocate("/lib%s-rdmav", &|old| {
+            format!("./lib/plugins{}", &old[old.rfind('/').unwrap()..])
+        });
+        let (folder, ending) = pattern.split_once("/lib%s").unwrap();
+
+        for folder in ["libibverbs.d", "lib/plugins", "lib/ferrule"] {
+            fs::create_dir_all(root.path().join(folder)).unwrap();
+        }
+        let name = original.file_name().unwrap();
+        fs::write(root.path().join("lib").join(name), bytes).unwrap();
+        symlink(name, root.path().join("lib/libibverbs.so.1")).unwrap();
+        Self { root, plugins: (folder.into(), ending.into()) }
+    }
+
+    fn name_driver(&self, driver: &str) {
+        let file = self.root.path().join(format!("libibverbs.d/{driver}.driver"));
+        fs::write(file, format!("# A comment\r\n\ndriver {driver}\n")).unwrap();
+    }
+
+    fn install(&self, driver: &str, library: Option<&Path>) {
+        let name = format!("lib{driver}{}", self.plugins.1);
+        let system = self.plugins.0.join(&name);
+        symlink(library.unwrap_or(&system), self.root.path().join("lib/plugins").join(name))
+            .unwrap();
+    }
+
+    fn examine(&self, device: Device) -> Findings {
+        let mut command = inside(&Sim::new(device).provider(Provider::System));
+        Findings::of(command.current_dir(&self.root).env("LD_LIBRARY_PATH", "lib:lib/ferrule"))
+    }
+}
+
+#[test]
+fn it_names_the_library_that_serves_each_device() {
+    for device in Device::ALL {
+        let ours = paths::built("lib").join(device.library()).canonicalize().unwrap();
+        Findings::of(&mut inside(&Sim::new(device))).has("libibverbs", "ok", &["rdma-core "]).has(
+            "device",
+            "ok",
+            &[device.name(), "ferrule's provider", ours.to_str().unwrap()],
+        );
+        Findings::of(&mut inside(&Sim::new(device).provider(Provider::System))).has(
+            "device",
+            "ok",
+            &[device.name(), "the C provider"],
+        );
+    }
+}
+
+#[test]
+fn it_checks_a_running_fabric_by_name() {
+    let sim = Sim::new(Device::Qib);
+    let mut holder = sim.command("sh").args(["-c", "echo ready; exec sleep 600"]).start();
+    holder.wait_for_output("ready");
+    sim.ferrule().args(["doctor", "--fabric", sim.fabric()]).finishes().says("qib0 opens");
+}
+
+#[test]
+fn a_host_with_no_device_fails_and_is_pointed_to_the_simulator_which_runs() {
+    let empty = TempDir::new().unwrap();
+    let ferrule = || {
+        let mut command = Sim::new(Device::Efa).ferrule();
+        command.env("SYSFS_PATH", empty.path());
+        command
+    };
+    Findings::of(&mut ferrule()).has("device", "error", &["no RDMA device", "--sim"]).has(
+        "simulator",
+        "ok",
+        &[],
+    );
+    ferrule().arg("doctor").finishes().failure().says("Remedy: ").says("RDMA will not work");
+}
+
+#[test]
+fn a_command_without_its_libraries_is_told_that_the_simulator_cannot_run() {
+    let folder = TempDir::new().unwrap();
+    Command::new("cp").arg(paths::ferrule()).arg(folder.path()).succeeds();
+    Findings::of(&mut Command::new(folder.path().join("ferrule"))).has(
+        "simulator",
+        "warning",
+        &["lib"],
+    );
+}
+
+#[test]
+fn a_device_without_its_provider_gets_the_missing_piece_and_the_package() {
+    let host = Installation::new();
+    host.examine(Device::Hfi1).has(
+        "device",
+        "error",
+        &["libhfi1verbs-rdmav", "is missing", "ibverbs-providers"],
+    );
+    host.install("hfi1verbs", None);
+    host.examine(Device::Hfi1).has("device", "error", &["driver hfi1verbs", "ibverbs-providers"]);
+    host.name_driver("hfi1verbs");
+    host.name_driver("gone");
+    host.examine(Device::Hfi1)
+        .has("device", "ok", &["the C provider"])
+        .has("package", "ok", &["the C providers are active"])
+        .has("driver-files", "warning", &["gone.driver", "libgone-rdmav", "ibverbs-providers"]);
+}
+
+#[test]
+fn it_tells_whether_the_package_has_taken_over_and_whether_it_did_so_fully() {
+    let host = Installation::new();
+    let private = |device: Device| {
+        let copy = host.root.path().join("lib/ferrule").join(device.library());
+        fs::copy(paths::built("lib").join(device.library()), &copy).unwrap();
+        copy
+    };
+    host.name_driver("hfi1verbs");
+    host.install("hfi1verbs", Some(&private(Device::Hfi1)));
+    host.examine(Device::Hfi1).has("package", "warning", &["still get", "libefa", "ldconfig"]);
+    private(Device::Efa);
+    host.examine(Device::Hfi1).has("package", "ok", &["ferrule's providers are active"]).has(
+        "device",
+        "ok",
+        &["ferrule's provider"],
+    );
+}
+
+#[test]
+fn a_container_without_the_device_node_is_told_how_to_get_it() {
+    let tree = TempDir::new().unwrap();
+    for folder in
+        ["class/infiniband/efa_0", "class/infiniband/efa_1", "class/infiniband_verbs/uverbs900"]
+    {
+        fs::create_dir_all(tree.path().join(folder)).unwrap();
+    }
+    fs::write(tree.path().join("class/infiniband_verbs/uverbs900/ibdev"), "efa_0\n").unwrap();
+    Findings::of(Sim::new(Device::Efa).ferrule().env("SYSFS_PATH", tree.path()))
+        .has("device", "error", &["efa_0", "--device /dev/infiniband/uverbs900"])
+        .has("device", "error", &["efa_1", "modprobe ib_uverbs"]);
+}
+
+#[test]
+fn when_one_of_several_devices_fails_to_open_the_others_work() {
+    let sim = Sim::new(Device::Hfi1).option("--devices", 3);
+    let sim = sim
+        .option("--fault", "fail context device=hfi1_1 errno=EIO")
+        .option("--fault", "link down device=hfi1_2");
+    Findings::of(&mut inside(&sim))
+        .has("device", "ok", &["hfi1_0"])
+        .has("device", "error", &["hfi1_1", "does not open"])
+        .has("device", "ok", &["hfi1_2"])
+        .has("port", "warning", &["hfi1_2 port 1 is DOWN"]);
+}
+
+#[test]
+fn one_build_serves_a_newer_libibverbs_and_leaves_an_unknown_one_to_its_c_provider() {
+    let with = |release: Release| {
+        let mut command = inside(&Sim::new(Device::Hfi1));
+        command.env("LD_LIBRARY_PATH", release.prefix().join("lib"));
+        Findings::of(&mut command)
+    };
+    with(Release::NEWEST).has("libibverbs", "ok", &["rdma-core 65"]).has(
+        "device",
+        "ok",
+        &["ferrule's provider"],
+    );
+    with(Release::Conda("28.9")).has("libibverbs", "warning", &["rdma-core 28", "39 to 65"]).has(
+        "device",
+        "ok",
+        &["the C provider"],
+    );
+}

@@ -1,0 +1,28 @@
+//! The scenarios of `tests/suite/rdmavt`, each of which prints a transcript.
+
+use ferrule_harness::rdmavt::{Transcript, program};
+use ferrule_harness::{Provider, Run};
+
+use crate::Choice;
+use crate::host::{Adapter, command, scenario_program};
+use crate::report::{Comparison, Report, outcome};
+
+pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
+    let program = scenario_program(program);
+    let recorded = Provider::BOTH.map(|provider| Transcript::recorded(adapter.kind, provider));
+    for name in recorded[0].scenarios().keys().filter(|name| choice.includes(name)) {
+        // One run each, as the program stops at the first scenario that gives up.
+        let [system, ferrule] = Provider::BOTH.map(|provider| {
+            let output = command(provider, &program).args(["-d", &adapter.name, name]).finishes();
+            let lines = Transcript::parse(&output.stdout).scenarios().get(name).cloned();
+            lines.unwrap_or_else(|| outcome(&output))
+        });
+        let expected = recorded.each_ref().map(|transcript| transcript.scenarios()[name].clone());
+        report.add(&Comparison {
+            scenario: name.clone(),
+            system,
+            ferrule,
+            expected: Some(expected),
+        });
+    }
+}

@@ -1,0 +1,25 @@
+//! The guest's first file system: busybox, `guest/init` and the modules for one device.
+
+use std::fs;
+use std::path::PathBuf;
+
+use ferrule_harness::{Device, Run, cached, paths};
+
+use crate::kernel::Tree;
+
+const INIT: &str = include_str!("init");
+const PACK: &str = include_str!("pack-initramfs");
+
+/// The archive that brings up `device` on the kernel in `tree`.
+pub fn build(tree: &Tree, device: Device) -> PathBuf {
+    let driver = match device {
+        Device::Efa => tree.efa(),
+        Device::Hfi1 | Device::Qib => tree.rvtloop(),
+    };
+    let folder = cached(&paths::cache(), "initramfs", (&driver, INIT, PACK), |folder| {
+        fs::write(folder.join("init"), INIT).expect("write init");
+        fs::copy(&driver, folder.join("driver.ko")).expect("copy the driver");
+        tree.shell(folder, PACK).sets_up();
+    });
+    folder.join("initramfs.cpio")
+}

@@ -1,0 +1,86 @@
+//! `fi_pingpong` over libfabric's EFA provider, between two devices, with its data check on.
+
+use std::process::Command;
+
+use super::{EFA_ONLY, on_loopback_only, stack};
+use ferrule_harness::{Device, Output, Pair, Port, Provider, Sim};
+
+/// An endpoint type, and the start of the report's row for the largest size that it must reach.
+type Mode = (&'static str, &'static str);
+
+const DATAGRAMS: Mode = ("-e dgram", "\n4k ");
+const RELIABLE: Mode = ("-e rdm", "\n1m ");
+/// In libfabric 2, untagged messages get the `efa-direct` fabric, which does not segment. The
+/// MPI tests cover its full protocol.
+const RELIABLE_UNSEGMENTED: Mode = ("-e rdm", "\n4k ");
+
+fn fabric(provider: Provider) -> Sim {
+    Sim::new(Device::Efa).option("--devices", 2).provider(provider).witnessed()
+}
+
+/// Runs a server and a client, each by a `launcher` of `sim`, and returns the client's output.
+fn pingpong(sim: &Sim, (options, largest): Mode, launcher: impl Fn() -> Command) -> Output {
+    let side = |device| {
+        let mut command = launcher();
+        command.args(["--", "fi_pingpong", "-p", "efa", "-c", "-I", "20"]).args(options.split(' '));
+        command.envs(EFA_ONLY).env("FI_EFA_IFACE", device);
+        command
+    };
+    let port = Port::reserve();
+    let number = port.number().to_string();
+    let pair = Pair::run(
+        &port,
+        side("efa_0").args(["-B", &number]),
+        side("efa_1").args(["-P", &number, "127.0.0.1"]),
+    );
+    pair.sides().into_iter().for_each(|side| sim.assert_served(side));
+    pair.client.says(largest)
+}
+
+fn on_the_systems_libfabric(mode: Mode) {
+    on_loopback_only(|| {
+        for sim in Provider::BOTH.map(fabric) {
+            pingpong(&sim, mode, || sim.launcher("run"));
+        }
+    });
+}
+
+#[test]
+fn the_systems_libfabric_exchanges_datagrams() {
+    on_the_systems_libfabric(DATAGRAMS);
+}
+
+#[test]
+fn the_systems_libfabric_exchanges_reliable_messages() {
+    on_the_systems_libfabric(RELIABLE);
+}
+
+fn on_libfabric_2(is_direct: bool) {
+    let libraries = stack().join("lib");
+    let launcher = |sim: &Sim, subcommand| {
+        let mut command = sim.launcher(subcommand);
+        command.env("LD_LIBRARY_PATH", &libraries);
+        command.env("FI_EFA_USE_DATA_PATH_DIRECT", is_direct.to_string());
+        command
+    };
+    on_loopback_only(|| {
+        for sim in Provider::BOTH.map(fabric) {
+            for mode in [DATAGRAMS, RELIABLE_UNSEGMENTED] {
+                pingpong(&sim, mode, || launcher(&sim, "run"));
+            }
+            // libfabric leaves the direct path silently if the provider cannot support it.
+            let traced = pingpong(&sim, RELIABLE_UNSEGMENTED, || launcher(&sim, "trace"));
+            assert_eq!(traced.stderr.contains(" post_send "), !is_direct, "{traced}");
+        }
+    });
+}
+
+#[test]
+fn libfabric_2_posts_through_the_provider_with_its_direct_path_off() {
+    on_libfabric_2(false);
+}
+
+#[test]
+fn libfabric_2_drives_the_providers_raw_queues_with_its_direct_path_on() {
+    on_libfabric_2(true);
+}

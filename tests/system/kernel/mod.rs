@@ -1,0 +1,7 @@
+//! `make test-kernel`: the real kernel modules, in a QEMU guest.
+
+mod efa_model;
+mod guest;
+mod programs;
+mod rdmavt_scenarios;
+mod tools;

@@ -1,0 +1,60 @@
+//! Each release's own programs, and programs compiled against its headers, on our providers.
+
+use std::fs;
+
+use ferrule_harness::traffic;
+use ferrule_harness::{CProgram, Device, Pair, Provider, Release, Run, Sim};
+
+/// Fails unless the programs of `sim` load release `version` of libibverbs.
+fn assert_loads(sim: &Sim, program: &str, version: &str) {
+    let libraries =
+        sim.command("sh").args(["-c", r#"ldd "$(command -v "$0")""#, program]).succeeds();
+    let line = libraries.stdout.lines().find(|line| line.contains("libibverbs.so.1 => "));
+    let path = line.and_then(|line| line.split_once("=> ")?.1.rsplit_once(" (")).unwrap().0;
+    let file = fs::canonicalize(path).unwrap();
+    assert!(file.to_string_lossy().contains(&format!(".{version}")), "{program} loads {file:?}");
+}
+
+fn runs_everything(release: Release) {
+    let srd = CProgram::new("examples/srd/srd_hello.c").flag("-lefa").release(release);
+    // DT_RPATH, as conda's own programs have, names the C libefa ahead of anything we can set.
+    let srd = srd.flag("-Wl,--disable-new-dtags").build();
+
+    for device in Device::ALL {
+        let sim = Sim::new(device).release(release).witnessed();
+        if let Release::Conda(version) = release {
+            assert_loads(&sim, "ibv_ud_pingpong", version);
+            assert_loads(&sim, srd.to_str().unwrap(), version);
+        }
+        sim.assert_served(&sim.line("ibv_devinfo -v").succeeds().says("PORT_ACTIVE"));
+
+        // Among them is `ibv_rc_pingpong -N`, which posts through the extended API.
+        let programs = traffic::basic(device).iter().chain(traffic::further(device));
+        for program in programs.filter(|program| program.line().contains("_pingpong")) {
+            let pair = Pair::of(|| sim.line(&program.line()));
+            program.check(pair.sides(), device, Provider::Ferrule);
+        }
+        if device == Device::Efa {
+            sim.assert_served(&sim.command(&srd).succeeds().says(r#"received "hello over SRD""#));
+        }
+    }
+}
+
+macro_rules! releases {
+    ($($name:ident: $release:expr,)+) => {$(
+        #[test]
+        fn $name() {
+            runs_everything($release);
+        }
+    )+};
+}
+
+releases! {
+    the_systems_release: Release::System,
+    release_54: Release::Conda("54"),
+    release_57: Release::Conda("57"),
+    release_61: Release::Conda("61"),
+    release_63_1: Release::Conda("63.1"),
+    release_64: Release::Conda("64"),
+    release_65: Release::Conda("65"),
+}

@@ -11,7 +11,6 @@ mod declare;
 pub mod efa;
 pub mod release;
 pub mod rvt;
-pub mod trace;
 pub mod uverbs;
 pub mod verbs;
 

@@ -6,7 +6,7 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-use ferrule_abi::trace::{Event, Record};
+use ferrule_trace::{Event, Record};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use serde::{Deserialize, Serialize};

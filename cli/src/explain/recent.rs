@@ -15,7 +15,7 @@ pub fn print(fabric: &FabricArg, out: &mut impl Write) -> Result<()> {
     if errors.is_empty() {
         writeln!(out, "No call or request has failed on this fabric.")?;
     }
-    let now = ferrule_trace_ring::now();
+    let now = ferrule_trace::now();
     for RecentError { time, device, symptom, reason } in errors {
         write!(out, "{:.1} s ago, {device}: ", now.saturating_sub(time) as f64 / 1e9)?;
         match symptom {

@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display};
 
-use ferrule_abi::trace::{Event, Value};
 use ferrule_abi::verbs::{QpState, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode};
 use ferrule_sim::fault::WireOpcode;
+use ferrule_trace::{Event, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::explain::errno_name;

@@ -20,7 +20,7 @@ use std::process::{ExitCode, ExitStatus};
 
 use ferrule_sim::client::Connection;
 use ferrule_sim::control::Request;
-use ferrule_trace_ring::{RING_VARIABLE, SharedRing};
+use ferrule_trace::{RING_VARIABLE, SharedRing};
 
 use crate::Result;
 use crate::fabric::{self, ask};
@@ -91,7 +91,7 @@ impl Writer {
     }
 
     fn finish(mut self, lost: u64) -> Result<()> {
-        self.requests.abandon_all(ferrule_trace_ring::now(), &mut |span| {
+        self.requests.abandon_all(ferrule_trace::now(), &mut |span| {
             self.summary.count_request(&span);
             self.output.span(&span);
         });

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use ferrule_abi::trace::Record;
+use ferrule_trace::Record;
 use serde::Serialize;
 use serde_json::json;
 
@@ -103,7 +103,7 @@ impl Output {
                     .map_err(|error| format!("cannot write {}: {error}", path.display()))?,
             ),
         };
-        let (mut pending, origin) = (Vec::new(), ferrule_trace_ring::now());
+        let (mut pending, origin) = (Vec::new(), ferrule_trace::now());
         match format {
             Format::Text => {}
             Format::Json => writeln!(

@@ -5,7 +5,7 @@
 
 use std::io::{self, Write};
 
-use ferrule_abi::trace::{Event, Record};
+use ferrule_trace::{Event, Record};
 use serde_json::json;
 
 use super::FORMAT_VERSION;

@@ -6,8 +6,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use ferrule_abi::trace::{DeviceName, Event, Record};
 use ferrule_abi::verbs::{QpState, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode};
+use ferrule_trace::{DeviceName, Event, Record};
 
 /// Deeper than any device's queue. It bounds memory when completions are not seen.
 const MAX_OUTSTANDING: usize = 1 << 18;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ferrule_abi::trace::{Event, Record};
 use ferrule_abi::verbs::WcStatus;
+use ferrule_trace::{Event, Record};
 use serde::Serialize;
 
 use super::histogram::Histogram;

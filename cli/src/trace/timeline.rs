@@ -6,8 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ferrule_abi::trace::{Reader, Record, Ring};
-use ferrule_trace_ring::now;
+use ferrule_trace::{Reader, Record, Ring, now};
 
 use super::kernel::Tracepoints;
 

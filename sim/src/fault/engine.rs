@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
-use ferrule_abi::trace::DeviceName;
+use ferrule_trace::DeviceName;
 use serde::{Deserialize, Serialize};
 
 use super::rule::CERTAIN;

@@ -16,11 +16,11 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ferrule_abi::trace::{DeviceName, Event, Reason};
+use ferrule_trace::{DeviceName, Event, Reason};
 
 use engine::{Engine, Occasion};
 pub use engine::{Hit, MAX_RULES, RuleReport, TooManyRules};
-pub use ferrule_abi::trace::Queue;
+pub use ferrule_trace::Queue;
 pub use opcode::WireOpcode;
 pub use parse::RuleError;
 pub use rule::{Action, Call, Direction, Rule};

@@ -5,8 +5,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 
-use ferrule_abi::trace::{DeviceName, Event, Record};
-use ferrule_trace_ring::SharedRing;
+use ferrule_trace::{DeviceName, Event, Record, SharedRing};
 
 const MAX_TRACES: usize = 64;
 const HISTORY: usize = 100;
@@ -57,7 +56,7 @@ impl Sink {
     }
 
     pub(super) fn record(&mut self, device: DeviceName, event: Event) {
-        let record = Record { time: ferrule_trace_ring::now(), pid: 0, device, event };
+        let record = Record { time: ferrule_trace::now(), pid: 0, device, event };
         // A reader that was killed never closes its ring. That shows once the ring is full.
         self.traces.retain(|trace| {
             let ring = trace.ring.ring();

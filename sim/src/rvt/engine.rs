@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ferrule_abi::trace::Event;
+use ferrule_trace::Event;
 
 use crate::driver::Qpn;
 use crate::fault::Hooks;

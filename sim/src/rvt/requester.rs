@@ -8,8 +8,8 @@ use std::fmt;
 use std::time::Duration;
 
 use ferrule_abi::rvt::Transport;
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::WcStatus;
+use ferrule_trace::Event;
 
 use super::adapter::lid;
 use super::packet::{Answer, Loss, Origin, Outcome, Psn, Run};

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
 
 use ferrule_abi::rvt::Driver;
-use ferrule_abi::trace;
 use ferrule_abi::verbs::{Access, EventType, Wc, WcStatus};
+use ferrule_trace as trace;
 
 use super::counters::PortCounters;
 use super::cq::Cq;

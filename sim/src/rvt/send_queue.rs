@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use ferrule_abi::rvt::{OPFN_OPCODE, Transport};
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{Access, SendFlags, Wc, WcOpcode, WcStatus, WrOpcode};
+use ferrule_trace::Event;
 
 use super::adapter::{MAX_MESSAGE, MAX_MTU, reserved_slots};
 use super::packet::{Message, Psn};

@@ -1,6 +1,6 @@
 //! Decodes a line of `trace_pipe`: `TASK-PID [CPU] FLAGS SECONDS: EVENT: [DEVICE] KEY VALUE ...`.
 
-use ferrule_abi::trace::{DeviceName, Event, Record};
+use ferrule_trace::{DeviceName, Event, Record};
 
 /// What a line says.
 #[derive(Debug, PartialEq, Eq)]

@@ -9,7 +9,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use ferrule_abi::trace::{DeviceName, Record};
+use ferrule_trace::{DeviceName, Record};
 
 use crate::sysfs::Sysfs;
 use decode::Line;

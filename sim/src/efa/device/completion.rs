@@ -4,8 +4,8 @@
 
 use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxCqe, WideRxCqe};
 use ferrule_abi::efa::status;
-use ferrule_abi::trace;
 use ferrule_abi::verbs::WcOpcode;
+use ferrule_trace as trace;
 
 use super::adapter::Adapter;
 use super::addresses::Gid;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::{CqeHeader, Op, RxDescriptor, TxBuffer, TxMeta, WideRxCqe};
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::Access;
+use ferrule_trace::Event;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::driver::{Cqn, NodeId, Pdn, Qpn};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{WcStatus, WrOpcode};
+use ferrule_trace::Event;
 
 use super::rig::{OK, Rig};
 use crate::qp_state::{QpState, QpType};

@@ -1,8 +1,8 @@
 //! The request that hfi1 puts on an RC send queue for itself.
 
 use ferrule_abi::rvt::OPFN_OPCODE;
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{WcStatus, WrOpcode};
+use ferrule_trace::Event;
 
 use super::rig::{DEPTH, GUARD, OK, Rig, target};
 use crate::qp_state::{QpState, QpType};

@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use ferrule_abi::rvt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
-use ferrule_abi::trace::{self, Reader};
 use ferrule_abi::verbs::{Access, QpAttrMask as Mask, SendFlags, Wc, WcStatus, WrOpcode};
-use ferrule_trace_ring::{RingFile, SharedRing};
+use ferrule_trace::{self as trace, Reader, RingFile, SharedRing};
 
 use crate::driver::{
     AhAttr, Call, Caller, ContextId, CqInit, Cqn, Driver, NodeId, Pdn, Posted, QpAttr, QpCap,

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ferrule_abi::trace::Event as Traced;
 use ferrule_abi::verbs::{EventType, PortState, WcStatus, WrOpcode};
+use ferrule_trace::Event as Traced;
 
 use super::rig::{GUARD, OK, QKEY, Rig, target};
 use crate::driver::{AhAttr, GlobalRoute, NodeId, Target};

@@ -1,13 +1,4 @@
-//! Trace records, and the shared ring that carries them to `ferrule trace`.
-//!
-//! Three sources make records: the tracer library inside the program, the simulator, and the
-//! kernel's tracepoints. The simulator's events have the fields of the kernel's.
-
-mod event;
-mod ring;
-
-pub use event::{Event, Queue, Value};
-pub use ring::{Reader, Ring};
+//! Strings that travel in a record, and so need no allocation.
 
 /// A string of at most `N` bytes, stored in place. Longer text is cut between characters.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,13 +38,13 @@ impl<const N: usize> Text<N> {
         bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())
     }
 
-    fn write(&self, put: &mut impl FnMut(u64)) {
+    pub(crate) fn write(&self, put: &mut impl FnMut(u64)) {
         for chunk in self.0.chunks_exact(8) {
             put(u64::from_ne_bytes(core::array::from_fn(|index| chunk[index])));
         }
     }
 
-    fn read(take: &mut impl FnMut() -> u64) -> Self {
+    pub(crate) fn read(take: &mut impl FnMut() -> u64) -> Self {
         let mut bytes = [0; N];
         for chunk in bytes.chunks_exact_mut(8) {
             chunk.copy_from_slice(&take().to_ne_bytes());
@@ -78,17 +69,4 @@ impl<const N: usize> core::fmt::Debug for Text<N> {
     fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         self.as_str().fmt(formatter)
     }
-}
-
-/// An event, with when and where it happened.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// Nanoseconds of `CLOCK_MONOTONIC`.
-    pub time: u64,
-    /// The process that made the call, or 0 for an event of the device.
-    pub pid: u32,
-    /// The device.
-    pub device: DeviceName,
-    /// What happened.
-    pub event: Event,
 }

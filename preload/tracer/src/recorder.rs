@@ -7,9 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrule_abi::trace::{DeviceName, Event, Record};
 use ferrule_abi::verbs::Context;
-use ferrule_trace_ring::{RING_VARIABLE, SharedRing};
+use ferrule_trace::{DeviceName, Event, RING_VARIABLE, Record, SharedRing};
 
 /// Asking the kernel for each record would cost more than the rest of it.
 static PID: AtomicU32 = AtomicU32::new(0);

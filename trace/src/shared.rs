@@ -12,10 +12,13 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 
-use ferrule_abi::trace::{DeviceName, Event, Record, Ring};
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::event::{Event, Record};
+use crate::ring::Ring;
+use crate::text::DeviceName;
 
 /// The environment variable that gives a traced program the ring's path.
 pub const RING_VARIABLE: &str = "FERRULE_TRACE_RING";
@@ -87,9 +90,8 @@ impl SharedRing {
 
 #[cfg(test)]
 mod tests {
-    use ferrule_abi::trace::Reader;
-
     use super::*;
+    use crate::ring::Reader;
 
     #[test]
     fn racing_writers_keep_their_order_and_every_record_is_read_or_counted() {

@@ -4,11 +4,10 @@
 
 use std::ffi::c_int;
 
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{
     Context, ContextOps, Cq, CqEx, CqInitAttrEx, Qp, RecvWr, SendWr, Sge, Srq, Wc,
 };
-use ferrule_trace_ring::now;
+use ferrule_trace::{Event, now};
 
 use crate::completions;
 use crate::recorder::Recorder;

@@ -8,7 +8,8 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{DeviceName, Event, Record};
+use crate::event::{Event, Record};
+use crate::text::DeviceName;
 
 // Words of the header. The writers' and the reader's positions have a cache line each.
 const CLOSED: usize = 0;
@@ -175,8 +176,8 @@ impl Iterator for Reader<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Reason;
     use super::*;
+    use crate::text::Reason;
 
     fn memory() -> [AtomicU64; Ring::words_for(4)] {
         core::array::from_fn(|_| AtomicU64::new(0))

@@ -8,9 +8,8 @@
 use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{DataBuf, QpEx, QpExOps, SendFlags, Sge, WrOpcode};
-use ferrule_trace_ring::now;
+use ferrule_trace::{Event, now};
 
 use crate::context::total_length;
 use crate::recorder::Recorder;

@@ -8,11 +8,10 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{mem, ptr};
 
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{
     Context, CqEx, CqInitAttrEx, Device, Qp, QpAttr, QpAttrMask, QpEx, QpState,
 };
-use ferrule_trace_ring::now;
+use ferrule_trace::{Event, now};
 
 use crate::recorder::Recorder;
 use crate::{completions, context, work_requests};

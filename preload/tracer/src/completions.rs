@@ -5,11 +5,10 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use ferrule_abi::trace::Event;
 use ferrule_abi::verbs::{
     Context, CqEx, CqExOps, CqInitAttrEx, PollCqAttr, WcFields, WcOpcode, WcStatus,
 };
-use ferrule_trace_ring::now;
+use ferrule_trace::{Event, now};
 
 use crate::recorder::Recorder;
 use crate::registry::Registry;

@@ -3,7 +3,20 @@
 //! `status` is an `ibv_wc_status`. `opcode` is an `ibv_wr_opcode` in events about requests, an
 //! `ibv_wc_opcode` in events about completions, and the wire's in events about packets.
 
-use super::Reason;
+use crate::text::{DeviceName, Reason};
+
+/// An event, with when and where it happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    /// Nanoseconds of `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// The process that made the call, or 0 for an event of the device.
+    pub pid: u32,
+    /// The device.
+    pub device: DeviceName,
+    /// What happened.
+    pub event: Event,
+}
 
 /// One half of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -107,7 +120,7 @@ macro_rules! events {
                 }
             }
 
-            pub(super) fn encode(&self, put: &mut impl FnMut(u64)) {
+            pub(crate) fn encode(&self, put: &mut impl FnMut(u64)) {
                 match self {
                     $(Self::$variant { $($field),* } => {
                         put(Kind::$variant as u64);
@@ -116,7 +129,7 @@ macro_rules! events {
                 }
             }
 
-            pub(super) fn decode(take: &mut impl FnMut() -> u64) -> Option<Self> {
+            pub(crate) fn decode(take: &mut impl FnMut() -> u64) -> Option<Self> {
                 let kind = take();
                 $(if kind == Kind::$variant as u64 {
                     return Some(Self::$variant { $($field: Field::decode(take)),* });

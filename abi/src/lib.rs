@@ -9,8 +9,8 @@
 mod declare;
 
 pub mod efa;
+pub mod rdmavt;
 pub mod release;
-pub mod rvt;
 pub mod uverbs;
 pub mod verbs;
 

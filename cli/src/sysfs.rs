@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use ferrule_abi::{efa, rvt};
+use ferrule_abi::{efa, rdmavt};
 
 /// Counters by name.
 pub type Counters = BTreeMap<String, u64>;
@@ -71,10 +71,10 @@ impl Device {
             u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()
         };
         let by_id = id("vendor").zip(id("device")).and_then(|(vendor, device)| {
-            let mut drivers = [rvt::Driver::Hfi1, rvt::Driver::Qib].into_iter();
-            let rvt = drivers.find(|driver| driver.pci_ids().contains(&(vendor, device)));
+            let mut drivers = [rdmavt::Driver::Hfi1, rdmavt::Driver::Qib].into_iter();
+            let rdmavt = drivers.find(|driver| driver.pci_ids().contains(&(vendor, device)));
             let is_efa = vendor == efa::PCI_VENDOR && efa::PCI_DEVICES.contains(&device);
-            rvt.map(rvt::Driver::name).or(is_efa.then_some("efa"))
+            rdmavt.map(rdmavt::Driver::name).or(is_efa.then_some("efa"))
         });
         by_id.map(String::from).or_else(|| self.link("device/driver"))
     }

@@ -1,6 +1,6 @@
 //! What a device says about itself. The limits are the real drivers' defaults.
 
-use ferrule_abi::rvt::{ABI_VERSION, Driver};
+use ferrule_abi::rdmavt::{ABI_VERSION, Driver};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
 

@@ -1,6 +1,6 @@
 //! Checks on an address vector, for address handles and connected QPs alike.
 
-use ferrule_abi::rvt::Driver;
+use ferrule_abi::rdmavt::Driver;
 
 use super::adapter;
 use crate::driver::AhAttr;

@@ -1,6 +1,6 @@
 //! A port's software counters, under the names that each driver gives them in sysfs.
 
-use ferrule_abi::rvt::Driver;
+use ferrule_abi::rdmavt::Driver;
 
 use crate::driver::Counters;
 

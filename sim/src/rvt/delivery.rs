@@ -1,6 +1,6 @@
 //! How a QP of any transport takes a receive, holds it while a message arrives, and completes it.
 
-use ferrule_abi::rvt::WC_WITH_INVALIDATE;
+use ferrule_abi::rdmavt::WC_WITH_INVALIDATE;
 use ferrule_abi::verbs::{Access, EventType, SendFlags, Wc, WcFlags, WcStatus, WrOpcode};
 
 use super::packet::Run;

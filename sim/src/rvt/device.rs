@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
-use ferrule_abi::rvt::{Driver, Transport};
+use ferrule_abi::rdmavt::{Driver, Transport};
 use ferrule_abi::uverbs::QueryDeviceResp;
 use ferrule_abi::verbs::WcStatus;
 

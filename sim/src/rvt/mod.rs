@@ -29,7 +29,7 @@ mod send_queue;
 mod tests;
 mod verbs;
 
-use ferrule_abi::rvt;
+use ferrule_abi::rdmavt;
 
 use crate::driver::{Driver, NodeId};
 use crate::fault::Faults;
@@ -43,8 +43,8 @@ pub const SETTINGS: &[Setting] = &[];
 /// Builds the devices that `settings` describes. The error is a message for the user.
 pub fn build(settings: &Settings, faults: &Faults) -> Result<Box<dyn Driver>, String> {
     let driver = match settings.kind {
-        DeviceKind::Hfi1 => rvt::Driver::Hfi1,
-        DeviceKind::Qib => rvt::Driver::Qib,
+        DeviceKind::Hfi1 => rdmavt::Driver::Hfi1,
+        DeviceKind::Qib => rdmavt::Driver::Qib,
         DeviceKind::Efa => return Err("EFA is not an rdmavt device".into()),
     };
     let devices = (0..settings.devices()).map(|index| {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use ferrule_abi::rvt::Transport;
+use ferrule_abi::rdmavt::Transport;
 
 use super::adapter;
 use super::device::Device;

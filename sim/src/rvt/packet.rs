@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use ferrule_abi::rvt::Transport;
+use ferrule_abi::rdmavt::Transport;
 use ferrule_abi::verbs::{SendFlags, WcStatus, WrOpcode};
 
 use crate::driver::{Qpn, Target};

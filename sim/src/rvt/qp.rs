@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ferrule_abi::rvt::Transport;
+use ferrule_abi::rdmavt::Transport;
 use ferrule_abi::verbs::{Access, EventType, Wc, WcOpcode, WcStatus};
 
 use super::adapter::MTU_256;

@@ -1,6 +1,6 @@
 //! Modifying and querying a QP. A modify that is refused changes nothing.
 
-use ferrule_abi::rvt::Transport;
+use ferrule_abi::rdmavt::Transport;
 use ferrule_abi::uverbs::QueryDeviceResp;
 use ferrule_abi::verbs::QpAttrMask as Mask;
 

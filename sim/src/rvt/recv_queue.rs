@@ -1,6 +1,6 @@
 //! A receive queue, a QP's own or shared. The client produces without a command.
 
-use ferrule_abi::rvt::{RecvEntry, recv_slot_bytes};
+use ferrule_abi::rdmavt::{RecvEntry, recv_slot_bytes};
 
 use super::ring::Ring;
 use crate::driver::{Pdn, RecvWr, Sge};

@@ -7,7 +7,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use ferrule_abi::rvt::Transport;
+use ferrule_abi::rdmavt::Transport;
 use ferrule_abi::verbs::WcStatus;
 use ferrule_trace::Event;
 

@@ -4,7 +4,7 @@
 //! is not touched again. rdmavt has separate code for messages within one port, and the few places
 //! where that behaves differently test [`Run::loopback`].
 
-use ferrule_abi::rvt::Transport;
+use ferrule_abi::rdmavt::Transport;
 use ferrule_abi::verbs::{Access, EventType, Wc, WcOpcode, WcStatus, WrOpcode};
 
 use super::packet::{Answer, Loss, Outcome, Psn, Run};

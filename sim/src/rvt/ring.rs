@@ -3,7 +3,7 @@
 //! The client may store anything in it at any time. Indexes are read once and forced into range, so
 //! a scribbled ring yields wrong entries for its owner and never an access outside it.
 
-use ferrule_abi::rvt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RingResponse};
+use ferrule_abi::rdmavt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RingResponse};
 
 use crate::mmap::{Mappings, MmapEntry, MmapRule};
 use crate::refusal::Result;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::fmt;
 
-use ferrule_abi::rvt::Driver;
+use ferrule_abi::rdmavt::Driver;
 use ferrule_abi::verbs::{Access, EventType, Wc, WcStatus};
 use ferrule_trace as trace;
 

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use ferrule_abi::rvt::{OPFN_OPCODE, Transport};
+use ferrule_abi::rdmavt::{OPFN_OPCODE, Transport};
 use ferrule_abi::verbs::{Access, SendFlags, Wc, WcOpcode, WcStatus, WrOpcode};
 use ferrule_trace::Event;
 

@@ -1,6 +1,6 @@
 //! The commands, with rdmavt's checks in rdmavt's order.
 
-use ferrule_abi::rvt::{ModifySrqCommand, RingResponse, Transport};
+use ferrule_abi::rdmavt::{ModifySrqCommand, RingResponse, Transport};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::{EventType, QpAttrMask, SrqAttr, SrqAttrMask, WcStatus};
 use zerocopy::IntoBytes;

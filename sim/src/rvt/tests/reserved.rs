@@ -1,6 +1,6 @@
 //! The request that hfi1 puts on an RC send queue for itself.
 
-use ferrule_abi::rvt::OPFN_OPCODE;
+use ferrule_abi::rdmavt::OPFN_OPCODE;
 use ferrule_abi::verbs::{WcStatus, WrOpcode};
 use ferrule_trace::Event;
 

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ferrule_abi::rvt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
+use ferrule_abi::rdmavt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
 use ferrule_abi::verbs::{Access, QpAttrMask as Mask, SendFlags, Wc, WcStatus, WrOpcode};
 use ferrule_trace::{self as trace, Reader, RingFile, SharedRing};
 

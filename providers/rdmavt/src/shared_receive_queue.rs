@@ -2,7 +2,7 @@
 
 use core::cell::Cell;
 
-use ferrule_abi::rvt::{ModifySrqCommand, RingResponse};
+use ferrule_abi::rdmavt::{ModifySrqCommand, RingResponse};
 use ferrule_abi::verbs::driver::VerbsSrq;
 use ferrule_abi::verbs::{SrqAttr, SrqAttrMask};
 use ferrule_core::boundary::{Posted, RecvWr};

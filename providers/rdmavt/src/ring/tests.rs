@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 use std::collections::VecDeque;
 
-use ferrule_abi::rvt::recv_slot_bytes;
+use ferrule_abi::rdmavt::recv_slot_bytes;
 use ferrule_abi::verbs::{self, Sge, Wc, WcStatus};
 use ferrule_core::boundary::RecvWr;
 use proptest::collection::vec;

@@ -13,7 +13,7 @@ mod watch;
 
 pub use completions::CompletionRing;
 use core::sync::atomic;
-use ferrule_abi::rvt::RING_ENTRIES;
+use ferrule_abi::rdmavt::RING_ENTRIES;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::{Errno, Result, refuse};

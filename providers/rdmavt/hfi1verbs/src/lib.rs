@@ -2,7 +2,7 @@
 
 use core::ffi::CStr;
 
-use ferrule_abi::rvt::Driver;
+use ferrule_abi::rdmavt::Driver;
 use ferrule_rdmavt::{Adapter, Rdmavt};
 
 struct OmniPath;

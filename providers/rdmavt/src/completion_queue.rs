@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use ferrule_abi::rvt::{RingResponse, WC_WITH_INVALIDATE};
+use ferrule_abi::rdmavt::{RingResponse, WC_WITH_INVALIDATE};
 use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags, WcStatus};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::{Guard, Sharing};

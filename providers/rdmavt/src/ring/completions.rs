@@ -4,7 +4,7 @@ use core::mem::MaybeUninit;
 use core::num::NonZero;
 use core::sync::atomic::{Ordering, compiler_fence};
 
-use ferrule_abi::rvt::WC_WITH_INVALIDATE;
+use ferrule_abi::rdmavt::WC_WITH_INVALIDATE;
 use ferrule_abi::verbs::Wc;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;

@@ -23,7 +23,7 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
-use ferrule_abi::rvt::{self, Driver};
+use ferrule_abi::rdmavt::{self, Driver};
 use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::verbs::driver::MatchEntry;
 use ferrule_abi::verbs::{EventType, QpAttr, QpCap, QpState, QpType, SrqAttr, SrqAttrMask, Wc};
@@ -68,7 +68,7 @@ const fn matches(driver: Driver) -> [MatchEntry; 8] {
 impl<A: Adapter> Provider for Rdmavt<A> {
     const NAME: &'static CStr = A::NAME;
     const DRIVER: DriverId = A::DRIVER.id();
-    const ABI_VERSION: u32 = rvt::ABI_VERSION;
+    const ABI_VERSION: u32 = rdmavt::ABI_VERSION;
     const MATCHES: &'static [MatchEntry] = &matches(A::DRIVER);
 
     type Cq = CompletionQueue;

@@ -1,6 +1,6 @@
 //! The ring of a receive queue or an SRQ. We produce and the kernel consumes.
 
-use ferrule_abi::rvt::{RecvEntry, recv_slot_bytes};
+use ferrule_abi::rdmavt::{RecvEntry, recv_slot_bytes};
 use ferrule_abi::verbs::Sge;
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::kernel::Kernel;

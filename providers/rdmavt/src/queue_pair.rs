@@ -1,6 +1,6 @@
 //! Creating queue pairs.
 
-use ferrule_abi::rvt::{RingResponse, Transport};
+use ferrule_abi::rdmavt::{RingResponse, Transport};
 use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{QpCap, QpType, SendOps};
 use ferrule_core::kernel::DriverData;

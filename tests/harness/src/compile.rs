@@ -29,6 +29,27 @@ impl CProgram {
         self
     }
 
+    /// A program of every C file in `folder`, with the [kit](Self::kit).
+    pub fn folder(folder: impl AsRef<Path>) -> Self {
+        let empty = Self { sources: Vec::new(), flags: Vec::new(), release: Release::System };
+        empty.sources_in(folder).kit()
+    }
+
+    /// Adds every C file in `folder`.
+    pub fn sources_in(self, folder: impl AsRef<Path>) -> Self {
+        let entries = fs::read_dir(paths::repository().join(folder)).expect("list the C sources");
+        let mut files: Vec<_> = entries.map(|entry| entry.expect("a C source").path()).collect();
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "c"));
+        files.sort();
+        files.iter().fold(self, Self::source)
+    }
+
+    /// Adds what `kit.h` declares: the endpoint fixture, `CHECK`, and the registry of scenarios.
+    pub fn kit(self) -> Self {
+        let flags = ["-D_GNU_SOURCE", "-Itests/harness/c", "-lefa"];
+        flags.into_iter().fold(self.sources_in("tests/harness/c"), Self::flag)
+    }
+
     /// Adds a compiler or linker flag, such as `-lefa` or `-shared`.
     pub fn flag(mut self, flag: impl Into<OsString>) -> Self {
         self.flags.push(flag.into());

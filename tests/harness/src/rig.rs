@@ -84,10 +84,10 @@ impl Display for Subject {
 /// every [`Subject`].
 pub fn program(folder: &str) -> PathBuf {
     let main = paths::repository().join(folder).join("main.c");
-    let others = c_files(folder).chain(c_files("tests/harness/c")).filter(|file| *file != main);
+    let others = c_files(folder).chain(c_files("tests/harness/c/rig")).filter(|file| *file != main);
     let mut sources: Vec<_> = others.collect();
     sources.sort();
-    let flags = ["-D_GNU_SOURCE", "-rdynamic", "-Itests/harness/c", "-lefa", "-isystem"];
+    let flags = ["-D_GNU_SOURCE", "-rdynamic", "-Itests/harness/c/rig", "-lefa", "-isystem"];
     let program = sources.iter().fold(CProgram::new(&main), CProgram::source);
     let program = flags.into_iter().fold(program, CProgram::flag);
     program.flag(Release::NEWEST.prefix().join("include")).build()

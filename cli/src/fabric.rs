@@ -2,9 +2,9 @@
 
 use std::env;
 
+use ferrule_sim::base::settings::DeviceKind;
 use ferrule_sim::client::{Connection, FABRIC_VARIABLE};
-use ferrule_sim::control::Request;
-use ferrule_sim::settings::DeviceKind;
+use ferrule_sim::daemon::control::Request;
 use serde::de::DeserializeOwned;
 
 use crate::Result;

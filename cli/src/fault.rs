@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use clap::{Args, Subcommand, ValueEnum};
+use ferrule_sim::base::fault::{Rule, WireOpcode};
 use ferrule_sim::client::Connection;
-use ferrule_sim::control::{FaultReport, Request};
-use ferrule_sim::fault::{Rule, WireOpcode};
+use ferrule_sim::daemon::control::{FaultReport, Request};
 
 use crate::Result;
 use crate::fabric::{FabricArg, ask};

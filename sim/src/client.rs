@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use ferrule_protocol::{Hello, SYSFS, VERSION, role};
 
+use crate::base::settings::Settings;
 use crate::folder::{FabricName, check_private};
-use crate::settings::Settings;
 
 /// The variable by which `ferrule run` tells the other subcommands its fabric's name.
 pub const FABRIC_VARIABLE: &str = "FERRULE_FABRIC";
@@ -127,7 +127,7 @@ impl Connection {
         Ok(Self { name: name.clone(), folder, stream, settings })
     }
 
-    /// Sends a request for [`control::handle`](crate::control::handle), and returns its reply.
+    /// Sends a request for [`control::handle`](crate::daemon::control::handle), and returns its reply.
     pub fn request(&mut self, request: &[u8]) -> Result<Vec<u8>, Error> {
         let exchanged =
             self.stream.write_all(&framed(request)).and_then(|()| read_message(&mut self.stream));

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use ferrule_sim::settings::DeviceKind;
+use ferrule_sim::base::settings::DeviceKind;
 
 use super::Provider;
 use crate::Result;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use clap::Args;
-use ferrule_sim::settings::Settings;
+use ferrule_sim::base::settings::Settings;
 
 use crate::Result;
 

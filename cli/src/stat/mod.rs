@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use ferrule_sim::client::Connection;
-use ferrule_sim::control::{RegionCounters, Request};
+use ferrule_sim::daemon::control::{RegionCounters, Request};
 use serde::Serialize;
 
 use crate::Result;

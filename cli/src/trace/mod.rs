@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
 use ferrule_sim::client::Connection;
-use ferrule_sim::control::Request;
+use ferrule_sim::daemon::control::Request;
 use ferrule_trace::{RING_VARIABLE, SharedRing};
 
 use crate::Result;

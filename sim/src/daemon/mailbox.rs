@@ -6,10 +6,10 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Store, kind};
 
+use crate::base::refusal::Result;
+use crate::base::shared::SharedMemory;
+use crate::kernel::uverbs::{Outcome, Request};
 use crate::refusal;
-use crate::refusal::Result;
-use crate::shared::SharedMemory;
-use crate::uverbs::{Outcome, Request};
 
 /// Stores longer than this are replies that have been written already, and are not repeated.
 const LONGEST_STORE: usize = 1024;

@@ -1,5 +1,6 @@
 //! The fabric daemon: one thread that serves commands and lets the devices work.
 
+pub mod control;
 mod detach;
 mod mailbox;
 mod maps;
@@ -28,12 +29,12 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use self::pace::Pace;
 use self::peers::{Channel, Peer, Token};
 use self::sysfs::Sysfs;
-use crate::driver::Progress;
-use crate::fault::Faults;
+use crate::base::fault::Faults;
+use crate::base::host::{Time, monotonic_now};
+use crate::base::settings::{ENGINE, SEED, Settings};
 use crate::folder::Folder;
-use crate::host::{Time, monotonic_now};
-use crate::settings::{ENGINE, SEED, Settings};
-use crate::uverbs::{Core, Outcome};
+use crate::kernel::driver::Progress;
+use crate::kernel::uverbs::{Core, Outcome};
 
 /// How often sysfs is refreshed.
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(50);

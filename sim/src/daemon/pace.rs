@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use crate::host::Time;
+use crate::base::host::Time;
 
 /// How long after its last work the daemon keeps looking for more.
 const SPIN: Duration = Duration::from_micros(100);

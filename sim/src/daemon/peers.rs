@@ -15,9 +15,9 @@ use super::mailbox::Mailbox;
 use super::process::Client;
 use super::remote::RemoteMemory;
 use super::stream::Stream;
-use crate::control::{self, Fabric};
-use crate::driver::{ContextId, NodeId};
-use crate::settings::{DeviceKind, ENGINE, MEMLOCK, ODP, YIELD};
+use crate::base::ids::{ContextId, NodeId};
+use crate::base::settings::{DeviceKind, ENGINE, MEMLOCK, ODP, YIELD};
+use crate::daemon::control::{self, Fabric};
 
 /// Names a peer to epoll. Never reused.
 pub type Token = u64;

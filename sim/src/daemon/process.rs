@@ -11,10 +11,10 @@ use rustix::thread::CapabilitySet;
 
 use super::maps::Maps;
 use super::remote::RemoteMemory;
-use crate::memory::{Memory, MemoryFault};
-use crate::refusal::{Refusal, Result};
-use crate::shared::page_size;
-use crate::uverbs::Process;
+use crate::base::memory::{Memory, MemoryFault};
+use crate::base::refusal::{Refusal, Result};
+use crate::base::shared::page_size;
+use crate::kernel::uverbs::Process;
 use crate::{refusal, require};
 
 #[derive(Debug)]

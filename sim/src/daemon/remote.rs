@@ -11,7 +11,7 @@ use std::io;
 
 use libc::iovec;
 
-use crate::memory::{Memory, MemoryFault};
+use crate::base::memory::{Memory, MemoryFault};
 
 #[derive(Debug)]
 pub struct RemoteMemory {
@@ -102,7 +102,7 @@ mod tests {
     use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
     use super::*;
-    use crate::memory::{CopyFault, Span, copy};
+    use crate::base::memory::{CopyFault, Span, copy};
 
     fn address(byte: &AtomicU8) -> u64 {
         byte.as_ptr() as u64

@@ -10,9 +10,10 @@ use ferrule_abi::uverbs::{ABI_VERSION, QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
 use ferrule_protocol::{DEVICE_MAJOR, FIRST_MINOR, SYSFS};
 
-use crate::driver::{Counters, Driver, Identity, NodeId};
-use crate::host::Time;
-use crate::settings::{DeviceKind, Settings};
+use crate::base::host::Time;
+use crate::base::ids::NodeId;
+use crate::base::settings::{DeviceKind, Settings};
+use crate::kernel::driver::{Counters, Driver, Identity};
 
 /// The bus of the first device, chosen to be unlike a real machine's.
 const FIRST_BUS: u16 = 0xb0;

@@ -1,6 +1,6 @@
 //! A ring in guest RAM that the device fills: admin completions, asynchronous events or an EQ.
 
-use ferrule_sim::memory::Memory;
+use ferrule_sim::base::memory::Memory;
 
 use crate::guest_memory::GuestMemory;
 

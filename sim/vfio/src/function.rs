@@ -6,12 +6,12 @@ use std::fs::File;
 use std::io::Write;
 use std::rc::Rc;
 
-use ferrule_sim::driver::{Cqn, NodeId};
-use ferrule_sim::efa::device::{Adapter, Network};
-use ferrule_sim::efa::profile::{EVENT_QUEUES, KEEP_ALIVE_INTERVAL, Profile};
-use ferrule_sim::fault::Hooks;
-use ferrule_sim::host::{Event, Host, Time, monotonic_now};
-use ferrule_sim::shared::SharedMemory;
+use ferrule_sim::base::fault::Hooks;
+use ferrule_sim::base::host::{Event, Host, Time, monotonic_now};
+use ferrule_sim::base::ids::{Cqn, NodeId};
+use ferrule_sim::base::shared::SharedMemory;
+use ferrule_sim::models::efa::device::{Adapter, Network};
+use ferrule_sim::models::efa::profile::{EVENT_QUEUES, KEEP_ALIVE_INTERVAL, Profile};
 
 use crate::event_ring::EventRing;
 use crate::guest_memory::GuestMemory;

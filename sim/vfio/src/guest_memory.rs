@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use ferrule_sim::memory::{Memory, MemoryFault, Span};
+use ferrule_sim::base::memory::{Memory, MemoryFault, Span};
+use ferrule_sim::base::refusal::Result;
+use ferrule_sim::base::shared::SharedMemory;
 use ferrule_sim::refusal;
-use ferrule_sim::refusal::Result;
-use ferrule_sim::shared::SharedMemory;
 
 #[derive(Debug, Default)]
 pub struct GuestMemory {

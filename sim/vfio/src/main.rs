@@ -19,8 +19,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ferrule_sim::efa::profile::Profile;
-use ferrule_sim::settings::{DeviceKind, Settings};
+use ferrule_sim::base::settings::{DeviceKind, Settings};
+use ferrule_sim::models::efa::profile::Profile;
 
 /// Serves one simulated EFA to one QEMU, and exits when QEMU disconnects.
 ///

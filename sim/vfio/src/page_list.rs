@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use ferrule_sim::memory::{Memory, MemoryFault};
-use ferrule_sim::refusal::Result;
+use ferrule_sim::base::memory::{Memory, MemoryFault};
+use ferrule_sim::base::refusal::Result;
 use ferrule_sim::require;
 use zerocopy::IntoBytes;
 
@@ -124,7 +124,7 @@ impl Memory for PageList {
 
 #[cfg(test)]
 mod tests {
-    use ferrule_sim::shared::SharedMemory;
+    use ferrule_sim::base::shared::SharedMemory;
 
     use super::*;
 

@@ -3,7 +3,7 @@
 //! QEMU emulates BAR sizing and the MSI-X table itself, so only their descriptions are here.
 
 use ferrule_abi::efa::PCI_VENDOR;
-use ferrule_sim::efa::profile::{EVENT_QUEUES, Profile};
+use ferrule_sim::models::efa::profile::{EVENT_QUEUES, Profile};
 
 /// Registers, with the MSI-X table. Every write is a message.
 pub const REGISTER_BAR: u32 = 0;

@@ -2,7 +2,7 @@
 //!
 //! The driver never reads the BAR. It writes a request, and the device answers by DMA.
 
-use ferrule_sim::memory::Memory;
+use ferrule_sim::base::memory::Memory;
 use zerocopy::IntoBytes;
 
 use crate::event_ring::EventRing;

@@ -9,8 +9,8 @@ use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread;
 
-use ferrule_sim::host::monotonic_now;
-use ferrule_sim::shared::SharedMemory;
+use ferrule_sim::base::host::monotonic_now;
+use ferrule_sim::base::shared::SharedMemory;
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_EVENTFD, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
     VFIO_PCI_NUM_IRQS, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_MMAP,

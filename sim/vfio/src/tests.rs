@@ -2,9 +2,9 @@
 //!
 //! Offsets and opcodes are written out as the driver's headers give them.
 
-use ferrule_sim::efa::profile::Profile;
-use ferrule_sim::settings::{DeviceKind, Settings};
-use ferrule_sim::shared::SharedMemory;
+use ferrule_sim::base::settings::{DeviceKind, Settings};
+use ferrule_sim::base::shared::SharedMemory;
+use ferrule_sim::models::efa::profile::Profile;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

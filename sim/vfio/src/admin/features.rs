@@ -2,12 +2,12 @@
 
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::{MAX_INLINE, MAX_RDMA_BUFFERS, MAX_SEND_BUFFERS, WIDE_MAX_INLINE};
-use ferrule_sim::efa::device::{Adapter, QpEvents, Statistics};
-use ferrule_sim::efa::profile::{
+use ferrule_sim::base::refusal::Result;
+use ferrule_sim::models::efa::device::{Adapter, QpEvents, Statistics};
+use ferrule_sim::models::efa::profile::{
     MAX_COUNTERS, MAX_MR_PAGES, MAX_RDMA_SIZE, MAX_RECV_SGE, PAGE_SIZES, Profile,
 };
 use ferrule_sim::refusal;
-use ferrule_sim::refusal::Result;
 
 use super::layout::{
     DeviceAttributes, EventQueueAttributes, Feature, GetStats, Hints, MoreQueueAttributes,

@@ -5,7 +5,7 @@
 #![allow(dead_code, reason = "fields that the model ignores still take up room")]
 
 use ferrule_abi::assert_layout;
-use ferrule_sim::refusal::Result;
+use ferrule_sim::base::refusal::Result;
 use ferrule_sim::require;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

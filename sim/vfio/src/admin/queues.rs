@@ -1,9 +1,9 @@
 //! The admin commands on QPs, CQs and event queues, which place them in the BARs and guest RAM.
 
-use ferrule_sim::driver::{Cqn, Pdn, Qpn};
-use ferrule_sim::efa::device::{CqSpec, QpChange, QpSpec, Transport};
-use ferrule_sim::qp_state::QpState;
-use ferrule_sim::refusal::Result;
+use ferrule_sim::base::ids::{Cqn, Pdn, Qpn};
+use ferrule_sim::base::refusal::Result;
+use ferrule_sim::models::efa::device::{CqSpec, QpChange, QpSpec, Transport};
+use ferrule_sim::transport::qp_state::QpState;
 use ferrule_sim::{refusal, require};
 
 use super::layout::{

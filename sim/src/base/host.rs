@@ -1,0 +1,50 @@
+//! What surrounds a model: the clock, regions and event delivery.
+
+use std::time::Duration;
+
+use ferrule_abi::verbs::EventType;
+
+use crate::base::ids::{Cqn, NodeId, Qpn, Srqn};
+use crate::base::region::Regions;
+
+/// A reading of `CLOCK_MONOTONIC`, or of a test's own clock.
+pub type Time = Duration;
+
+/// Reads `CLOCK_MONOTONIC`.
+pub fn monotonic_now() -> Time {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
+}
+
+/// What an asynchronous event is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    /// A CQ; its owner is told.
+    Cq(Cqn),
+    /// A QP; its owner is told.
+    Qp(Qpn),
+    /// An SRQ; its owner is told.
+    Srq(Srqn),
+    /// The device's only port; every context on the device is told.
+    Port,
+}
+
+/// Something that a client is to be told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    /// An armed CQ received a completion.
+    Completion(NodeId, Cqn),
+    /// An asynchronous event.
+    Async(NodeId, Subject, EventType),
+}
+
+/// Everything that a model may touch besides its own state.
+#[derive(Debug, Default)]
+pub struct Host {
+    /// The time, set before each call into the model. Models read no other clock.
+    pub now: Time,
+    /// Every registered region.
+    pub regions: Regions,
+    /// Events that the model has raised. They are delivered, in order, when its call returns.
+    pub events: Vec<Event>,
+}

@@ -1,0 +1,10 @@
+//! What every layer stands on: numbers, the clock, memory, regions, faults, settings and refusals.
+
+pub mod fault;
+pub mod host;
+pub mod ids;
+pub mod memory;
+pub mod refusal;
+pub mod region;
+pub mod settings;
+pub mod shared;

@@ -1,0 +1,256 @@
+//! Requests from the `ferrule` command to a running fabric, as JSON.
+//!
+//! A request that is refused changes nothing. Rules that came with a run last as long as that run:
+//! every run makes a request as it starts, and every request first drops the rules of ended runs.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use ferrule_trace::{Event, Record};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+use serde::{Deserialize, Serialize};
+
+use crate::base::fault::{Action, Faults, Hit, Rule, RuleReport};
+use crate::base::host::Host;
+use crate::base::ids::NodeId;
+use crate::base::region::{Key, Paging, Region};
+use crate::base::settings::{DeviceKind, Settings};
+use crate::kernel::driver::Driver;
+
+/// What a request may act on.
+pub struct Fabric<'a> {
+    /// The fabric's description.
+    pub settings: &'a Settings,
+    /// Its devices.
+    pub driver: &'a mut dyn Driver,
+    /// Its clock and regions.
+    pub host: &'a mut Host,
+    /// Its faults and trace sink.
+    pub faults: &'a Faults,
+}
+
+/// What the command asks. The answer is a `Result` of the type named here, or of a message.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Adds all of the rules or none. Answers their ids, as `Vec<u32>`.
+    AddRules {
+        /// The rules, in the language of `ferrule fault add`.
+        rules: Vec<String>,
+        /// The process with which the rules end.
+        owner: Option<u32>,
+    },
+    /// Answers a [`FaultReport`].
+    ListFaults,
+    /// Removes these rules; with none named, every rule and the hit counts. Answers `()`.
+    ClearRules(Vec<u32>),
+    /// Takes a link down or brings it back. Answers `()`.
+    SetLink {
+        /// The device, or all of them.
+        device: Option<String>,
+        /// The new state.
+        up: bool,
+    },
+    /// Sends events to the ring at this path. Answers `()`.
+    Trace(PathBuf),
+    /// Answers the latest errors, oldest first, as `Vec<RecentError>`.
+    RecentErrors,
+    /// Answers the on-demand regions, as `Vec<RegionCounters>`.
+    Regions,
+}
+
+/// The rules in force, and what they have dropped.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FaultReport {
+    /// The rules.
+    pub rules: Vec<RuleReport>,
+    /// The dropped packets.
+    pub drops: Vec<Hit>,
+}
+
+/// An error completion or a refused command, with its cause.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RecentError {
+    /// When, in nanoseconds of `CLOCK_MONOTONIC`.
+    pub time: u64,
+    /// On which device.
+    pub device: String,
+    /// What the program saw.
+    pub symptom: Symptom,
+    /// Why.
+    pub reason: String,
+}
+
+/// How an error showed.
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "fields are named as in `ibv_wc`")]
+pub enum Symptom {
+    /// A request completed in error.
+    Completion { qp_num: u32, wr_id: u64, status: u32, vendor_err: u32 },
+    /// A request was dropped or is waiting, and the program saw nothing.
+    Undelivered { qp_num: u32, wr_id: u64 },
+    /// A call failed with this errno.
+    Errno(i32),
+}
+
+/// The counters of one region, in the terms of `rdma statistic show mr`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RegionCounters {
+    /// The device that it is registered with.
+    pub device: String,
+    /// The kernel's number for the region; on the simulator, its key.
+    pub mrn: u32,
+    /// The process that registered it, if known.
+    pub pid: Option<u32>,
+    /// Its length in bytes, if known.
+    pub length: Option<u64>,
+    /// Each counter's name and value.
+    pub counters: Vec<(String, u64)>,
+}
+
+type Outcome<T> = Result<T, Box<dyn Error>>;
+
+/// Answers a request. The daemon brings sysfs up to date before it sends the reply.
+pub fn handle(fabric: &mut Fabric, request: &[u8]) -> Vec<u8> {
+    fn encode(outcome: Outcome<impl Serialize>) -> Vec<u8> {
+        serde_json::to_vec(&outcome.map_err(|error| error.to_string())).unwrap_or_default()
+    }
+    let links = fabric.links();
+    fabric.faults.update(|state| state.engine.remove(|_, _, owner| owner.is_some_and(has_ended)));
+    let reply = match serde_json::from_slice(request) {
+        Ok(Request::AddRules { rules, owner }) => encode(fabric.add_rules(&rules, owner)),
+        Ok(Request::ListFaults) => encode(Ok(fabric.faults.update(|state| FaultReport {
+            rules: state.engine.rules(),
+            drops: state.engine.hits(),
+        }))),
+        Ok(Request::ClearRules(ids)) => encode(fabric.clear_rules(&ids)),
+        Ok(Request::SetLink { device, up }) => encode(fabric.set_link(device, up)),
+        Ok(Request::Trace(path)) => {
+            encode(fabric.faults.update(|state| Ok(state.sink.attach(path)?)))
+        }
+        Ok(Request::RecentErrors) => encode(Ok(fabric.recent_errors())),
+        Ok(Request::Regions) => encode(Ok(fabric.regions())),
+        Err(error) => encode(Outcome::<()>::Err(
+            format!("the fabric belongs to another version of ferrule ({error})").into(),
+        )),
+    };
+    fabric.announce_links(&links);
+    reply
+}
+
+fn has_ended(pid: u32) -> bool {
+    Pid::from_raw(pid.try_into().unwrap_or(0))
+        .is_none_or(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+}
+
+impl Fabric<'_> {
+    fn device_names(&self) -> Vec<String> {
+        (0..self.settings.devices()).map(|index| self.settings.kind.device_name(index)).collect()
+    }
+
+    fn check_device(&self, device: Option<&String>) -> Outcome<()> {
+        let names = self.device_names();
+        match device.filter(|name| !names.contains(name)) {
+            Some(name) => {
+                Err(format!("{name:?} is not on this fabric, which has {}", names.join(", "))
+                    .into())
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_rule(&self, text: &str) -> Outcome<Rule> {
+        let rule: Rule = text.parse()?;
+        self.check_device(rule.device.as_ref())?;
+        let kind = self.settings.kind;
+        if matches!(rule.action, Action::Status { .. }) && kind != DeviceKind::Efa {
+            return Err(format!("\"status\" is for EFA, and this fabric has {kind} devices").into());
+        }
+        Ok(rule)
+    }
+
+    fn add_rules(&self, texts: &[String], owner: Option<u32>) -> Outcome<Vec<u32>> {
+        let rules = texts.iter().map(|text| self.check_rule(text)).collect::<Outcome<_>>()?;
+        Ok(self.faults.update(|state| state.engine.add(rules, owner))?)
+    }
+
+    fn clear_rules(&self, ids: &[u32]) -> Outcome<()> {
+        self.faults.update(|state| {
+            let rules = state.engine.rules();
+            if let Some(id) = ids.iter().find(|&&id| rules.iter().all(|rule| rule.id != id)) {
+                return Err(
+                    format!("there is no rule {id}; `ferrule fault list` has the ids").into()
+                );
+            }
+            match ids {
+                [] => state.engine.clear(),
+                _ => state.engine.remove(|id, _, _| ids.contains(&id)),
+            }
+            Ok(())
+        })
+    }
+
+    /// Rewrites the link rules as one for each device that is to be down.
+    fn set_link(&self, device: Option<String>, up: bool) -> Outcome<()> {
+        let device = device.map(|name| name.to_ascii_lowercase());
+        self.check_device(device.as_ref())?;
+        let mut down = self.device_names();
+        down.retain(|name| {
+            let is_chosen = device.as_ref().is_none_or(|chosen| chosen == name);
+            if is_chosen { !up } else { !self.faults.device(name).link_is_up() }
+        });
+        let rule = |name| Rule { device: Some(name), ..Action::LinkDown.into() };
+        let rules = down.into_iter().map(rule).collect();
+        Ok(self.faults.update(|state| state.engine.replace(Action::LinkDown, rules))?)
+    }
+
+    fn links(&self) -> Vec<bool> {
+        self.device_names().iter().map(|name| self.faults.device(name).link_is_up()).collect()
+    }
+
+    fn announce_links(&mut self, before: &[bool]) {
+        for ((node, &was_up), up) in (0..).map(NodeId).zip(before).zip(self.links()) {
+            if up != was_up {
+                self.driver.set_link(self.host, node, up);
+            }
+        }
+    }
+
+    fn recent_errors(&self) -> Vec<RecentError> {
+        let describe = |record: &Record| {
+            let (symptom, reason) = match record.event {
+                Event::Cause { qpn, wr_id, status, vendor_err, reason } => {
+                    (Symptom::Completion { qp_num: qpn, wr_id, status, vendor_err }, reason)
+                }
+                Event::Undelivered { qpn, wr_id, reason } => {
+                    (Symptom::Undelivered { qp_num: qpn, wr_id }, reason)
+                }
+                Event::Refusal { errno, reason } => (Symptom::Errno(errno), reason),
+                _ => return None,
+            };
+            let (device, reason) = (record.device.to_string(), reason.to_string());
+            Some(RecentError { time: record.time, device, symptom, reason })
+        };
+        self.faults.update(|state| state.sink.recent_errors().filter_map(describe).collect())
+    }
+
+    fn regions(&self) -> Vec<RegionCounters> {
+        let describe = |(key, region): (Key, &Region)| {
+            let Paging { page_faults, page_invalidations, page_prefetch } = region.paging()?;
+            Some(RegionCounters {
+                device: self.settings.kind.device_name(region.node.0),
+                mrn: key.0,
+                pid: Some(region.pid),
+                length: Some(region.len),
+                counters: vec![
+                    ("page_faults".into(), page_faults),
+                    ("page_invalidations".into(), page_invalidations),
+                    ("page_prefetch".into(), page_prefetch),
+                ],
+            })
+        };
+        let mut regions: Vec<_> = self.host.regions.iter().filter_map(describe).collect();
+        regions.sort_by_key(|region| (region.pid, region.mrn));
+        regions
+    }
+}

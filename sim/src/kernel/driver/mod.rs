@@ -1,0 +1,250 @@
+//! The interface between the generic uverbs layer and a device model: the kernel's `ib_device_ops`.
+//!
+//! One model holds every device of a fabric and routes between them itself. Each device has one
+//! port. The model numbers its own objects, uniquely for each kind on each device, and the generic
+//! layer maps handles to those numbers.
+//!
+//! Before a method is called, the generic layer has checked that each object exists and is the
+//! caller's, that nothing still uses an object being destroyed, and that port numbers, GID indexes
+//! and completion vectors are in range. When a client goes, its objects are destroyed one by one,
+//! users first. Everything else, device limits included, is the model's to check.
+
+mod attributes;
+mod call;
+
+pub use attributes::*;
+pub use call::{Call, Caller, Udata, read_padded};
+use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry, Method};
+use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
+use ferrule_abi::verbs::{CountedOps, QpAttrMask, SrqAttr, SrqAttrMask};
+
+use crate::base::fault;
+use crate::base::host::{Host, Time};
+use crate::base::ids::{Ahn, CounterNumber, Cqn, NodeId, Pdn, Qpn, Srqn};
+use crate::base::refusal::{Refusal, Result};
+use crate::base::region::{Key, Region};
+use crate::refusal;
+
+/// What a step of the devices did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Whether anything happened. If so, the next step follows at once.
+    pub worked: bool,
+    /// When the earliest timer expires.
+    pub deadline: Option<Time>,
+    /// How many doorbells a client could ring by a store, with no command. While there are any, the
+    /// daemon naps between steps; otherwise it sleeps until a command or the deadline.
+    pub doorbells: u32,
+}
+
+/// A list of requests that was refused part of the way through.
+#[derive(Debug)]
+pub struct BadWr {
+    /// The request to report as `bad_wr`, counting from 0.
+    pub index: usize,
+    /// Why.
+    pub refusal: Refusal,
+}
+
+/// The outcome of posting a list.
+pub type Posted = std::result::Result<(), BadWr>;
+
+fn unsupported<T>(verb: &str) -> Result<T> {
+    Err(refusal!(EOPNOTSUPP, "this device has no {verb}"))
+}
+
+fn unsupported_post(verb: &str) -> Posted {
+    unsupported(verb).map_err(|refusal| BadWr { index: 0, refusal })
+}
+
+/// A kernel driver and its adapters. Methods with a default answer `EOPNOTSUPP` or do nothing.
+#[allow(unused_variables)]
+pub trait Driver {
+    /// What never changes about a device.
+    fn identity(&self, node: NodeId) -> Identity;
+    /// The device's limits and capabilities.
+    fn device_attr(&self, node: NodeId) -> QueryDeviceResp;
+    /// The port's present state.
+    fn port_attr(&self, node: NodeId) -> QueryPortResp;
+    /// The present `hw_counters`. The names must not change between calls.
+    fn counters(&self, node: NodeId, now: Time) -> Counters;
+    /// Lets the devices work. Bound the work of one step, since commands wait meanwhile.
+    fn progress(&mut self, host: &mut Host) -> Progress;
+    /// Takes the port's link down or brings it back, raising whatever events the driver would.
+    fn set_link(&mut self, host: &mut Host, node: NodeId, up: bool);
+
+    /// Opens a context.
+    fn alloc_context(&mut self, call: &mut Call) -> Result<()>;
+    /// Closes a context, whose objects are all gone.
+    fn dealloc_context(&mut self, call: &mut Call);
+    /// Handles the driver's part of the extended device query.
+    fn query_device(&mut self, call: &mut Call) -> Result<()> {
+        Ok(())
+    }
+    /// The port's speed in units of 100 Mb/s.
+    fn query_port_speed(&mut self, call: &mut Call) -> Result<u64> {
+        unsupported("port speed query")
+    }
+    /// Notes an `mmap` that the driver would have refused.
+    fn mmap_refused(&mut self, node: NodeId) {}
+    /// Notes a create that the generic layer refused on the driver's behalf: an injected fault, or
+    /// memory that could not be pinned.
+    fn create_refused(&mut self, node: NodeId, what: fault::Call) {}
+
+    /// Allocates a protection domain.
+    fn alloc_pd(&mut self, call: &mut Call) -> Result<Pdn>;
+    /// Frees a protection domain.
+    fn dealloc_pd(&mut self, call: &mut Call, pd: Pdn);
+
+    /// Vets and counts a region. The generic layer then pins it and gives it a key; if that fails
+    /// it calls [`abandon_mr`](Self::abandon_mr) and [`create_refused`](Self::create_refused).
+    /// `ON_DEMAND` and the optional flags have been taken out of its rights.
+    fn reg_mr(&mut self, call: &mut Call, region: &Region) -> Result<()>;
+    /// Notes that a region has gone.
+    fn dereg_mr(&mut self, call: &mut Call, region: &Region);
+    /// Undoes [`reg_mr`](Self::reg_mr) for a region that could not be pinned.
+    fn abandon_mr(&mut self, call: &mut Call, region: &Region) {
+        self.dereg_mr(call, region);
+    }
+    /// Whether the driver registers dmabufs.
+    fn supports_dmabuf(&self) -> bool {
+        false
+    }
+
+    /// Creates a CQ, and returns its number and the `cqe` granted.
+    fn create_cq(&mut self, call: &mut Call, init: &CqInit) -> Result<(Cqn, u32)>;
+    /// Resizes a CQ, and returns the `cqe` granted.
+    fn resize_cq(&mut self, call: &mut Call, cq: Cqn, cqe: u32) -> Result<u32> {
+        unsupported("CQ resizing")
+    }
+    /// Arms a CQ by command.
+    fn req_notify_cq(&mut self, call: &mut Call, cq: Cqn, solicited_only: bool) -> Result<()> {
+        unsupported("command to arm a CQ")
+    }
+    /// The provider's `req_notify_cq` has just returned, having armed the CQ by a doorbell that a
+    /// later poll may overwrite. The client waits meanwhile, so the doorbell can be read now.
+    fn cq_doorbell_rung(&mut self, call: &mut Call, cq: Cqn) {}
+    /// Destroys a CQ.
+    fn destroy_cq(&mut self, call: &mut Call, cq: Cqn);
+
+    /// Creates a QP, and returns its number and the capacities granted.
+    fn create_qp(&mut self, call: &mut Call, init: &QpInit) -> Result<(Qpn, QpCap)>;
+    /// Modifies a QP. See [`check_transition`](crate::transport::qp_state::check_transition).
+    fn modify_qp(
+        &mut self,
+        call: &mut Call,
+        qp: Qpn,
+        attr: &QpAttr,
+        mask: QpAttrMask,
+    ) -> Result<()>;
+    /// Queries a QP.
+    fn query_qp(&mut self, call: &mut Call, qp: Qpn, mask: QpAttrMask) -> Result<QpAttr>;
+    /// Destroys a QP, which is in no multicast group.
+    fn destroy_qp(&mut self, call: &mut Call, qp: Qpn);
+    /// Posts sends by command.
+    fn post_send(&mut self, call: &mut Call, qp: Qpn, requests: &[SendWr]) -> Posted {
+        unsupported_post("command to post sends")
+    }
+    /// Posts receives by command.
+    fn post_recv(&mut self, call: &mut Call, qp: Qpn, requests: &[RecvWr]) -> Posted {
+        unsupported_post("command to post receives")
+    }
+    /// Adds a UD QP to a group that it is not in. The GID and LID are multicast ones.
+    fn attach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], lid: u16) -> Result<()> {
+        unsupported("multicast")
+    }
+    /// Takes a QP out of a group that it joined with this GID and LID.
+    fn detach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], lid: u16) -> Result<()> {
+        unsupported("multicast")
+    }
+
+    /// Creates an address handle.
+    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &AhAttr) -> Result<Ahn>;
+    /// Destroys an address handle.
+    fn destroy_ah(&mut self, call: &mut Call, pd: Pdn, ah: Ahn);
+
+    /// Creates a basic SRQ, and returns its number and the sizes granted.
+    fn create_srq(&mut self, call: &mut Call, pd: Pdn, attr: &SrqAttr) -> Result<(Srqn, SrqAttr)> {
+        unsupported("SRQs")
+    }
+    /// Modifies an SRQ.
+    fn modify_srq(
+        &mut self,
+        call: &mut Call,
+        srq: Srqn,
+        attr: &SrqAttr,
+        mask: SrqAttrMask,
+    ) -> Result<()> {
+        unsupported("SRQs")
+    }
+    /// Queries an SRQ.
+    fn query_srq(&mut self, call: &mut Call, srq: Srqn) -> Result<SrqAttr> {
+        unsupported("SRQs")
+    }
+    /// Posts receives to an SRQ by command.
+    fn post_srq_recv(&mut self, call: &mut Call, srq: Srqn, requests: &[RecvWr]) -> Posted {
+        unsupported_post("SRQs")
+    }
+    /// Destroys an SRQ.
+    fn destroy_srq(&mut self, call: &mut Call, srq: Srqn) {}
+
+    /// What an attribute in the driver's namespace carries in an ioctl method, if the driver knows it.
+    fn attribute_kind(&self, method: Method, attribute: u16) -> Option<AttrKind> {
+        None
+    }
+    /// Runs a method in the driver's namespace on a region. Attribute 0x1000 was its handle.
+    fn region_method(
+        &mut self,
+        call: &mut Call,
+        method: u16,
+        key: Key,
+        attrs: &mut [DriverAttr],
+    ) -> Result<()> {
+        Err(refusal!(EPROTONOSUPPORT, "this driver has no region method {method:#x}"))
+    }
+
+    /// The limits of completion counters.
+    fn counter_caps(&self, node: NodeId) -> Result<CounterCaps> {
+        unsupported("completion counters")
+    }
+    /// Creates a completion counter.
+    fn create_counter(
+        &mut self,
+        call: &mut Call,
+        attrs: &mut [DriverAttr],
+    ) -> Result<CounterNumber> {
+        unsupported("completion counters")
+    }
+    /// Sets or raises one of a counter's values.
+    fn modify_counter(
+        &mut self,
+        call: &mut Call,
+        counter: CounterNumber,
+        entry: CounterEntry,
+        change: CounterChange,
+        value: u64,
+    ) -> Result<()> {
+        unsupported("completion counters")
+    }
+    /// Reads a counter by command.
+    fn read_counter(
+        &mut self,
+        call: &mut Call,
+        counter: CounterNumber,
+        entry: CounterEntry,
+    ) -> Result<u64> {
+        unsupported("command to read a completion counter")
+    }
+    /// Attaches a counter to operations of a QP that have none yet. The mask is not empty.
+    fn attach_counter(
+        &mut self,
+        call: &mut Call,
+        qp: Qpn,
+        counter: CounterNumber,
+        operations: CountedOps,
+    ) -> Result<()> {
+        unsupported("completion counters")
+    }
+    /// Destroys a counter that no QP uses.
+    fn destroy_counter(&mut self, call: &mut Call, counter: CounterNumber) {}
+}

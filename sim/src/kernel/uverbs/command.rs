@@ -1,0 +1,148 @@
+//! One command in flight, and what every verb needs: the driver, the caller's memory, the handles.
+
+use std::mem;
+
+use super::handles::{Handle, Object};
+use super::{Device, File, Listeners, Outcome, PORT, Process};
+use crate::base::fault;
+use crate::base::host::{Host, Subject};
+use crate::base::ids::NodeId;
+use crate::base::memory::MemoryFault;
+use crate::base::refusal::{Refusal, Result};
+use crate::base::settings::Settings;
+use crate::kernel::driver::{Call, Driver, Udata};
+use crate::{refusal, require};
+
+pub(super) struct Command<'a> {
+    pub driver: &'a mut dyn Driver,
+    pub host: &'a mut Host,
+    pub settings: &'a Settings,
+    pub device: &'a Device,
+    pub listeners: &'a mut Listeners,
+    pub file: &'a mut File,
+    pub process: &'a dyn Process,
+    pub outcome: &'a mut Outcome,
+    pub udata: Udata,
+}
+
+/// How many of a destroyed object's events its owner has read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reported {
+    pub completions: u32,
+    pub events: u32,
+}
+
+fn bad_address(fault: MemoryFault) -> Refusal {
+    refusal!(EFAULT, "a command points outside the caller's memory: {fault}")
+}
+
+impl Command<'_> {
+    pub fn node(&self) -> NodeId {
+        self.file.caller.node
+    }
+
+    /// Calls the driver with this command's driver-specific bytes.
+    pub fn drive<T>(&mut self, verb: impl FnOnce(&mut dyn Driver, &mut Call) -> T) -> T {
+        let mut call =
+            Call { host: self.host, caller: &self.file.caller, udata: mem::take(&mut self.udata) };
+        let result = verb(self.driver, &mut call);
+        self.udata = call.udata;
+        result
+    }
+
+    /// `len` bytes of the caller's memory, of which it may have sent the `start` along.
+    pub fn fetch(&self, address: u64, len: usize, start: &[u8]) -> Result<Vec<u8>> {
+        if let Some(bytes) = start.get(..len) {
+            return Ok(bytes.to_vec());
+        }
+        let mut bytes = vec![0; len];
+        self.file.caller.memory.read(address, &mut bytes).map_err(bad_address)?;
+        Ok(bytes)
+    }
+
+    /// Writes to the caller's memory, or fails as the kernel would at a bad address.
+    ///
+    /// The client then stores the same bytes itself, so that a memory checker sees them defined.
+    pub fn store(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.file.caller.memory.write(address, bytes).map_err(bad_address)?;
+        self.store_unchecked(address, bytes);
+        Ok(())
+    }
+
+    /// Leaves a store to the client alone, which saves a system call.
+    pub fn store_unchecked(&mut self, address: u64, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            self.outcome.stores.push((address, bytes.to_vec()));
+        }
+    }
+
+    pub fn require_context(&self) -> Result<()> {
+        require!(self.file.has_context, EINVAL, "the descriptor has no verbs context yet");
+        Ok(())
+    }
+
+    pub fn check_port(&self, port: u64) -> Result<()> {
+        require!(
+            port == u64::from(PORT),
+            EINVAL,
+            "there is no port {port}; the device's only port is {PORT}"
+        );
+        Ok(())
+    }
+
+    /// Fails if a fault rule says that this call should.
+    pub fn admit(&mut self, call: fault::Call) -> Result<()> {
+        let Some(errno) = self.device.hooks.refuse(call) else { return Ok(()) };
+        match call {
+            fault::Call::Mmap => self.driver.mmap_refused(self.node()),
+            _ => self.driver.create_refused(self.node(), call),
+        }
+        Err(Refusal { errno, reason: format!("a fault rule failed this {call:?} call") })
+    }
+
+    /// Destroys an object that nothing uses.
+    pub fn destroy(&mut self, handle: Handle) -> Result<Reported> {
+        let object = self.file.handles.remove(handle)?;
+        Ok(self.release(object))
+    }
+
+    /// Destroys every object and the context, as when the last descriptor is closed.
+    pub fn release_all(&mut self) {
+        for object in self.file.handles.drain() {
+            self.release(object);
+        }
+        if self.file.has_context {
+            self.drive(|driver, call| driver.dealloc_context(call));
+        }
+    }
+
+    fn release(&mut self, object: Object) -> Reported {
+        let subject = match object {
+            Object::Cq(cq) => Some(Subject::Cq(cq)),
+            Object::Srq(srq) => Some(Subject::Srq(srq)),
+            Object::Qp(ref qp) => Some(Subject::Qp(qp.number)),
+            _ => None,
+        };
+        self.drive(|driver, call| match object {
+            Object::Pd(pd) => driver.dealloc_pd(call, pd),
+            Object::Cq(cq) => driver.destroy_cq(call, cq),
+            Object::Srq(srq) => driver.destroy_srq(call, srq),
+            Object::Ah(pd, ah) => driver.destroy_ah(call, pd, ah),
+            Object::Counter(counter) => driver.destroy_counter(call, counter),
+            Object::Mr(key) => {
+                if let Some(region) = call.host.regions.remove(key) {
+                    driver.dereg_mr(call, &region);
+                }
+            }
+            Object::Qp(qp) => {
+                for (gid, lid) in qp.groups {
+                    let _ = driver.detach_mcast(call, qp.number, gid, lid);
+                }
+                driver.destroy_qp(call, qp.number);
+            }
+        });
+        let listener =
+            subject.and_then(|subject| self.listeners.remove(&(self.file.caller.node, subject)));
+        listener.map(|listener| listener.retire()).unwrap_or_default()
+    }
+}

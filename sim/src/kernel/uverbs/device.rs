@@ -1,0 +1,72 @@
+//! Verbs on the device itself: its context, its attributes and its GIDs.
+
+use ferrule_abi::uverbs::{ExQueryDeviceResp, GidEntry, OdpCaps, QueryDeviceResp};
+
+use super::PORT;
+use super::command::Command;
+use crate::base::fault;
+use crate::base::refusal::Result;
+use crate::base::settings::{DeviceKind, ODP};
+use crate::{refusal, require};
+
+/// `IB_DEVICE_ON_DEMAND_PAGING`.
+const DEVICE_ON_DEMAND_PAGING: u64 = 1 << 31;
+/// `IB_ODP_SUPPORT`.
+const ODP_SUPPORT: u64 = 1;
+/// `IB_ODP_SUPPORT_SEND` and `_RECV`.
+const ODP_MESSAGES: u32 = 0b11;
+/// Those and `_WRITE`.
+const ODP_WRITES: u32 = 0b111;
+/// Those and `_READ`, `_ATOMIC` and `_SRQ_RECV`.
+const ODP_EVERYTHING: u32 = 0b11_1111;
+
+impl Command<'_> {
+    pub fn alloc_context(&mut self) -> Result<()> {
+        require!(!self.file.has_context, EINVAL, "the descriptor already has a verbs context");
+        self.admit(fault::Call::Context)?;
+        self.drive(|driver, call| driver.alloc_context(call))?;
+        self.file.has_context = true;
+        Ok(())
+    }
+
+    pub fn query_device(&self) -> QueryDeviceResp {
+        self.driver.device_attr(self.node())
+    }
+
+    pub fn query_device_ex(&mut self, room: usize) -> Result<ExQueryDeviceResp> {
+        self.drive(|driver, call| driver.query_device(call))?;
+        let base = self.query_device();
+        let mut reply = ExQueryDeviceResp {
+            base,
+            response_length: room.min(size_of::<ExQueryDeviceResp>()) as u32,
+            device_cap_flags_ex: base.device_cap_flags.into(),
+            ..Default::default()
+        };
+        if self.settings.is_on(&ODP) {
+            let is_efa = self.settings.kind == DeviceKind::Efa;
+            let per_transport_caps = if is_efa {
+                [0, 0, ODP_MESSAGES]
+            } else {
+                [ODP_EVERYTHING, ODP_WRITES, ODP_MESSAGES]
+            };
+            reply.odp_caps = OdpCaps { general_caps: ODP_SUPPORT, per_transport_caps, reserved: 0 };
+            reply.device_cap_flags_ex |= DEVICE_ON_DEMAND_PAGING;
+        }
+        Ok(reply)
+    }
+
+    /// One entry of the GID table, or `None` if it is empty.
+    pub fn gid(&self, index: u64) -> Result<Option<GidEntry>> {
+        let gids = &self.device.identity.gids;
+        let gid = gids.get(index as usize).ok_or_else(|| {
+            refusal!(EINVAL, "GID index {index} is past the port's {} entries", gids.len())
+        })?;
+        let entry = GidEntry {
+            gid: zerocopy::transmute!(*gid),
+            gid_index: index as u32,
+            port_num: PORT.into(),
+            ..Default::default()
+        };
+        Ok((*gid != [0; 16]).then_some(entry))
+    }
+}

@@ -1,0 +1,287 @@
+//! The kernel driver: what `efa.ko` checks, maps and counts between a verb and the device.
+//!
+//! This file only routes each verb to the [`Node`] of its device.
+
+mod completion_counter;
+mod completion_queue;
+mod doorbells;
+mod node;
+mod queries;
+mod queue_pair;
+mod release;
+
+use std::cell::OnceCell;
+
+use ferrule_abi::efa::command::{DeviceCaps, create_comp_cntr, query_mr};
+use ferrule_abi::uverbs::ioctl::{self, CounterChange, CounterEntry, Method, Object};
+use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
+use ferrule_abi::verbs::{CountedOps, QpAttrMask};
+
+use self::node::{Node, NodeState};
+use super::device::{Adapter, Network};
+use super::profile::{KEEP_ALIVE_INTERVAL, MAX_COUNTERS, Profile};
+use crate::base::fault::{self, Hooks};
+use crate::base::host::{Host, Time};
+use crate::base::ids::{Ahn, CounterNumber, Cqn, NodeId, Pdn, Qpn};
+use crate::base::refusal::Result;
+use crate::base::region::{Key, Region};
+use crate::kernel::driver::{
+    AhAttr, AttrKind, Call, CounterCaps, Counters, CqInit, Driver, DriverAttr, Identity, Progress,
+    QpAttr, QpCap, QpInit,
+};
+use crate::require;
+
+pub(super) struct EfaDriver {
+    profile: Profile,
+    network: Network,
+    nodes: Vec<NodeState>,
+    /// With the engine off the queues are someone else's to play, and nothing may touch them.
+    engine_is_on: bool,
+    /// When the counters were first read, from which keep-alives are counted.
+    started: OnceCell<Time>,
+}
+
+impl EfaDriver {
+    /// A fabric with one device for each of `hooks`.
+    pub fn new(profile: &Profile, hooks: impl Iterator<Item = Hooks>, engine_is_on: bool) -> Self {
+        let adapters: Vec<_> = (0..)
+            .zip(hooks)
+            .map(|(node, hooks)| Adapter::new(NodeId(node), profile.clone(), hooks))
+            .collect();
+        let nodes = adapters.iter().map(|_| NodeState::default()).collect();
+        Self {
+            profile: profile.clone(),
+            network: Network::new(adapters),
+            nodes,
+            engine_is_on,
+            started: OnceCell::new(),
+        }
+    }
+
+    fn node(&mut self, node: NodeId) -> Node<'_> {
+        let state = &mut self.nodes[usize::from(node.0)];
+        Node { state, adapter: self.network.adapter_mut(node), profile: &self.profile }
+    }
+
+    fn catch_up(&mut self, call: &mut Call, qp: Qpn) {
+        if self.engine_is_on {
+            self.network.catch_up(call.host, call.caller.node, qp);
+        }
+    }
+
+    /// Refuses an ioctl method that came after Linux 6.12.
+    fn require_method(&self, name: &str) -> Result<()> {
+        require!(self.profile.is_modern(), EPROTONOSUPPORT, "Linux 6.12 has no {name}");
+        Ok(())
+    }
+}
+
+impl Driver for EfaDriver {
+    fn identity(&self, node: NodeId) -> Identity {
+        queries::identity(self.network.adapter(node))
+    }
+
+    fn device_attr(&self, node: NodeId) -> QueryDeviceResp {
+        queries::device_attr(self.network.adapter(node))
+    }
+
+    fn port_attr(&self, _: NodeId) -> QueryPortResp {
+        queries::port_attr(&self.profile)
+    }
+
+    fn counters(&self, node: NodeId, now: Time) -> Counters {
+        let uptime = now.saturating_sub(*self.started.get_or_init(|| now));
+        let keep_alives = (uptime.as_millis() / KEEP_ALIVE_INTERVAL.as_millis()) as u64;
+        queries::counters(
+            self.network.adapter(node),
+            &self.nodes[usize::from(node.0)].tally,
+            keep_alives,
+        )
+    }
+
+    fn progress(&mut self, host: &mut Host) -> Progress {
+        self.network.step(host)
+    }
+
+    fn set_link(&mut self, _: &mut Host, node: NodeId, up: bool) {
+        self.network.adapter_mut(node).set_link(up);
+    }
+
+    fn alloc_context(&mut self, call: &mut Call) -> Result<()> {
+        self.node(call.node()).counted(fault::Call::Context, |node| node.alloc_context(call))
+    }
+
+    fn dealloc_context(&mut self, call: &mut Call) {
+        self.node(call.node()).dealloc_context(call);
+    }
+
+    fn query_device(&mut self, call: &mut Call) -> Result<()> {
+        self.profile.expect_no_input(&call.udata)?;
+        call.udata.reply(&queries::driver_attr(&self.profile));
+        Ok(())
+    }
+
+    fn query_port_speed(&mut self, _: &mut Call) -> Result<u64> {
+        self.require_method("port speed query")?;
+        Ok(u64::from(self.profile.link_gbps) * 10)
+    }
+
+    fn mmap_refused(&mut self, node: NodeId) {
+        self.create_refused(node, fault::Call::Mmap);
+    }
+
+    fn create_refused(&mut self, node: NodeId, what: fault::Call) {
+        self.node(node).state.tally.note_failure(what);
+    }
+
+    fn alloc_pd(&mut self, call: &mut Call) -> Result<Pdn> {
+        self.node(call.node()).counted(fault::Call::Pd, |node| node.alloc_pd(call))
+    }
+
+    fn dealloc_pd(&mut self, call: &mut Call, pd: Pdn) {
+        self.node(call.node()).free(|adapter| adapter.dealloc_pd(pd));
+    }
+
+    fn reg_mr(&mut self, call: &mut Call, region: &Region) -> Result<()> {
+        self.node(call.node()).counted(fault::Call::Mr, |node| node.reg_mr(call, region))
+    }
+
+    fn dereg_mr(&mut self, call: &mut Call, region: &Region) {
+        self.node(call.node()).free(|adapter| adapter.release_region(region));
+    }
+
+    fn abandon_mr(&mut self, call: &mut Call, region: &Region) {
+        self.dereg_mr(call, region);
+        // The real driver pins first, so its device never hears of this region.
+        self.node(call.node()).state.tally.commands -= 2;
+    }
+
+    fn supports_dmabuf(&self) -> bool {
+        true
+    }
+
+    fn create_cq(&mut self, call: &mut Call, init: &CqInit) -> Result<(Cqn, u32)> {
+        // The driver does not count the first of these, and never sees the second.
+        require!(init.flags == 0, EOPNOTSUPP, "EFA takes no CQ creation flags");
+        require!(init.cqe > 0 || !self.profile.is_modern(), EINVAL, "a CQ can't have 0 entries");
+        self.node(call.node()).counted(fault::Call::Cq, |node| node.create_cq(call, init))
+    }
+
+    fn cq_doorbell_rung(&mut self, call: &mut Call, cq: Cqn) {
+        self.network.adapter_mut(call.node()).arm_cq(call.host, cq);
+    }
+
+    fn destroy_cq(&mut self, call: &mut Call, cq: Cqn) {
+        self.node(call.node()).destroy_cq(call, cq);
+    }
+
+    fn create_qp(&mut self, call: &mut Call, init: &QpInit) -> Result<(Qpn, QpCap)> {
+        self.node(call.node()).counted(fault::Call::Qp, |node| node.create_qp(call, init))
+    }
+
+    fn modify_qp(
+        &mut self,
+        call: &mut Call,
+        qp: Qpn,
+        attr: &QpAttr,
+        mask: QpAttrMask,
+    ) -> Result<()> {
+        self.catch_up(call, qp);
+        self.node(call.node()).modify_qp(call, qp, attr, mask)?;
+        // A QP that has entered the error state has flushed by the time its owner hears so.
+        self.catch_up(call, qp);
+        Ok(())
+    }
+
+    fn query_qp(&mut self, call: &mut Call, qp: Qpn, mask: QpAttrMask) -> Result<QpAttr> {
+        self.node(call.node()).query_qp(qp, mask)
+    }
+
+    fn destroy_qp(&mut self, call: &mut Call, qp: Qpn) {
+        self.catch_up(call, qp);
+        self.node(call.node()).destroy_qp(call, qp);
+    }
+
+    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &AhAttr) -> Result<Ahn> {
+        self.node(call.node()).counted(fault::Call::Ah, |node| node.create_ah(call, pd, attr))
+    }
+
+    fn destroy_ah(&mut self, call: &mut Call, pd: Pdn, ah: Ahn) {
+        self.node(call.node()).destroy_ah(pd, ah);
+    }
+
+    fn attribute_kind(&self, method: Method, attribute: u16) -> Option<AttrKind> {
+        let queries_region = method == Method { object: Object::MR, id: query_mr::METHOD };
+        let creates_counter = method == ioctl::create_comp_cntr::METHOD;
+        match attribute {
+            query_mr::IC_ID_VALIDITY..=query_mr::RDMA_RECV_IC_ID if queries_region => {
+                Some(AttrKind::Output)
+            }
+            create_comp_cntr::COMP_BUFFER | create_comp_cntr::ERR_BUFFER if creates_counter => {
+                Some(AttrKind::Buffer)
+            }
+            _ => None,
+        }
+    }
+
+    fn region_method(
+        &mut self,
+        _: &mut Call,
+        method: u16,
+        _: Key,
+        attrs: &mut [DriverAttr],
+    ) -> Result<()> {
+        require!(
+            method == query_mr::METHOD,
+            EPROTONOSUPPORT,
+            "EFA has no region method {method:#x}"
+        );
+        queries::query_region(attrs)
+    }
+
+    fn counter_caps(&self, _: NodeId) -> Result<CounterCaps> {
+        self.require_method("completion counters")?;
+        if !self.profile.caps.contains(DeviceCaps::COMP_CNTR) {
+            return Ok(CounterCaps::default());
+        }
+        Ok(CounterCaps {
+            max_counters: MAX_COUNTERS / 2,
+            max_value: Adapter::COUNTER_MAX,
+            supported_qp_attach_ops: CountedOps::all().bits(),
+        })
+    }
+
+    fn create_counter(
+        &mut self,
+        call: &mut Call,
+        attrs: &mut [DriverAttr],
+    ) -> Result<CounterNumber> {
+        self.require_method("completion counters")?;
+        self.node(call.node()).create_counter(attrs)
+    }
+
+    fn modify_counter(
+        &mut self,
+        call: &mut Call,
+        counter: CounterNumber,
+        entry: CounterEntry,
+        change: CounterChange,
+        value: u64,
+    ) -> Result<()> {
+        self.node(call.node()).modify_counter(counter, entry, change, value)
+    }
+
+    fn attach_counter(
+        &mut self,
+        call: &mut Call,
+        qp: Qpn,
+        counter: CounterNumber,
+        operations: CountedOps,
+    ) -> Result<()> {
+        self.node(call.node()).attach_counter(qp, counter, operations)
+    }
+
+    fn destroy_counter(&mut self, call: &mut Call, counter: CounterNumber) {
+        self.node(call.node()).destroy_counter(counter);
+    }
+}

@@ -1,0 +1,144 @@
+//! What a device says about itself. The limits are the real drivers' defaults.
+
+use ferrule_abi::rdmavt::{ABI_VERSION, Driver};
+use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
+use ferrule_abi::verbs::PortState;
+
+use crate::base::ids::NodeId;
+use crate::base::shared::page_size;
+use crate::kernel::driver::Identity;
+
+/// The largest MTU, and so the largest datagram.
+pub const MAX_MTU: u32 = 4096;
+/// The largest message of a connected QP.
+pub const MAX_MESSAGE: u32 = 1 << 31;
+/// The `ibv_mtu` of the smallest MTU.
+pub const MTU_256: u8 = 1;
+/// The `ibv_mtu` of [`MAX_MTU`].
+pub const MTU_4096: u8 = 5;
+
+const PKEYS: [u16; 4] = [0xffff, 0, 0, 0];
+
+/// The LID of a device's port. LID 0 is reserved.
+pub fn lid(node: NodeId) -> u16 {
+    node.0 + 1
+}
+
+fn guid(node: NodeId) -> u64 {
+    0x0011_7501_0102_0304 + u64::from(node.0)
+}
+
+/// The port's only GID, under the link-local prefix.
+pub fn gid(node: NodeId) -> [u8; 16] {
+    (0xfe80 << 112 | u128::from(guid(node))).to_be_bytes()
+}
+
+/// How many slots of each send queue the driver keeps for requests of its own.
+pub fn reserved_slots(driver: Driver) -> u32 {
+    u32::from(driver == Driver::Hfi1)
+}
+
+/// How many service levels the link layer has.
+pub fn service_levels(driver: Driver) -> u8 {
+    match driver {
+        Driver::Hfi1 => 32,
+        Driver::Qib => 16,
+    }
+}
+
+fn pci_id(driver: Driver) -> (u16, u16) {
+    match driver {
+        Driver::Hfi1 => (0x8086, 0x24f0),
+        Driver::Qib => (0x1077, 0x7322),
+    }
+}
+
+/// What sysfs shows.
+pub fn identity(driver: Driver, node: NodeId) -> Identity {
+    const CHANNEL_ADAPTER: u8 = 1;
+    let (pci_vendor, pci_device) = pci_id(driver);
+    Identity {
+        pci_vendor,
+        pci_device,
+        node_type: CHANNEL_ADAPTER,
+        abi_version: ABI_VERSION,
+        driver_id: driver.id(),
+        num_comp_vectors: 1,
+        gids: vec![gid(node)],
+        pkeys: PKEYS.to_vec(),
+        files: Vec::new(),
+    }
+}
+
+/// The answer to `query_device`, which is also where the model looks up its limits.
+pub fn device_attr(driver: Driver, node: NodeId) -> QueryDeviceResp {
+    const SYS_IMAGE_GUID: u32 = 1 << 11;
+    const RC_RNR_NAK_GEN: u32 = 1 << 12;
+    const SRQ_RESIZE: u32 = 1 << 13;
+    const MEM_MGT_EXTENSIONS: u32 = 1 << 21;
+    const ATOMIC_GLOB: u32 = 2;
+
+    let (max_qp, max_cqe, extensions) = match driver {
+        Driver::Hfi1 => (32768, 0x2f_ffff, MEM_MGT_EXTENSIONS),
+        Driver::Qib => (16384, 0x2_ffff, 0),
+    };
+    QueryDeviceResp {
+        fw_ver: 1 << 32 | 27 << 16,
+        node_guid: guid(node).to_be(),
+        sys_image_guid: guid(node).to_be(),
+        max_mr_size: u64::MAX,
+        page_size_cap: page_size() as u64,
+        vendor_id: 0x1175,
+        vendor_part_id: pci_id(driver).1.into(),
+        device_cap_flags: SYS_IMAGE_GUID | RC_RNR_NAK_GEN | SRQ_RESIZE | extensions,
+        max_qp,
+        max_qp_wr: 0x3fff,
+        max_sge: 96,
+        max_sge_rd: 96,
+        max_cq: 0x1_ffff,
+        max_cqe,
+        max_mr: 1 << 16,
+        max_pd: 0xffff,
+        max_qp_rd_atom: 16,
+        max_qp_init_rd_atom: 255,
+        atomic_cap: ATOMIC_GLOB,
+        max_mcast_grp: 16384,
+        max_mcast_qp_attach: 16,
+        max_total_mcast_qp_attach: 16384 * 16,
+        max_ah: 0xffff,
+        max_srq: 1024,
+        max_srq_wr: 0x1_ffff,
+        max_srq_sge: 128,
+        max_pkeys: PKEYS.len() as u16,
+        phys_port_cnt: 1,
+        ..QueryDeviceResp::default()
+    }
+}
+
+/// The answer to `query_port`. A link that is physically down is logically down too.
+pub fn port_attr(node: NodeId, link_up: bool, qkey_violations: u32) -> QueryPortResp {
+    const POLLING: u8 = 2;
+    const LINK_UP: u8 = 5;
+    const WIDTH_4X: u8 = 2;
+    const SPEED_EDR: u8 = 32;
+    const INFINIBAND: u8 = 1;
+
+    let (state, phys_state) =
+        if link_up { (PortState::ACTIVE, LINK_UP) } else { (PortState::DOWN, POLLING) };
+    QueryPortResp {
+        max_msg_sz: MAX_MESSAGE,
+        qkey_viol_cntr: qkey_violations,
+        gid_tbl_len: 1,
+        pkey_tbl_len: PKEYS.len() as u16,
+        lid: lid(node),
+        state: state.0 as u8,
+        phys_state,
+        max_mtu: MTU_4096,
+        active_mtu: MTU_4096,
+        max_vl_num: 1,
+        active_width: WIDTH_4X,
+        active_speed: SPEED_EDR,
+        link_layer: INFINIBAND,
+        ..QueryPortResp::default()
+    }
+}

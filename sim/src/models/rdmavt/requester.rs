@@ -1,0 +1,373 @@
+//! The sending half of a QP: cuts requests into runs, and acts on what comes of each.
+//!
+//! RC keeps sending while acknowledgements are outstanding, and goes back to the oldest
+//! unacknowledged packet after a gap, a timeout or a pause. A read or an atomic must be answered
+//! before anything later is sent, so `IBV_SEND_FENCE` is always honoured.
+
+use std::fmt;
+use std::time::Duration;
+
+use ferrule_abi::rdmavt::Transport;
+use ferrule_abi::verbs::WcStatus;
+use ferrule_trace::Event;
+
+use super::adapter::lid;
+use super::packet::{Answer, Loss, Origin, Outcome, Psn, Run};
+use super::qp::{Qp, Wait};
+use super::scope::Scope;
+use super::send_queue::Wqe;
+use crate::base::ids::Qpn;
+use crate::base::memory::{self, CopyFault, Span};
+use crate::kernel::driver::{AhAttr, Target};
+use crate::transport::qp_state::QpState;
+
+/// The most payload in one run, which bounds how long other work waits.
+pub const MAX_RUN_BYTES: u32 = 1 << 20;
+/// RC pauses when this many packets are unacknowledged.
+const WINDOW: u64 = 128;
+/// A long message asks for an acknowledgement this often.
+const ACK_INTERVAL: u32 = 16;
+/// Within one port, rdmavt fails a request to a departed peer at once. But a post takes far longer
+/// here, so programs that end with sends to spare, as `ibv_srq_pingpong` does, would lose a race that
+/// they win on the real driver. The failure therefore takes about as long as it does on the wire.
+const DEPARTURE_DELAY: Duration = Duration::from_millis(500);
+/// The `rnr_retry` that never gives up.
+const RETRY_FOR_EVER: u8 = 7;
+/// In a Q_Key, this bit means "use the QP's own".
+const OWN_QKEY: u32 = 1 << 31;
+
+/// The state of the sending half.
+#[derive(Debug, Default)]
+pub struct Requester {
+    /// Retries since a packet was last acknowledged.
+    retries: u8,
+    /// Pauses for the receiver since then.
+    pauses: u8,
+    /// The serial number after the latest read or atomic.
+    barrier: u64,
+    /// What last went wrong, to explain an eventual `RETRY_EXC_ERR`.
+    last_loss: Option<Loss>,
+    /// The first packet of the latest request that was traced as undelivered.
+    reported: Option<u64>,
+}
+
+/// Where a run goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination {
+    /// The port.
+    pub address: AhAttr,
+    /// The QP there.
+    pub qp: Qpn,
+    /// The Q_Key of a datagram.
+    pub qkey: u32,
+}
+
+/// The pause that a `min_rnr_timer` stands for. From code 2 on, the values alternate between 20
+/// and 30 microseconds times a power of two, and code 0 continues the series after 31.
+fn rnr_delay(code: u8) -> Duration {
+    let micros = match if code == 0 { 32 } else { u32::from(code) } {
+        1 => 10,
+        code => (20 + 10 * u64::from(code % 2)) << (code / 2 - 1),
+    };
+    Duration::from_micros(micros)
+}
+
+/// How long RC waits for an acknowledgement. rdmavt counts in jiffies and waits at least four, even
+/// for a `timeout` of 0, which the specification takes as for ever.
+fn ack_delay(timeout: u8) -> Duration {
+    Duration::from_nanos(4096 << timeout.min(31)).max(Duration::from_millis(4))
+}
+
+impl Qp {
+    /// The request that has a packet to send now.
+    pub fn sendable(&self) -> Option<&Wqe> {
+        let (sq, barrier) = (&self.sq, self.requester.barrier);
+        let wqe = sq.wqe_of(sq.next)?;
+        let allowed = match self.attr.qp_state {
+            QpState::Rts => true,
+            QpState::Sqd => wqe.first < sq.sent,
+            _ => false,
+        };
+        let blocked = self.waits_for().is_some_and(|wait| wait != Wait::Ack)
+            || sq.next - sq.acked >= WINDOW
+            || (sq.acked < barrier && barrier <= sq.next);
+        (allowed && !blocked).then_some(wqe)
+    }
+
+    /// Makes the next run, of one packet if packets may be lost.
+    pub fn next_run(&mut self, scope: &mut Scope, lossy: bool) -> Option<(Destination, Run)> {
+        let wqe = self.sendable()?;
+        let (message, serial) = (wqe.message, self.sq.next);
+        let buffers =
+            match scope.resolve_local(self.pd, &wqe.sges, Wqe::local_access(message.opcode)) {
+                Ok(buffers) => buffers,
+                Err(denied) => {
+                    self.fail_locally(scope, &denied);
+                    return None;
+                }
+            };
+        let destination = self.destination(wqe);
+        let (index, left) = ((serial - wqe.first) as u32, (wqe.end - serial) as u32);
+        let most = if lossy && !message.fetches() { 1 } else { MAX_RUN_BYTES / message.mtu };
+        let count = left.min(most);
+        let slid = lid(scope.port.node);
+        let origin = Origin { connection: self.connection, oldest: self.sq.psn(self.sq.acked) };
+        let run = Run {
+            transport: self.transport,
+            slid,
+            source: self.number,
+            loopback: (destination.address.dlid == slid).then_some(origin),
+            message,
+            buffers,
+            psn: self.sq.psn(serial),
+            index,
+            count,
+            wants_ack: count == most && most > 1
+                || count == left
+                || (index + 1) % ACK_INTERVAL == 0,
+        };
+        self.sq.next += u64::from(count);
+        self.sq.sent = self.sq.sent.max(self.sq.next);
+        if message.fetches() {
+            self.requester.barrier = self.sq.next;
+        }
+        Some((destination, run))
+    }
+
+    fn destination(&self, wqe: &Wqe) -> Destination {
+        let address = wqe.address.unwrap_or(self.attr.ah_attr);
+        let Target::Datagram { remote_qpn, remote_qkey, .. } = wqe.message.target else {
+            return Destination { address, qp: Qpn(self.attr.dest_qp_num), qkey: 0 };
+        };
+        let qkey = if remote_qkey & OWN_QKEY == 0 { remote_qkey } else { self.attr.qkey };
+        Destination { address, qp: Qpn(remote_qpn), qkey }
+    }
+
+    /// Acts on the outcome of the run just made. Returns whether the QP's turn goes on.
+    pub fn conclude(&mut self, scope: &mut Scope, run: &Run, outcome: Outcome) -> bool {
+        if self.transport == Transport::Rc {
+            self.conclude_reliable(scope, run, outcome);
+            return true;
+        }
+        match &outcome {
+            Outcome::Lost(loss) => self.report_undelivered(scope, loss),
+            Outcome::Answered(Answer::Refused(WcStatus::REM_INV_REQ_ERR, why)) => {
+                self.report_undelivered(scope, why);
+            }
+            _ => {}
+        }
+        // Within one port, rdmavt stops a UC send queue after an error, until the next post.
+        let stops = match &outcome {
+            Outcome::Answered(Answer::Refused(..)) => true,
+            Outcome::Lost(loss) => {
+                self.transport == Transport::Uc && run.loopback.is_some() && loss.is_absence()
+            }
+            _ => false,
+        };
+        match outcome {
+            Outcome::Unreadable(fault) => self.fail_locally(scope, &fault),
+            Outcome::Answered(Answer::Refused(status, why))
+                if status != WcStatus::REM_INV_REQ_ERR =>
+            {
+                self.fail_oldest(scope, status, &why);
+            }
+            _ if stops => {
+                let end = self.sq.wqe_of(self.sq.acked).map_or(self.sq.next, |wqe| wqe.end);
+                self.acknowledge(scope, end);
+            }
+            _ => self.acknowledge(scope, self.sq.next),
+        }
+        !stops
+    }
+
+    fn conclude_reliable(&mut self, scope: &mut Scope, run: &Run, outcome: Outcome) {
+        let (end, start) = (self.sq.next, self.sq.next - u64::from(run.count));
+        match outcome {
+            Outcome::Taken => {}
+            Outcome::Unreadable(fault) => self.fail_locally(scope, &fault),
+            Outcome::Lost(loss @ (Loss::NoQp(_) | Loss::PeerMemory(_)))
+                if run.loopback.is_some() =>
+            {
+                self.requester.last_loss = Some(loss);
+                self.start_timer(scope, Wait::Departed, DEPARTURE_DELAY);
+            }
+            Outcome::Lost(loss) if run.loopback.is_some() && loss.is_absence() => {
+                self.abort(scope, WcStatus::RETRY_EXC_ERR, &loss);
+            }
+            Outcome::Lost(loss) => self.note_loss(loss),
+            Outcome::Answered(Answer::Ack(psn)) => match self.serial_of(psn, self.sq.sent) {
+                // An acknowledgement does not stand in for the answer to a later read.
+                Some(serial) => self.acknowledge(scope, serial.min(end)),
+                None => self.note_loss(Loss::OutOfSequence { expected: psn, sent: run.psn }),
+            },
+            Outcome::Answered(Answer::Gap(psn)) => {
+                scope.port.counters.sequence_naks += 1;
+                self.note_loss(Loss::OutOfSequence { expected: psn, sent: run.psn });
+                if let Some(serial) = self.serial_of(psn, start) {
+                    self.acknowledge(scope, serial);
+                    self.retry(scope);
+                }
+            }
+            Outcome::Answered(Answer::NotReady(code)) => {
+                self.acknowledge(scope, start);
+                self.pause(scope, code);
+            }
+            Outcome::Answered(Answer::Refused(status, why)) => {
+                scope.port.counters.other_naks += u64::from(run.loopback.is_none());
+                self.acknowledge(scope, start);
+                self.abort(scope, status, &why);
+            }
+            Outcome::Answered(Answer::Original(value)) => {
+                self.acknowledge(scope, start);
+                match memory::scatter(&run.buffers, 0, &value.to_ne_bytes()) {
+                    Ok(()) => self.acknowledge(scope, end),
+                    Err(fault) => self.fail_locally(scope, &fault),
+                }
+            }
+            Outcome::Answered(Answer::Data { source, packets, gap }) => {
+                self.acknowledge(scope, start);
+                if self.is_sending() && self.store_responses(scope, run, &source, packets) {
+                    self.acknowledge(scope, start + u64::from(packets));
+                    if packets < run.count {
+                        self.note_loss(Loss::Injected);
+                    }
+                    if gap {
+                        scope.port.counters.read_gaps += 1;
+                        self.retry(scope);
+                    }
+                }
+            }
+        }
+    }
+
+    fn store_responses(
+        &mut self,
+        scope: &mut Scope,
+        run: &Run,
+        source: &[Span],
+        packets: u32,
+    ) -> bool {
+        let offset = run.offset();
+        match memory::copy(source, offset, &run.buffers, offset, run.bytes_in(packets)) {
+            Ok(()) => return true,
+            Err(CopyFault::Destination(fault)) => self.fail_locally(scope, &fault),
+            Err(CopyFault::Source(fault)) => {
+                self.conclude_reliable(scope, run, Outcome::Lost(Loss::PeerMemory(fault)));
+            }
+        }
+        false
+    }
+
+    /// Traces why the oldest request does not arrive, where no completion will say so. Only its
+    /// first mishap is reported.
+    fn report_undelivered(&mut self, scope: &Scope, why: &dyn fmt::Display) {
+        let Some(wqe) = self.sq.wqe_of(self.sq.acked) else { return };
+        if self.requester.reported.replace(wqe.first) != Some(wqe.first) {
+            scope.port.hooks.undelivered(self.number.0, wqe.wr_id, format_args!("{why}"));
+        }
+    }
+
+    /// Keeps the first cause, since one loss brings others after it.
+    fn note_loss(&mut self, loss: Loss) {
+        self.requester.last_loss.get_or_insert(loss);
+    }
+
+    /// The serial number of `psn`, if that is unacknowledged and no later than `most`.
+    fn serial_of(&self, psn: Psn, most: u64) -> Option<u64> {
+        let ahead = u64::try_from(psn.since(self.sq.psn(self.sq.acked))).ok()?;
+        Some(self.sq.acked + ahead).filter(|&serial| serial <= most)
+    }
+
+    /// Notes that every packet before `serial` has arrived.
+    fn acknowledge(&mut self, scope: &mut Scope, serial: u64) {
+        if serial > self.sq.acked {
+            self.sq.acked = serial;
+            let Requester { barrier, reported, .. } = self.requester;
+            self.requester = Requester { barrier, reported, ..Requester::default() };
+            self.stop_timer(scope);
+            self.complete_acked(scope);
+        }
+    }
+
+    /// Starts the timer if an acknowledgement is due. Called when the QP's turn ends.
+    pub fn await_ack(&mut self, scope: &mut Scope) {
+        if self.is_sending() && self.sq.acked < self.sq.next && self.waits_for().is_none() {
+            self.start_timer(scope, Wait::Ack, ack_delay(self.attr.timeout));
+        }
+    }
+
+    /// Handles the expiry of the QP's timer.
+    pub fn time_out(&mut self, scope: &mut Scope) {
+        match (self.stop_timer(scope), self.requester.last_loss.clone()) {
+            (Some(Wait::Ack), _) => {
+                scope.port.counters.timeouts += 1;
+                let (qpn, psn) = (self.number.0, self.sq.psn(self.sq.acked).get());
+                scope.port.hooks.trace(|| Event::RcTimeout { qpn, psn });
+                self.retry(scope);
+            }
+            (Some(Wait::Departed), Some(loss)) => self.abort(scope, WcStatus::RETRY_EXC_ERR, &loss),
+            _ => {}
+        }
+        self.schedule(scope);
+    }
+
+    fn retry(&mut self, scope: &mut Scope) {
+        if !self.is_sending() {
+            return;
+        }
+        let allowed = self.attr.retry_cnt;
+        if self.requester.retries >= allowed {
+            let cause = self.requester.last_loss.take().unwrap_or(Loss::Injected);
+            let why = format!("no acknowledgement after {allowed} retries: {cause}");
+            return self.abort(scope, WcStatus::RETRY_EXC_ERR, &why);
+        }
+        self.requester.retries += 1;
+        scope.port.counters.resends += self.sq.next - self.sq.acked;
+        self.sq.next = self.sq.acked;
+        self.stop_timer(scope);
+    }
+
+    fn pause(&mut self, scope: &mut Scope, code: u8) {
+        if !self.is_sending() {
+            return;
+        }
+        scope.port.counters.rnr_naks += 1;
+        let allowed = self.attr.rnr_retry;
+        if self.requester.pauses >= allowed {
+            let peer = self.attr.dest_qp_num;
+            let why = format!("the peer's QP {peer} had no receive posted after {allowed} retries");
+            return self.abort(scope, WcStatus::RNR_RETRY_EXC_ERR, &why);
+        }
+        if allowed == RETRY_FOR_EVER {
+            self.report_undelivered(scope, &Loss::NoReceive(Qpn(self.attr.dest_qp_num)));
+        } else {
+            self.requester.pauses += 1;
+        }
+        // The peer is there, so earlier losses no longer count against it.
+        self.requester.retries = 0;
+        self.sq.next = self.sq.acked;
+        self.start_timer(scope, Wait::Receiver, rnr_delay(code));
+    }
+
+    fn fail_locally(&mut self, scope: &mut Scope, why: &dyn fmt::Display) {
+        self.abort(scope, WcStatus::LOC_PROT_ERR, &format_args!("the request's own buffer: {why}"));
+    }
+
+    fn abort(&mut self, scope: &mut Scope, status: WcStatus, why: &dyn fmt::Display) {
+        self.fail_oldest(scope, status, why);
+        self.flush(scope);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rnr_delays_are_those_of_the_specification() {
+        let expected = [(0, 655_360), (1, 10), (2, 20), (5, 60), (12, 640), (31, 491_520)];
+        for (code, micros) in expected {
+            assert_eq!(rnr_delay(code), Duration::from_micros(micros), "code {code}");
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The InfiniBand transports, for any model that speaks them.
+
+pub mod qp_state;

@@ -7,6 +7,8 @@
 #include "require.h"
 #include "rng.h"
 
+#include <pthread.h>
+
 enum {
     MAX_QPS = 1000,
     MAX_REQUESTS = 16000,
@@ -35,7 +37,8 @@ static struct outcome {
     struct efa_cqe cqe;
     uint64_t wr_id;
 } outcomes[MAX_REQUESTS];
-/* For a trickle: the first word of each entry, and the value that shows it written. */
+/* For completions that arrive between polls: the first word of each entry, and the value that shows
+ * it written. */
 static struct arrival {
     volatile uint64_t *place;
     uint64_t word;
@@ -45,6 +48,26 @@ static struct ibv_wc completions[MAX_REQUESTS];
 static uint64_t wr_id_of(unsigned request)
 {
     return 0xfeed00000000beef + ((uint64_t)(request % TEMPLATES) << 24);
+}
+
+/* libfabric and UCX have the QP signal every request. */
+static unsigned signalled(void)
+{
+    return shape.stack == VERBS ? IBV_SEND_SIGNALED : 0;
+}
+
+static struct efa_cq create_cq_as_libfabric(unsigned depth)
+{
+    struct ibv_cq_init_attr_ex attr = {.cqe = depth, .wc_flags = IBV_WC_STANDARD_FLAGS};
+    struct efadv_cq_init_attr efa_attr = {.wc_flags = EFADV_WC_EX_WITH_SGID |
+                                                      EFADV_WC_EX_WITH_IS_UNSOLICITED};
+    struct ibv_cq_ex *extended =
+        efadv_create_cq(session.context, &attr, &efa_attr, sizeof(efa_attr));
+
+    REQUIRE(extended);
+    struct efa_cq created = efa_cq_adopt(ibv_cq_ex_to_cq(extended), NULL);
+    created.extended = extended;
+    return created;
 }
 
 static void build_queues(const struct task *task)
@@ -60,11 +83,13 @@ static void build_queues(const struct task *task)
     REQUIRE(shape.qps <= MAX_QPS && shape.qps * shape.depth <= MAX_REQUESTS);
 
     struct ibv_pd *parent = shape.thread_domain ? thread_domain(session.pd) : NULL;
-    cq = efa_cq_create(&session, shape.qps * shape.depth, parent);
+    cq = shape.stack == LIBFABRIC ? create_cq_as_libfabric(shape.qps * shape.depth)
+                                  : efa_cq_create(&session, shape.qps * shape.depth, parent);
     REQUIRE_EQUAL(cq.sub_cqs, 1);
     struct ibv_qp_init_attr_ex attr = efa_qp_attributes(&session, cq.verbs, shape.depth);
     attr.pd = parent ? parent : session.pd;
     attr.qp_type = shape.ud ? IBV_QPT_UD : IBV_QPT_DRIVER;
+    attr.sq_sig_all = !signalled();
     attr.cap.max_recv_sge = shape.sges;
     attr.cap.max_inline_data = shape.max_inline;
     REQUIRE_EQUAL(efadv_query_device(session.context, &device, sizeof(device)), 0);
@@ -90,7 +115,7 @@ static void build_requests(const struct task *task, unsigned batch)
             .sg_list = sges[i],
             .num_sge = shape.sges,
             .opcode = IBV_WR_SEND,
-            .send_flags = IBV_SEND_SIGNALED | (task->inline_bytes ? IBV_SEND_INLINE : 0),
+            .send_flags = signalled() | (task->inline_bytes ? IBV_SEND_INLINE : 0),
             .wr.ud = {session.ah, DESTINATION, SESSION_QKEY},
         };
         receives[i] =
@@ -98,11 +123,16 @@ static void build_requests(const struct task *task, unsigned batch)
     }
 }
 
-/* Inlined with a constant `writes`, so that the loop holds no test that a program's would not. */
-static inline __attribute__((always_inline)) int post_by_wr_calls(unsigned calls, unsigned batch,
-                                                                  bool writes)
+/* These loops are inlined with constant options, so that they hold no test that a program's lack.
+ */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* How a request's buffers are given. libfabric and UCX use the lists even for one buffer. */
+enum setter { ONE_SGE, SGE_LIST, INLINE_LIST };
+
+SPECIALISED int post_by_wr_calls(unsigned calls, unsigned batch, bool writes, enum setter setter)
 {
-    const unsigned sge_count = shape.sges;
+    const unsigned sge_count = shape.sges, flags = signalled();
     struct ibv_ah *ah = session.ah;
     int errors = 0;
 
@@ -113,15 +143,18 @@ static inline __attribute__((always_inline)) int post_by_wr_calls(unsigned calls
         for (unsigned end = request + batch; request < end; request++) {
             const struct ibv_sge *sge = sges[request % TEMPLATES];
             qp->wr_id = wr_id_of(request);
-            qp->wr_flags = IBV_SEND_SIGNALED;
+            qp->wr_flags = flags;
             if (writes)
                 ibv_wr_rdma_write(qp, REMOTE_KEY, REMOTE_ADDRESS);
             else
                 ibv_wr_send(qp);
-            if (sge_count == 1)
+            if (setter == ONE_SGE)
                 ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
-            else
+            else if (setter == SGE_LIST)
                 ibv_wr_set_sge_list(qp, sge_count, sge);
+            else
+                ibv_wr_set_inline_data_list(
+                    qp, 1, &(struct ibv_data_buf){(void *)(uintptr_t)sge->addr, sge->length});
             ibv_wr_set_ud_addr(qp, ah, DESTINATION, SESSION_QKEY);
         }
         errors |= ibv_wr_complete(qp);
@@ -133,6 +166,7 @@ static void post(const struct task *task, bool receiving, bool measured, unsigne
 {
     const unsigned calls = shape.qps * shape.depth / batch;
     const bool by_wr_calls = is(task, "wr_send"), writes = is(task, "wr_write");
+    const bool lists = shape.sges > 1 || shape.stack != VERBS;
     struct ibv_send_wr *bad_send;
     struct ibv_recv_wr *bad_receive;
     int errors = 0;
@@ -147,9 +181,12 @@ static void post(const struct task *task, bool receiving, bool measured, unsigne
             errors |=
                 ibv_post_recv(targets[call], &receives[call * batch % TEMPLATES], &bad_receive);
     else if (writes)
-        errors = post_by_wr_calls(calls, batch, true);
+        errors = lists ? post_by_wr_calls(calls, batch, true, SGE_LIST)
+                       : post_by_wr_calls(calls, batch, true, ONE_SGE);
     else if (by_wr_calls)
-        errors = post_by_wr_calls(calls, batch, false);
+        errors = task->inline_bytes ? post_by_wr_calls(calls, batch, false, INLINE_LIST)
+                 : lists            ? post_by_wr_calls(calls, batch, false, SGE_LIST)
+                                    : post_by_wr_calls(calls, batch, false, ONE_SGE);
     else
         for (unsigned call = 0; call < calls; call++)
             errors |= ibv_post_send(targets[call], &sends[call * batch % TEMPLATES], &bad_send);
@@ -182,8 +219,9 @@ static struct efa_cqe take_send(const struct task *task, struct efa_qp *qp, unsi
     }
     if (task->inline_bytes) {
         expected.control1 |= WQE_INLINE;
-        expected.length = task->inline_bytes;
-        memcpy(expected.data, (void *)(uintptr_t)sge->addr, task->inline_bytes);
+        expected.length = task->inline_bytes * shape.sges;
+        for (unsigned i = 0; i < shape.sges; i++)
+            memcpy(expected.data + i * sge->length, (void *)(uintptr_t)sge[i].addr, sge->length);
     } else {
         for (unsigned i = 0; i < shape.sges; i++)
             buffer[i] = (struct efa_buffer){sge[i].length, sge[i].lkey, sge[i].addr};
@@ -227,7 +265,7 @@ static void play_device(const struct task *task, bool receiving, unsigned batch)
     }
     for (unsigned i = 0; i < total; i++) {
         struct efa_cqe *entry = efa_cq_push(&cq, 0, outcomes[i].cqe);
-        if (shape.trickle) {
+        if (task->arriving) {
             arrivals[i].place = (uint64_t *)entry;
             memcpy(&arrivals[i].word, entry, sizeof(arrivals[i].word));
             entry->flags ^= CQE_PHASE;
@@ -235,16 +273,23 @@ static void play_device(const struct task *task, bool receiving, unsigned batch)
     }
 }
 
-static inline __attribute__((always_inline)) int iterate(unsigned calls, unsigned batch,
-                                                         bool receiving, bool trickle)
+SPECIALISED void arrive(unsigned call, unsigned arriving)
+{
+    for (unsigned i = call * arriving; i < (call + 1) * arriving; i++)
+        *arrivals[i].place = arrivals[i].word;
+}
+
+/* What a walk reads of each completion, besides its wr_id, status and opcode. */
+enum reads { NO_MORE, ITS_LENGTH, AS_LIBFABRIC };
+
+SPECIALISED int iterate(unsigned calls, unsigned batch, unsigned arriving, enum reads reads)
 {
     struct ibv_cq_ex *extended = cq.extended;
     struct ibv_poll_cq_attr attr = {0};
     struct ibv_wc *wc = completions;
 
     for (unsigned call = 0; call < calls; call++) {
-        if (trickle)
-            *arrivals[call].place = arrivals[call].word;
+        arrive(call, arriving);
         if (ibv_start_poll(extended, &attr))
             break;
         unsigned left = batch;
@@ -252,8 +297,14 @@ static inline __attribute__((always_inline)) int iterate(unsigned calls, unsigne
             wc->wr_id = extended->wr_id;
             wc->status = extended->status;
             wc->opcode = ibv_wc_read_opcode(extended);
-            if (receiving)
+            /* fi_cq_read asks twice, and converts the CQ each time. */
+            for (int asked = 0; reads == AS_LIBFABRIC && asked < 2; asked++)
+                if (efadv_wc_is_unsolicited(efadv_cq_from_ibv_cq_ex(extended)))
+                    return -1;
+            if (reads != NO_MORE)
                 wc->byte_len = ibv_wc_read_byte_len(extended);
+            if (reads == AS_LIBFABRIC)
+                wc->wc_flags = ibv_wc_read_wc_flags(extended);
             wc++;
         } while (--left && !ibv_next_poll(extended));
         ibv_end_poll(extended);
@@ -261,39 +312,39 @@ static inline __attribute__((always_inline)) int iterate(unsigned calls, unsigne
     return wc - completions;
 }
 
-static inline __attribute__((always_inline)) int poll_all(unsigned calls, unsigned batch,
-                                                          bool trickle)
+SPECIALISED int take_all(unsigned calls, unsigned batch, unsigned arriving, bool iterator,
+                         bool receiving)
 {
     struct ibv_cq *verbs = cq.verbs;
     int polled = 0;
 
+    if (iterator && shape.stack == LIBFABRIC)
+        return iterate(calls, batch, arriving, AS_LIBFABRIC);
+    if (iterator)
+        return receiving ? iterate(calls, batch, arriving, ITS_LENGTH)
+                         : iterate(calls, batch, arriving, NO_MORE);
     for (unsigned call = 0; call < calls; call++) {
-        if (trickle)
-            *arrivals[call].place = arrivals[call].word;
-        polled += ibv_poll_cq(verbs, batch, &completions[trickle ? call : call * batch]);
+        arrive(call, arriving);
+        polled += ibv_poll_cq(verbs, batch, &completions[call * (arriving ? arriving : batch)]);
     }
     return polled;
 }
 
 static void reap(const struct task *task, bool receiving, bool measured, unsigned batch)
 {
-    const unsigned total = shape.qps * shape.depth, calls = shape.trickle ? total : total / batch;
+    const unsigned total = shape.qps * shape.depth;
+    const unsigned calls = total / (task->arriving ? task->arriving : batch);
     const bool iterator = strncmp(task->operation, "iterate", 7) == 0;
     const enum ibv_wc_opcode opcode = receiving              ? IBV_WC_RECV
                                       : is(task, "wr_write") ? IBV_WC_RDMA_WRITE
                                                              : IBV_WC_SEND;
-    int polled;
 
+    REQUIRE(task->arriving <= 1 || task->arriving == 16);
     memset(completions, 0xff, total * sizeof(*completions));
     region_start(measured);
-    if (!iterator)
-        polled = shape.trickle ? poll_all(calls, batch, true) : poll_all(calls, batch, false);
-    else if (shape.trickle)
-        polled = iterate(calls, batch, receiving, true);
-    else if (receiving)
-        polled = iterate(calls, batch, true, false);
-    else
-        polled = iterate(calls, batch, false, false);
+    int polled = task->arriving == 0   ? take_all(calls, batch, 0, iterator, receiving)
+                 : task->arriving == 1 ? take_all(calls, batch, 1, iterator, receiving)
+                                       : take_all(calls, batch, 16, iterator, receiving);
     region_end(measured, calls);
 
     REQUIRE_EQUAL(polled, total);
@@ -305,6 +356,8 @@ static void reap(const struct task *task, bool receiving, bool measured, unsigne
             REQUIRE_EQUAL(completions[i].byte_len, outcomes[i].cqe.length);
         if (!iterator)
             REQUIRE_EQUAL(completions[i].qp_num, outcomes[i].cqe.qpn);
+        if (!iterator || shape.stack == LIBFABRIC)
+            REQUIRE_EQUAL(completions[i].wc_flags, 0);
     }
     if (cq.doorbell)
         REQUIRE_EQUAL(*cq.doorbell, (uint16_t)cq.produced[0]);
@@ -328,13 +381,31 @@ static void poll_nothing(const struct task *task)
     REQUIRE_EQUAL(results, iterator ? EMPTY_POLLS * ENOENT : 0);
 }
 
+/* Uses both queues of every QP, and the CQ. */
+static void *use_unmeasured(void *unused)
+{
+    const struct task task = {.operation = "post_send", .shape = shape};
+
+    for (int receiving = 0; receiving < 2; receiving++) {
+        post(&task, receiving, false, 1);
+        play_device(&task, receiving, 1);
+        reap(&task, receiving, false, 1);
+    }
+    return unused;
+}
+
 void efa_round(const struct task *task)
 {
     const bool receiving = strstr(task->operation, "recv");
     const bool posting = strstr(task->operation, "post_") || strstr(task->operation, "wr_");
 
-    if (memcmp(&shape, &task->shape, sizeof(shape)))
+    if (memcmp(&shape, &task->shape, sizeof(shape))) {
+        pthread_t other;
         build_queues(task);
+        if (shape.moved)
+            REQUIRE(!pthread_create(&other, NULL, use_unmeasured, NULL) &&
+                    !pthread_join(other, NULL));
+    }
     if (task->batch == 0) {
         poll_nothing(task);
         return;

@@ -94,9 +94,10 @@ int main(void)
     unsigned rounds;
 
     session = session_open();
-    while (scanf("%31s %u %u %u %u %u %u %u %u %u %u", task.operation, &task.batch,
-                 &task.inline_bytes, &shape->qps, &shape->depth, &shape->sges, &shape->max_inline,
-                 &shape->ud, &shape->thread_domain, &shape->trickle, &rounds) == 11) {
+    while (scanf("%31s %u %u %u %u %u %u %u %u %u %u %u %u", task.operation, &task.batch,
+                 &task.arriving, &task.inline_bytes, &shape->qps, &shape->depth, &shape->sges,
+                 &shape->max_inline, &shape->ud, &shape->thread_domain, &shape->moved,
+                 &shape->stack, &rounds) == 13) {
         double nanoseconds = run(&task, rounds);
         printf("%" PRIu64 " %f %" PRIu64 " %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", tally.calls,
                nanoseconds, tally.allocations, tally.system_calls, tally.heap_bytes,

@@ -6,6 +6,8 @@
 
 #include "session.h"
 
+enum stack { VERBS, LIBFABRIC, UCX };
+
 /* What the queues of a case look like. Consecutive cases of one shape share their queues. */
 struct shape {
     unsigned qps;
@@ -15,15 +17,19 @@ struct shape {
     unsigned max_inline;
     unsigned ud;
     unsigned thread_domain;
-    /* Each completion arrives just before the poll that takes it, so none waits behind it. */
-    unsigned trickle;
+    /* Another thread uses the queues before the measured one does. */
+    unsigned moved;
+    /* Whose flags the queues have, and whose calls are made: an `enum stack`. */
+    unsigned stack;
 };
 
 struct task {
     char operation[32];
     /* Requests or completions in one call; 0 for an empty poll. */
     unsigned batch;
-    /* Bytes sent inline; 0 for none. */
+    /* Completions that arrive just before each poll; 0 if all arrive before the first. */
+    unsigned arriving;
+    /* Bytes sent inline from each buffer; 0 for none. */
     unsigned inline_bytes;
     struct shape shape;
 };

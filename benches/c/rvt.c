@@ -131,20 +131,34 @@ static void post_receives(unsigned calls, unsigned batch)
     REQUIRE_EQUAL(rvt_ring_pending(&rq_ring), 0);
 }
 
-static void poll_completions(unsigned calls, unsigned batch)
+static void poll_completions(unsigned calls, unsigned batch, bool backlog)
 {
+    /* The ring's head after each call's completions have arrived. */
+    static uint32_t heads[MAX_DEPTH];
+    volatile uint32_t *head = (uint32_t *)&cq_ring.indexes->head;
+    const uint32_t first = *head;
     int polled = 0;
 
     memset(completions, 0xff, calls * batch * sizeof(*completions));
-    for (unsigned i = 0; i < calls * batch; i++)
+    for (unsigned i = 0; i < calls * batch; i++) {
         REQUIRE(rvt_cq_push(&cq_ring, &(struct ib_uverbs_wc){.wr_id = wr_id_of(i),
                                                              .opcode = IBV_WC_RECV,
                                                              .byte_len = i,
                                                              .qp_num = qp->qp_num,
                                                              .slid = 5}));
+        heads[i / batch] = *head;
+    }
+    if (!backlog)
+        *head = first;
     region_start(true);
-    for (unsigned call = 0; call < calls; call++)
-        polled += ibv_poll_cq(cq, batch ? batch : 16, &completions[call * batch]);
+    if (batch == 0 || backlog)
+        for (unsigned call = 0; call < calls; call++)
+            polled += ibv_poll_cq(cq, batch ? batch : 16, &completions[call * batch]);
+    else
+        for (unsigned call = 0; call < calls; call++) {
+            *head = heads[call];
+            polled += ibv_poll_cq(cq, batch, &completions[call * batch]);
+        }
     region_end(true, calls);
     REQUIRE_EQUAL(polled, calls * batch);
     REQUIRE_EQUAL(rvt_ring_pending(&cq_ring), 0);
@@ -161,7 +175,7 @@ void rvt_round(const struct task *task)
     if (memcmp(&shape, &task->shape, sizeof(shape)))
         build_queues(task);
     if (task->batch == 0) {
-        poll_completions(EMPTY_POLLS, 0);
+        poll_completions(EMPTY_POLLS, 0, false);
         return;
     }
     unsigned calls = shape.depth / task->batch;
@@ -171,5 +185,5 @@ void rvt_round(const struct task *task)
     else if (is(task, "post_recv"))
         post_receives(calls, task->batch);
     else
-        poll_completions(calls, task->batch);
+        poll_completions(calls, task->batch, !task->arriving);
 }

@@ -45,8 +45,14 @@ pub enum Group {
     Efa,
     /// hfi1's 8 headline cases
     Hfi1,
-    /// EFA with many QPs, two SGEs, long WQEs, RDMA writes, UD, 64-bit ids and no backlog
+    /// The calls that libfabric and UCX make on EFA, with their flags
+    Stacks,
+    /// EFA with many QPs, two SGEs, long WQEs, RDMA writes, UD and 64-bit ids
     Harder,
+    /// Polls that leave completions waiting behind those that they take
+    Backlog,
+    /// Queues that another thread used first
+    Moved,
     /// Objects under a thread domain
     ThreadDomain,
     /// Pairs of cases, the second with ten times the QPs or the depth
@@ -57,8 +63,18 @@ pub enum Group {
     Create,
     /// The cost of a call while `ferrule trace` records it
     Traced,
+    /// A message through libfabric, beside libfabric's own direct data path
+    Libfabric,
     /// The simulator beside TCP on loopback
     Simulator,
+}
+
+/// Whose flags the queues have, and whose calls are made.
+#[derive(Clone, Copy, Debug)]
+enum Stack {
+    Verbs,
+    Libfabric,
+    Ucx,
 }
 
 /// The queues of a case.
@@ -71,8 +87,9 @@ struct Shape {
     max_inline: u32,
     ud: bool,
     thread_domain: bool,
-    /// Whether each completion arrives just before the poll that takes it.
-    trickle: bool,
+    /// Whether another thread uses the queues before the measured one does.
+    moved: bool,
+    stack: Stack,
 }
 
 const PLAIN: Shape = Shape {
@@ -82,7 +99,8 @@ const PLAIN: Shape = Shape {
     max_inline: 32,
     ud: false,
     thread_domain: false,
-    trickle: false,
+    moved: false,
+    stack: Stack::Verbs,
 };
 
 /// Which C providers can run a case.
@@ -106,12 +124,13 @@ pub struct Case {
 impl Case {
     /// The line that asks the C program for this case.
     pub fn request(&self, rounds: u32) -> String {
-        let Call { operation, batch, inline, .. } = self.call;
-        let Shape { qps, depth, sges, max_inline, ud, thread_domain, trickle } = self.shape;
-        let [ud, thread_domain, trickle] = [ud, thread_domain, trickle].map(u8::from);
+        let Call { operation, batch, arriving, inline, .. } = self.call;
+        let Shape { qps, depth, sges, max_inline, ud, thread_domain, moved, stack } = self.shape;
+        let [ud, thread_domain, moved] = [ud, thread_domain, moved].map(u8::from);
+        let stack = stack as u8;
         format!(
-            "{operation} {batch} {inline} {qps} {depth} {sges} {max_inline} {ud} {thread_domain} \
-             {trickle} {rounds}\n"
+            "{operation} {batch} {arriving} {inline} {qps} {depth} {sges} {max_inline} {ud} \
+             {thread_domain} {moved} {stack} {rounds}\n"
         )
     }
 
@@ -135,11 +154,19 @@ struct Call {
     name: &'static str,
     operation: &'static str,
     batch: u32,
+    /// Completions that arrive just before each poll, or 0 if all arrive before the first.
+    arriving: u32,
+    /// Bytes sent inline from each buffer.
     inline: u32,
 }
 
 const fn call(name: &'static str, operation: &'static str, batch: u32) -> Call {
-    Call { name, operation, batch, inline: 0 }
+    Call { name, operation, batch, arriving: 0, inline: 0 }
+}
+
+/// A poll with room for `batch` completions, which finds that many and no more.
+const fn poll(name: &'static str, operation: &'static str, batch: u32) -> Call {
+    Call { arriving: batch, ..call(name, operation, batch) }
 }
 
 const POST_SEND_1: Call = call("post_send, 1", "post_send", 1);
@@ -148,14 +175,17 @@ const WR_1: Call = call("wr_*, 1", "wr_send", 1);
 const WR_16: Call = call("wr_*, 16", "wr_send", 16);
 const POST_RECV_1: Call = call("post_recv, 1", "post_recv", 1);
 const POST_RECV_16: Call = call("post_recv, 16", "post_recv", 16);
-const POLL_EMPTY: Call = call("poll_cq, empty", "poll_send", 0);
-const POLL_SEND_1: Call = call("poll_cq, 1 send", "poll_send", 1);
-const POLL_SEND_16: Call = call("poll_cq, 16 sends", "poll_send", 16);
-const POLL_RECV_1: Call = call("poll_cq, 1 receive", "poll_recv", 1);
-const POLL_RECV_16: Call = call("poll_cq, 16 receives", "poll_recv", 16);
-const ITERATE_SEND_1: Call = call("iterator, 1 send", "iterate_send", 1);
-const ITERATE_SEND_16: Call = call("iterator, 16 sends", "iterate_send", 16);
-const RVT_POLL_1: Call = call("poll_cq, 1", "poll", 1);
+const POLL_EMPTY: Call = poll("poll_cq, empty", "poll_send", 0);
+const POLL_SEND_1: Call = poll("poll_cq, 1 send", "poll_send", 1);
+const POLL_SEND_16: Call = poll("poll_cq, 16 sends", "poll_send", 16);
+const POLL_RECV_1: Call = poll("poll_cq, 1 receive", "poll_recv", 1);
+const POLL_RECV_16: Call = poll("poll_cq, 16 receives", "poll_recv", 16);
+const ITERATE_SEND_1: Call = poll("iterator, 1 send", "iterate_send", 1);
+const ITERATE_SEND_16: Call = poll("iterator, 16 sends", "iterate_send", 16);
+const ITERATE_RECV_1: Call = poll("iterator, 1 receive", "iterate_recv", 1);
+const ITERATE_RECV_16: Call = poll("iterator, 16 receives", "iterate_recv", 16);
+const RVT_POLL_16: Call = poll("poll_cq, 16", "poll", 16);
+const RVT_POLL_1: Call = poll("poll_cq, 1", "poll", 1);
 
 const EFA: [Call; 17] = [
     POST_SEND_1,
@@ -170,23 +200,42 @@ const EFA: [Call; 17] = [
     POLL_SEND_16,
     POLL_RECV_1,
     POLL_RECV_16,
-    call("iterator, empty", "iterate_send", 0),
+    poll("iterator, empty", "iterate_send", 0),
     ITERATE_SEND_1,
     ITERATE_SEND_16,
-    call("iterator, 1 receive", "iterate_recv", 1),
-    call("iterator, 16 receives", "iterate_recv", 16),
+    ITERATE_RECV_1,
+    ITERATE_RECV_16,
 ];
 
 const HFI1: [Call; 8] = [
     POLL_EMPTY,
     RVT_POLL_1,
-    call("poll_cq, 16", "poll", 16),
+    RVT_POLL_16,
     POST_RECV_1,
     POST_RECV_16,
     POST_SEND_1,
     POST_SEND_16,
     call("post_send, 64", "post_send", 64),
 ];
+
+/// libfabric posts through `ibv_wr_*` alone, and walks a CQ until it is empty.
+const LIBFABRIC: [Call; 6] = [
+    Call { name: "send", ..WR_1 },
+    Call { name: "32 B inline send", inline: 32, ..WR_1 },
+    call("RDMA write", "wr_write", 1),
+    Call { name: "1 send completion", arriving: 1, ..ITERATE_SEND_16 },
+    Call { name: "1 receive completion", arriving: 1, ..ITERATE_RECV_16 },
+    Call { name: "16 receive completions", ..ITERATE_RECV_16 },
+];
+
+/// UCX sends through `ibv_post_send`, and always polls with room for 16.
+const UCX: [Call; 4] = [
+    Call { name: "send", ..POST_SEND_1 },
+    call("RDMA write", "wr_write", 1),
+    Call { name: "1 send completion", arriving: 1, ..POLL_SEND_16 },
+    Call { name: "1 receive completion", arriving: 1, ..POLL_RECV_16 },
+];
+const UCX_SHORT: Call = Call { name: "inline header and payload", inline: 16, ..POST_SEND_1 };
 
 const CREATE: [Call; 5] = [
     call("open the device", "new_context", 1),
@@ -199,7 +248,7 @@ const CREATE: [Call; 5] = [
 /// Every case, in the order of the table.
 pub fn all() -> Vec<Case> {
     use Adapter::{Efa, EfaWideIds, Hfi1};
-    use Group::{Create, Harder, Scaling, ThreadDomain, Threads};
+    use Group::{Backlog, Create, Harder, Moved, Scaling, Stacks, ThreadDomain, Threads};
     use Rivals::{Both, Newest};
 
     let mut cases = Vec::new();
@@ -219,6 +268,11 @@ pub fn all() -> Vec<Case> {
     add(Group::Efa, "EFA", Efa, Both, PLAIN, &EFA);
     add(Group::Hfi1, "hfi1", Hfi1, Both, rvt, &HFI1);
 
+    let [libfabric, ucx] = [Stack::Libfabric, Stack::Ucx].map(|stack| Shape { stack, ..PLAIN });
+    add(Stacks, "as libfabric", Efa, Newest, libfabric, &LIBFABRIC);
+    add(Stacks, "as UCX", Efa, Newest, ucx, &UCX);
+    add(Stacks, "as UCX", Efa, Newest, Shape { sges: 2, ..ucx }, &[UCX_SHORT]);
+
     let mixed = [POST_SEND_1, POLL_SEND_16, POLL_RECV_16, ITERATE_SEND_16];
     add(Harder, "1,000 QPs", Efa, Both, many(1000), &mixed);
     add(
@@ -233,14 +287,14 @@ pub fn all() -> Vec<Case> {
     add(Harder, "RDMA writes", Efa, Newest, PLAIN, &writes);
     add(Harder, "UD", Efa, Both, Shape { ud: true, ..PLAIN }, &[POST_SEND_1, POLL_RECV_16]);
     add(Harder, "64-bit ids", EfaWideIds, Both, PLAIN, &[POST_SEND_1, WR_16, POLL_SEND_16]);
-    let lone = [
-        POLL_SEND_1,
-        POLL_RECV_1,
-        Call { name: "poll_cq, 1 receive with room for 16", ..POLL_RECV_16 },
-        ITERATE_SEND_1,
-        call("iterator, 1 receive and on to the end", "iterate_recv", 16),
-    ];
-    add(Harder, "no backlog", Efa, Both, Shape { trickle: true, ..PLAIN }, &lone);
+
+    let behind = |call| Call { arriving: 0, ..call };
+    let polls = [POLL_SEND_1, POLL_RECV_16, ITERATE_SEND_1, ITERATE_RECV_16];
+    add(Backlog, "EFA with a backlog", Efa, Both, PLAIN, &polls.map(behind));
+    add(Backlog, "hfi1 with a backlog", Hfi1, Both, rvt, &[RVT_POLL_1, RVT_POLL_16].map(behind));
+
+    let lone = [POST_SEND_1, WR_1, POST_RECV_1, POLL_RECV_1, ITERATE_RECV_1];
+    add(Moved, "EFA after another thread", Efa, Both, Shape { moved: true, ..PLAIN }, &lone);
 
     add(
         ThreadDomain,

@@ -4,6 +4,7 @@ mod baseline;
 mod callgrind;
 mod case;
 mod chart;
+mod libfabric;
 mod measure;
 mod page;
 mod probes;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::case::{Case, Group};
-use crate::measure::{Bench, OURS};
+use crate::measure::Bench;
 use crate::target::Verdict;
 
 /// Measures the providers in build/ beside rdma-core's, and judges the targets.
@@ -35,19 +36,26 @@ struct Options {
     /// Count instructions, but take no times
     #[arg(long)]
     instructions: bool,
-    /// Measure only our providers
+    /// Take times, but count no instructions
+    #[arg(long, conflicts_with = "instructions")]
+    times: bool,
+    /// How many processes of each provider to time
+    #[arg(long, value_name = "N", default_value_t = measure::PROCESSES)]
+    processes: usize,
+    /// Measure only our providers' posts and polls
     #[arg(long)]
     ours: bool,
     /// Keep callgrind's dumps, one for each case in order, in FOLDER
     #[arg(long, value_name = "FOLDER")]
     keep: Option<PathBuf>,
-    /// Count our instructions, and fail if any case takes more than benches/instructions.tsv says
+    /// Fail if a case takes more instructions than benches/instructions.tsv says, or a new object
+    /// too many system calls or too much memory
     #[arg(long)]
     check: bool,
     /// Count our instructions, and rewrite benches/instructions.tsv
     #[arg(long, exclusive = true)]
     record: bool,
-    /// Run everything, and rewrite docs/performance.md, its chart and benches/instructions.tsv
+    /// Run everything, and rewrite the figures in docs/ and benches/
     #[arg(long, exclusive = true)]
     write: bool,
 }
@@ -55,7 +63,7 @@ struct Options {
 impl Options {
     fn wants(&self, group: Group) -> bool {
         let unrecorded =
-            (self.check || self.record) && matches!(group, Group::Traced | Group::Create);
+            (self.check || self.record) && matches!(group, Group::Traced | Group::Libfabric);
         !unrecorded && (self.groups.is_empty() || self.groups.contains(&group))
     }
 
@@ -74,14 +82,23 @@ fn main() -> ExitCode {
     let folder = options.keep.as_deref().unwrap_or(scratch.path());
     fs::create_dir_all(folder).expect("create the folder for dumps");
 
-    let first_column = if options.ours { OURS } else { 0 };
-    let mut bench = Bench::new(options.cases(), (first_column..=OURS).collect());
-    bench.count(folder);
-    bench.create(folder);
+    let mut bench = Bench::new(options.cases(), options.ours);
+    if !options.times {
+        bench.count(folder);
+        bench.create(folder);
+    }
     if !options.instructions {
-        bench.time();
+        bench.time(options.processes);
     }
     let mut verdicts = target::judge(&bench.rows);
+    if options.wants(Group::Libfabric) && options.case.is_none() {
+        if !options.times {
+            verdicts.extend(libfabric::count(folder));
+        }
+        if !options.instructions {
+            verdicts.extend(libfabric::time(options.processes));
+        }
+    }
     if options.wants(Group::Simulator) && !options.instructions && options.case.is_none() {
         verdicts.extend(simulator::judge(bench.program()));
     }

@@ -13,11 +13,11 @@ use crate::{callgrind, probes, strace};
 /// The columns of the table. Ours is last.
 pub const SUBJECTS: [Subject; 3] = [Subject::C_SYSTEM, Subject::C_NEWEST, Subject::OURS_SYSTEM];
 const NEWEST: usize = 1;
-pub const OURS: usize = 2;
+const OURS: usize = 2;
 
 /// How many processes of each provider are timed. Where a process's memory happens to lie can
 /// slow one case by half for as long as it lives.
-const PROCESSES: usize = 7;
+pub const PROCESSES: usize = 7;
 /// How often each of them takes its turn at a case.
 const TURNS: usize = 3;
 /// About how many requests are in a turn.
@@ -57,6 +57,11 @@ impl Row {
         Some(self.ours(metric)? / best)
     }
 
+    /// Ours over the newest C provider's.
+    pub fn ratio_to_newest(&self, metric: Metric) -> Option<f64> {
+        Some(self.ours(metric)? / metric(&self.figures[NEWEST])?)
+    }
+
     fn runs_on(&self, column: usize) -> bool {
         column == OURS
             || self.case.rivals == Rivals::Both
@@ -67,14 +72,16 @@ impl Row {
 pub struct Bench {
     pub rows: Vec<Row>,
     program: PathBuf,
-    /// The indexes in [`SUBJECTS`] to measure.
-    columns: Vec<usize>,
 }
 
 impl Bench {
-    pub fn new(cases: Vec<Case>, columns: Vec<usize>) -> Self {
+    /// New objects are always set beside C's, as they have no recorded figure to be judged by.
+    pub fn new(mut cases: Vec<Case>, only_ours: bool) -> Self {
+        for case in cases.iter_mut().filter(|case| only_ours && case.group != Group::Create) {
+            case.rivals = Rivals::None;
+        }
         let rows = cases.into_iter().map(|case| Row { case, figures: Default::default() });
-        Self { rows: rows.collect(), program: ferrule_harness::rig::program("benches/c"), columns }
+        Self { rows: rows.collect(), program: ferrule_harness::rig::program("benches/c") }
     }
 
     pub fn program(&self) -> &Path {
@@ -122,13 +129,13 @@ impl Bench {
     }
 
     /// Times each case with the providers taking turns, and keeps each one's median turn.
-    pub fn time(&mut self) {
+    pub fn time(&mut self, processes: usize) {
         let mut times = vec![<[Vec<f64>; 3]>::default(); self.rows.len()];
         for adapter in Adapter::ALL {
             // A trace's buffer takes a few turns to get past its first lap, with its page faults.
             let (processes, turns) = match adapter {
                 Adapter::EfaTraced => (1, 3 * TURNS),
-                _ => (PROCESSES, TURNS),
+                _ => (processes, TURNS),
             };
             (0..processes).for_each(|_| self.take_turns(adapter, turns, &mut times));
         }
@@ -154,7 +161,7 @@ impl Bench {
                 _ => REQUESTS_IN_A_TURN.div_ceil(row.case.requests()),
             };
             for _ in 0..turns {
-                for &column in self.columns.iter().filter(|&&column| row.runs_on(column)) {
+                for column in (0..SUBJECTS.len()).filter(|&column| row.runs_on(column)) {
                     let worker = workers[column].get_or_insert_with(|| start(column));
                     times[column].push(worker.run(&row.case, rounds).nanoseconds);
                 }
@@ -168,7 +175,7 @@ impl Bench {
         wanted: impl Fn(Group) -> bool,
         measure: impl Fn(usize, Adapter, &Path, &mut [&mut Row]),
     ) {
-        for &column in &self.columns {
+        for column in 0..SUBJECTS.len() {
             for adapter in Adapter::ALL {
                 let rows = self.rows.iter_mut().filter(|row| {
                     row.case.adapter == adapter && wanted(row.case.group) && row.runs_on(column)

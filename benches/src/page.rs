@@ -1,4 +1,4 @@
-//! Puts a run's figures in docs/performance.md, between its two markers.
+//! Puts a run's tables in benches/results.md, and its headline figures in the manual.
 
 use std::process::Command;
 use std::{fs, thread};
@@ -13,17 +13,20 @@ const START: &str = "<!-- Written by `make bench BENCH=--write`. -->\n";
 const END: &str = "<!-- End of the figures. -->\n";
 
 pub fn write(rows: &[Row], verdicts: &[Verdict]) {
-    let docs = paths::repository().join("docs");
-    let page = fs::read_to_string(docs.join("performance.md")).expect("read the page");
-    let (before, rest) = page.split_once(START).expect("the page has its first marker");
-    let (_, after) = rest.split_once(END).expect("the page has its second marker");
-    let figures = format!(
-        "\n{}\n\n### Targets\n\n{}\n### Posting and polling\n\n{}\n### Creating objects\n\n{}\n",
-        machine(),
+    let (machine, docs) = (machine(), paths::repository().join("docs"));
+    let results = format!(
+        "# Benchmark results\n\n{START}\n{machine} [The manual](../docs/performance.md) has the \
+         method.\n\n## Summary\n\n{}\n## Posting and polling\n\n{}\n## Creating objects\n\n{}",
         table::verdicts(verdicts),
         table::calls(rows, false),
         table::creates(rows),
     );
+    fs::write(paths::repository().join("benches/results.md"), results).expect("write the tables");
+
+    let page = fs::read_to_string(docs.join("performance.md")).expect("read the page");
+    let (before, rest) = page.split_once(START).expect("the page has its first marker");
+    let (_, after) = rest.split_once(END).expect("the page has its second marker");
+    let figures = format!("\n{machine}\n\n{}\n", table::headline(verdicts));
     fs::write(docs.join("performance.md"), [before, START, &figures, END, after].concat())
         .expect("write the page");
     fs::write(docs.join("performance.svg"), chart::draw(rows)).expect("write the chart");

@@ -35,6 +35,12 @@ pub fn verdicts(verdicts: &[Verdict]) -> String {
     markdown(["Figure", "Measured", "Target", ""].map(String::from).to_vec(), rows.collect())
 }
 
+pub fn headline(verdicts: &[Verdict]) -> String {
+    let shown = verdicts.iter().filter(|verdict| verdict.is_headline);
+    let rows = shown.map(|verdict| vec![verdict.what.clone(), format!("{:.2}", verdict.measured)]);
+    markdown(["Figure", "Measured"].map(String::from).to_vec(), rows.collect())
+}
+
 /// For each of `metrics` (title, figure, decimals), a column for each provider and the ratio.
 fn comparison<'a>(
     rows: impl Iterator<Item = &'a Row>,

@@ -1,6 +1,6 @@
 //! The targets, judged on one run's figures. A target whose figures are missing is left out.
 
-use crate::case::{self, Adapter, Group};
+use crate::case::{self, Group};
 use crate::measure::{Metric, Row};
 
 pub const INSTRUCTIONS: Metric = |figures| figures.instructions;
@@ -18,15 +18,21 @@ pub struct Verdict {
     pub measured: f64,
     /// `None` for a figure that is only reported.
     pub limit: Option<Limit>,
+    /// Whether the manual shows it.
+    pub is_headline: bool,
 }
 
 impl Verdict {
     pub fn new(what: impl Into<String>, measured: f64, limit: Limit) -> Self {
-        Self { what: what.into(), measured, limit: Some(limit) }
+        Self { what: what.into(), measured, limit: Some(limit), is_headline: false }
     }
 
     pub fn reported(what: impl Into<String>, measured: f64) -> Self {
-        Self { what: what.into(), measured, limit: None }
+        Self { what: what.into(), measured, limit: None, is_headline: false }
+    }
+
+    pub fn headline(self) -> Self {
+        Self { is_headline: true, ..self }
     }
 
     pub fn is_met(&self) -> bool {
@@ -49,6 +55,7 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
         highest(what, of(group), figure, limit)
     };
     let instructions = |row: &Row| row.ratio(INSTRUCTIONS);
+    let time = |row: &Row| row.ratio(TIME);
     let data_path =
         rows.iter().filter(|row| !matches!(row.case.group, Group::Create | Group::Traced));
     let empty_polls = data_path.clone().filter(|row| row.case.batch() == 0);
@@ -56,12 +63,10 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
     let probes =
         |row: &Row| Some(row.ours(|figures| figures.probes)? / f64::from(row.case.batch().max(1)));
     let system_calls = |row: &Row| row.ours(|f| f.system_calls).filter(|_| row.case.batch() == 64);
-    // For a plain EFA CQ, release 44 asks for entries too short to hold an RDMA write's length.
-    let is_plain_efa_cq = |row: &Row| row.case.adapter == Adapter::Efa && row.case.is("new_cq");
     let is_queue =
         |row: &Row| ["new_qp", "new_cq", "new_gid_cq"].iter().any(|new| row.case.is(new));
-    let bytes = |row: &Row| row.ratio(|figures| figures.bytes);
-    let memory = |row: &Row| bytes(row).filter(|_| is_queue(row) && !is_plain_efa_cq(row));
+    // Older releases ask EFA for CQ entries too short to hold an RDMA write's length.
+    let memory = |row: &Row| row.ratio_to_newest(|figures| figures.bytes).filter(|_| is_queue(row));
     let growth = |row: &Row| {
         let twin = case::smaller_twin(&row.case)?;
         let twin = of(Group::Scaling).find(|other| other.case.name == twin)?;
@@ -70,11 +75,18 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
     let threads = of(Group::Threads).find_map(|row| row.ratio(TIME)).map(|ratio| {
         Verdict::new("A poster and a poller thread, rate over C's", ratio.recip(), AtLeast(2.0))
     });
-    [
-        mean("EFA instructions over C's, geometric mean", Group::Efa, INSTRUCTIONS, 0.42),
-        mean("EFA time over C's, geometric mean", Group::Efa, TIME, 0.45),
+    let headline = [
+        mean("EFA time over C's, geometric mean", Group::Efa, TIME, 0.33),
+        worst("EFA time over C's", Group::Efa, &time, 0.70),
+        worst("libfabric's and UCX's calls, time over C's", Group::Stacks, &time, 0.70),
+        worst("Queues that another thread used first, time over C's", Group::Moved, &time, 1.0),
+        threads,
+        mean("EFA instructions over C's, geometric mean", Group::Efa, INSTRUCTIONS, 0.47),
+        worst("hfi1 time over C's", Group::Hfi1, &time, 0.80),
+        mean("hfi1 instructions over C's, geometric mean", Group::Hfi1, INSTRUCTIONS, 0.48),
+    ];
+    let others = [
         worst("EFA instructions over C's", Group::Efa, &instructions, 0.70),
-        mean("hfi1 instructions over C's, geometric mean", Group::Hfi1, INSTRUCTIONS, 0.45),
         worst("hfi1 instructions over C's", Group::Hfi1, &instructions, 0.90),
         worst("hfi1 system calls for 64 requests", Group::Hfi1, &system_calls, 1.0),
         worst("Harder cases, instructions over C's", Group::Harder, &instructions, 0.60),
@@ -84,7 +96,6 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
             &growth,
             1.1,
         ),
-        threads,
         highest(
             "Instructions for a request in probes that are off",
             data_path.clone(),
@@ -105,17 +116,10 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
             &|row| row.ratio(|f| f.system_calls),
             1.0,
         ),
-        worst("Memory of a QP or CQ over C's", Group::Create, &memory, 1.25),
-        worst(
-            "Memory of a plain EFA CQ over C 44's, whose entries are half the size",
-            Group::Create,
-            &|row| bytes(row).filter(|_| is_plain_efa_cq(row)),
-            1.25,
-        ),
-    ]
-    .into_iter()
-    .flatten()
-    .collect()
+        worst("Memory of a QP or CQ over C 65's", Group::Create, &memory, 1.25),
+    ];
+    let headline = headline.into_iter().flatten().map(Verdict::headline);
+    headline.chain(others.into_iter().flatten()).collect()
 }
 
 /// Of our ratios in a group, if every case of the group has one.

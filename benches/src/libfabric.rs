@@ -1,0 +1,76 @@
+//! A message through libfabric: on its own direct data path, and through each provider's.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use ferrule_harness::{CProgram, Device, Provider, Run, Sim, conda};
+
+use crate::callgrind;
+use crate::measure::median;
+use crate::target::Limit::AtMost;
+use crate::target::Verdict;
+
+/// Who writes the device's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum DataPath {
+    Direct,
+    C,
+    Ferrule,
+}
+
+const PATHS: [DataPath; 3] = [DataPath::Direct, DataPath::C, DataPath::Ferrule];
+
+/// Counts instructions, leaving callgrind's dumps in `folder`.
+pub fn count(folder: &Path) -> Vec<Verdict> {
+    let program = program();
+    let counts = PATHS.map(|path| {
+        let output = folder.join(format!("libfabric-{path:?}").to_lowercase());
+        let [messages, _] = run(path, &callgrind::tool(&output), &program);
+        callgrind::read(&output, 0, &program, &HashMap::new()).instructions as f64 / messages
+    });
+    verdicts("instructions", counts, 0.90)
+}
+
+/// Times `processes` of each path, which take turns.
+pub fn time(processes: usize) -> Vec<Verdict> {
+    let program = program();
+    let turns: Vec<_> =
+        (0..processes).map(|_| PATHS.map(|path| run(path, &[], &program)[1])).collect();
+    let of_path = |index: usize| median(turns.iter().map(|turn| turn[index]).collect());
+    verdicts("ns", [0, 1, 2].map(|index| of_path(index).expect("at least one process")), 1.0)
+}
+
+fn verdicts(unit: &str, [direct, c, ours]: [f64; 3], limit: f64) -> Vec<Verdict> {
+    let over_direct = |who| format!("A libfabric message through {who}, {unit} over direct path's");
+    vec![
+        Verdict::new(over_direct("ferrule"), ours / direct, AtMost(limit)).headline(),
+        Verdict::reported(over_direct("C 65"), c / direct).headline(),
+        Verdict::reported(format!("A libfabric message on its direct path, {unit}"), direct),
+    ]
+}
+
+fn prefix() -> PathBuf {
+    conda::environment("libfabric", &["rdma-core=65", "libfabric=2.6"])
+}
+
+/// conda-forge has no headers, so it is built with the distribution's, and meets the newer library
+/// when it runs.
+fn program() -> PathBuf {
+    let flags = ["-Itests/harness/c", "-lfabric", "-Wl,--no-as-needed", "-lefa"];
+    flags.into_iter().fold(CProgram::new("benches/libfabric/messages.c"), CProgram::flag).build()
+}
+
+/// Runs the program under `tool`. Returns how many messages it sent, and the nanoseconds for one.
+fn run(path: DataPath, tool: &[OsString], program: &Path) -> [f64; 2] {
+    let provider = if path == DataPath::Ferrule { Provider::Ferrule } else { Provider::System };
+    let sim = Sim::new(Device::Efa).provider(provider).set("yield", "off").witnessed();
+    let mut command = sim.launcher("run");
+    command.arg("--").args(tool).arg(program).env("LD_LIBRARY_PATH", prefix().join("lib"));
+    command.env("FI_PROVIDER", "efa");
+    command.env("FI_EFA_USE_DATA_PATH_DIRECT", (path == DataPath::Direct).to_string());
+    let output = command.succeeds();
+    sim.assert_served(&output);
+    let numbers = output.stdout.split_whitespace().filter_map(|number| number.parse().ok());
+    numbers.collect::<Vec<_>>().try_into().unwrap_or_else(|_| panic!("no figures in\n{output}"))
+}

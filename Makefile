@@ -10,15 +10,21 @@ PRIVATE_ABIS := 34 57 59 64 65
 # Debian's and Ubuntu's names for what each kind of target needs.
 BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils debian-archive-keyring iproute2 libclang-14-dev \
-	librdmacm-dev python3-pyverbs qperf strace util-linux valgrind
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils iproute2 librdmacm-dev python3-pyverbs strace \
+	util-linux valgrind
+NEWEST_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring
 INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
-KERNEL_PACKAGES := $(TEST_PACKAGES) linux-perf xz-utils
-LINT_PACKAGES := $(TEST_PACKAGES) clang-format cppcheck shellcheck
+KERNEL_PACKAGES := $(NEWEST_PACKAGES) linux-perf xz-utils
+LINT_PACKAGES := $(BUILD_PACKAGES) clang-format cppcheck librdmacm-dev python3-venv shellcheck
+
+SUITE = $(CARGO) test --workspace --exclude ferrule-test-system --no-fail-fast
+SYSTEM = $(CARGO) test -p ferrule-test-system --test system
 
 # Runs the module $1 of tests/system. ONLY narrows it, as in `make test-kernel ONLY='tools guest'`.
-system_tests = $(CARGO) test -p ferrule-test-system --test system -- \
-	$(addprefix $1::,$(or $(filter-out --test,$(ONLY)),""))
+system_tests = $(foreach name,$(call chosen,$1),$(call must_exist,$(name)) &&) \
+	$(SYSTEM) -- $(call chosen,$1)
+chosen = $(addprefix $1::,$(or $(filter-out --test,$(ONLY)),""))
+must_exist = { $(SYSTEM) -q -- --list $1 | grep ': test$$' >/dev/null || ! echo No test is named $1; }
 
 # rdma-sys, which tests/layout compares us with, does not build with a later libclang.
 LAYOUT_CARGO = cd tests/layout && LIBCLANG_PATH=$(LIBCLANG_PATH) CARGO_TARGET_DIR=../../target $(CARGO)
@@ -32,7 +38,8 @@ plugin_links = for abi in 25 33 $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$
 # Installs the missing packages among $1, then builds.
 prepare = scripts/need-packages $1 && $(MAKE) --no-print-directory all $2
 
-.PHONY: all providers preloads tools vfio demo test test-interop test-kernel lint bench clean
+.PHONY: all providers preloads tools vfio demo lint bench clean
+.PHONY: test test-newest test-layout test-interop test-kernel
 all: providers preloads tools
 
 providers:
@@ -64,19 +71,27 @@ demo:
 
 test:
 	@$(call prepare,$(TEST_PACKAGES))
-	$(CARGO) test --workspace --no-fail-fast --exclude ferrule-test-system
+	FERRULE_NO_DOWNLOADS=1 $(SUITE) -- --skip newest $(ONLY)
+
+test-newest:
+	@$(call prepare,$(NEWEST_PACKAGES))
+	$(SUITE) --tests -- newest
+
+test-layout:
+	@scripts/need-packages $(BUILD_PACKAGES) libclang-14-dev librdmacm-dev
 	$(LAYOUT_CARGO) test
+	$(LAYOUT_CARGO) clippy --all-targets -- -D warnings
 
 test-interop:
 	@$(call prepare,$(INTEROP_PACKAGES))
-	$(call system_tests,interop) --test-threads=1
+	@$(call system_tests,interop) --test-threads=1
 
 test-kernel:
 	@$(call prepare,$(KERNEL_PACKAGES),vfio)
-	$(call system_tests,kernel) --test-threads=1
+	@$(call system_tests,kernel) --test-threads=1
 
 bench:
-	@$(call prepare,$(TEST_PACKAGES))
+	@$(call prepare,$(TEST_PACKAGES) qperf)
 	$(CARGO) run --quiet -p ferrule-bench -- $(BENCH)
 
 lint:
@@ -84,7 +99,6 @@ lint:
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(LAYOUT_CARGO) fmt --check
-	$(LAYOUT_CARGO) clippy --all-targets -- -D warnings
 	scripts/lint-others
 
 clean:

@@ -38,25 +38,25 @@ compare-providers:
 
 test-matrix:
 	@$(call ready,$(DEMO_PACKAGES))
-	$(call system_tests,matrix)
+	@$(call system_tests,matrix)
 
 test-package: deb
 	@scripts/need-packages $(PACKAGING_PACKAGES)
-	$(call system_tests,package) --skip package::clone::
+	@$(call system_tests,package) --skip package::clone::
 
 # Builds everything again, in a clone of the last commit.
 test-clone:
 	@scripts/need-packages $(PACKAGING_PACKAGES)
-	$(call system_tests,package::clone)
+	@$(call system_tests,package::clone)
 
 test-adapter:
 	@$(call ready,$(KERNEL_PACKAGES),vfio)
 	$(CARGO) test -p ferrule-test-system --bin compare
-	$(call system_tests,adapter) --test-threads=1
+	@$(call system_tests,adapter) --test-threads=1
 
 test-aarch64:
 	@$(call ready,$(AARCH64_PACKAGES))
-	$(call system_tests,toolchains::aarch64) --test-threads=1
+	@$(call system_tests,toolchains::aarch64) --test-threads=1
 
 check-msrv:
-	$(call system_tests,toolchains::oldest_rust)
+	@$(call system_tests,toolchains::oldest_rust)

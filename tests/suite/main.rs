@@ -1,12 +1,18 @@
 //! The integration tests of `make test`, with a module for each subject. See docs/testing.md.
 
 mod barriers;
-mod differential;
 mod efa_model;
-mod efadv;
 mod fabric;
 mod harness;
 mod programs;
 mod rdmavt;
-mod robustness;
 mod tools;
+
+/// `make test` leaves every test with this word in its name to `make test-newest`, which downloads
+/// the newest rdma-core.
+#[path = "."]
+mod newest {
+    mod differential;
+    mod efadv;
+    mod robustness;
+}

@@ -20,7 +20,11 @@ pub struct CProgram {
 impl CProgram {
     /// A program named after its main source file.
     pub fn new(source: impl AsRef<Path>) -> Self {
-        Self { sources: Vec::new(), flags: Vec::new(), release: Release::System }.source(source)
+        Self::of(vec![paths::repository().join(source)])
+    }
+
+    pub(crate) fn of(sources: Vec<PathBuf>) -> Self {
+        Self { sources, flags: Vec::new(), release: Release::System }
     }
 
     /// Adds a source file.
@@ -31,17 +35,12 @@ impl CProgram {
 
     /// A program of every C file in `folder`, with the [kit](Self::kit).
     pub fn folder(folder: impl AsRef<Path>) -> Self {
-        let empty = Self { sources: Vec::new(), flags: Vec::new(), release: Release::System };
-        empty.sources_in(folder).kit()
+        Self::of(c_files(folder)).kit()
     }
 
     /// Adds every C file in `folder`.
     pub fn sources_in(self, folder: impl AsRef<Path>) -> Self {
-        let entries = fs::read_dir(paths::repository().join(folder)).expect("list the C sources");
-        let mut files: Vec<_> = entries.map(|entry| entry.expect("a C source").path()).collect();
-        files.retain(|file| file.extension().is_some_and(|extension| extension == "c"));
-        files.sort();
-        files.iter().fold(self, Self::source)
+        c_files(folder).iter().fold(self, Self::source)
     }
 
     /// Adds what `kit.h` declares: the endpoint fixture, `CHECK`, and the registry of scenarios.
@@ -99,4 +98,13 @@ impl CProgram {
         let names = rules.split_whitespace().map(|name| name.replace('\0', " "));
         names.filter_map(|name| fs::read(paths::repository().join(name)).ok()).collect()
     }
+}
+
+/// The C files in `folder`, in order.
+pub(crate) fn c_files(folder: impl AsRef<Path>) -> Vec<PathBuf> {
+    let entries = fs::read_dir(paths::repository().join(folder)).expect("list the C sources");
+    let mut files: Vec<_> = entries.map(|entry| entry.expect("a C source").path()).collect();
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "c"));
+    files.sort();
+    files
 }

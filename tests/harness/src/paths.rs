@@ -30,6 +30,11 @@ pub fn artifacts() -> PathBuf {
 
 /// Where downloads are kept, for all checkouts. It is safe to delete.
 pub fn cache() -> PathBuf {
+    assert!(
+        env::var_os("FERRULE_NO_DOWNLOADS").is_none(),
+        "`make test` may need only Rust and apt: put `newest` in this test's name, which moves \
+         it to `make test-newest`"
+    );
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("XDG_CACHE_HOME")
         .or_else(|| Some(variable("HOME")?.join(".cache")))

@@ -1,8 +1,9 @@
 //! The releases of rdma-core that tests run on.
 
 use std::path::PathBuf;
+use std::process::Command;
 
-use crate::conda;
+use crate::{Run, conda};
 
 /// A release of rdma-core: libibverbs, the C providers, the headers and the `ibv_*` programs.
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq, Eq)]
@@ -17,6 +18,15 @@ pub enum Release {
 impl Release {
     /// The newest release that ferrule supports.
     pub const NEWEST: Self = Self::Conda("65");
+
+    /// Its number, such as 44.
+    pub fn number(self) -> u32 {
+        let mut query = Command::new("pkg-config");
+        query.env("PKG_CONFIG_PATH", self.prefix().join("lib/pkgconfig"));
+        let version = query.args(["--modversion", "libibverbs"]).succeeds().stdout;
+        let number = version.split('.').nth(2).and_then(|number| number.parse().ok());
+        number.unwrap_or_else(|| panic!("libibverbs has the unexpected version {version:?}"))
+    }
 
     /// The folder that holds its `bin`, `include` and `lib`, installed on first use.
     pub fn prefix(self) -> PathBuf {

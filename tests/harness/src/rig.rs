@@ -22,7 +22,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// The distribution's C provider: release 44 on Debian 12.
+    /// The distribution's C provider.
     pub const C_SYSTEM: Self = Self { provider: Provider::System, release: Release::System };
     /// The newest C provider, which is the reference.
     pub const C_NEWEST: Self = Self { provider: Provider::System, release: Release::NEWEST };
@@ -30,18 +30,6 @@ impl Subject {
     pub const OURS_SYSTEM: Self = Self { provider: Provider::Ferrule, release: Release::System };
     /// Ours, on the newest libibverbs.
     pub const OURS_NEWEST: Self = Self { provider: Provider::Ferrule, release: Release::NEWEST };
-
-    /// The release's number, such as 44.
-    pub fn release_number(self) -> u32 {
-        let output = Command::new("pkg-config")
-            .args(["--modversion", "libibverbs"])
-            .env("PKG_CONFIG_PATH", self.release.prefix().join("lib/pkgconfig"))
-            .output()
-            .expect("run pkg-config");
-        let version = String::from_utf8_lossy(&output.stdout);
-        let number = version.split('.').nth(2).and_then(|number| number.parse().ok());
-        number.unwrap_or_else(|| panic!("libibverbs has the unexpected version {version:?}"))
-    }
 
     /// A fabric of its own whose daemon leaves the queues alone. `settings` are `KEY=VALUE`.
     pub fn sim(self, device: Device, settings: &[&str]) -> Sim {
@@ -72,7 +60,7 @@ impl Subject {
 impl Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.provider {
-            Provider::System => write!(f, "C {}", self.release_number()),
+            Provider::System => write!(f, "C {}", self.release.number()),
             Provider::Ferrule => write!(f, "ferrule"),
         }
     }

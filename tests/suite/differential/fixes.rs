@@ -13,7 +13,7 @@ fn check(name: &str, before: Option<(u32, Symptom)>) {
     assert_right(Subject::C_NEWEST, Efa, name);
     assert_right(Subject::OURS_NEWEST, Efa, name);
     let old = Subject::C_SYSTEM;
-    if let Some((_, symptom)) = before.filter(|&(release, _)| old.release_number() < release) {
+    if let Some((_, symptom)) = before.filter(|&(release, _)| old.release.number() < release) {
         assert_wrong(old, Efa, name, symptom);
     }
 }

@@ -4,11 +4,10 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::Command;
 use std::{env, fs};
 
 use ferrule_harness::rig::Subject;
-use ferrule_harness::{Device, Release, Run, paths};
+use ferrule_harness::{Device, Release, Run, elf, paths};
 
 const START: &str =
     "<!-- Written by `FERRULE_UPDATE=1 cargo test -p ferrule-test-differential tables`. -->\n";
@@ -46,13 +45,11 @@ fn cell(present: bool) -> &'static str {
 
 /// The version and name of each function that a library exports.
 fn exports(library: &Path) -> BTreeSet<(String, String)> {
-    let listing = Command::new("nm").args(["-D", "--defined-only"]).arg(library).succeeds().stdout;
-    let functions = listing.lines().filter_map(|line| line.split_once(" T "));
-    let split = |symbol: &str| {
+    let split = |symbol: &String| {
         let (name, version) = symbol.split_once("@@").unwrap_or((symbol, "none"));
         (version.to_owned(), name.to_owned())
     };
-    functions.map(|(_, symbol)| split(symbol)).collect()
+    elf::exports(library).iter().map(split).collect()
 }
 
 fn symbols() -> String {

@@ -4,9 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use ferrule_harness::rig::{Subject, program};
-use ferrule_harness::{Device, Release, Run, paths};
-
-use super::library::read_elf;
+use ferrule_harness::{Device, Release, Run, elf, paths};
 
 fn scenario(subject: Subject, device: Device, name: &str) -> Command {
     let mut command = subject.command(device, &[], program("tests/suite/efadv/c"));
@@ -97,7 +95,7 @@ fn nothing_is_logged_unasked() {
 
 /// Each probe as `name location semaphore arguments...`, which is what a tracer needs.
 fn probes() -> Vec<String> {
-    let notes = read_elf("--notes", &paths::built("lib/libefa.so.1"));
+    let notes = elf::read("--notes", &paths::built("lib/libefa.so.1"));
     let probes = notes.split("Provider: rdma_core_efa").skip(1);
     let field = |note: &str, name: &str| {
         let value = note.split_once(name).unwrap().1;

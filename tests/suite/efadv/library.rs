@@ -1,22 +1,7 @@
 //! What `libefa.so.1` shows to the dynamic loader.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::Command;
-
-use ferrule_harness::{Release, Run, paths};
-
-pub fn read_elf(option: &str, library: &Path) -> String {
-    Command::new("readelf").args(["--wide", option]).arg(library).succeeds().stdout
-}
-
-/// Each defined function, as `name@@version`.
-fn exports(library: &Path) -> BTreeSet<String> {
-    let table = read_elf("--dyn-syms", library);
-    let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let defined = rows.filter(|row| row.len() == 8 && !["UND", "ABS", "Ndx"].contains(&row[6]));
-    defined.map(|row| row[7].to_owned()).collect()
-}
+use ferrule_harness::elf::{self, exports};
+use ferrule_harness::{Release, paths};
 
 #[test]
 fn it_exports_exactly_the_newest_releases_symbols_under_their_versions() {
@@ -27,7 +12,7 @@ fn it_exports_exactly_the_newest_releases_symbols_under_their_versions() {
 
 #[test]
 fn it_has_the_soname_is_never_unloaded_and_needs_only_libibverbs_and_the_c_runtime() {
-    let dynamic = read_elf("--dynamic", &paths::built("lib/libefa.so.1"));
+    let dynamic = elf::read("--dynamic", &paths::built("lib/libefa.so.1"));
     assert!(dynamic.contains("Library soname: [libefa.so.1]") && dynamic.contains("NODELETE"));
     assert!(dynamic.contains("[libibverbs.so.1]"));
     for line in dynamic.lines().filter(|line| line.contains("NEEDED")) {

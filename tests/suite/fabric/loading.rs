@@ -26,7 +26,7 @@ fn with_rpath() -> CProgram {
 }
 
 #[test]
-fn a_program_that_links_libefa_gets_the_chosen_one_even_with_an_rpath() {
+fn a_program_that_links_libefa_gets_the_chosen_one_even_with_an_rpath_to_the_newest() {
     for program in
         [CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build(), with_rpath().build()]
     {
@@ -40,7 +40,7 @@ fn a_program_that_links_libefa_gets_the_chosen_one_even_with_an_rpath() {
 }
 
 #[test]
-fn a_program_that_opens_its_own_libibverbs_keeps_it_and_gets_the_chosen_provider() {
+fn a_program_that_opens_the_newest_libibverbs_keeps_it_and_gets_the_chosen_provider() {
     let own = Release::NEWEST.prefix().join("lib/libibverbs.so.1");
     for library in [own.clone(), with_rpath().flag("-shared").build()] {
         for provider in Provider::BOTH {
@@ -67,7 +67,7 @@ fn the_innermost_run_chooses_the_provider() {
 }
 
 #[test]
-fn it_works_from_a_path_with_a_space() {
+fn the_newest_release_is_served_from_a_path_with_a_space() {
     let (prefix, sim) = (tempfile::TempDir::with_prefix("a b").unwrap(), Sim::new(Device::Efa));
     Command::new("cp")
         .arg("-RP")

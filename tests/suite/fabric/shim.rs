@@ -73,7 +73,11 @@ fn programs_built_with_other_forms_of_libcs_calls_work() {
         .flag("-D_FORTIFY_SOURCE=2")
         .flag("-D_FILE_OFFSET_BITS=64");
     sim(Device::Efa).command(fortified.build()).arg("duplication").succeeds();
-    // conda-forge builds against a glibc that has only __xstat.
+}
+
+/// conda-forge builds against a glibc that has only `__xstat`.
+#[test]
+fn the_newest_releases_programs_find_the_devices_by_an_old_glibcs_calls() {
     sim(Device::Hfi1)
         .release(Release::NEWEST)
         .command("ibv_devinfo")

@@ -218,7 +218,7 @@ fn when_one_of_several_devices_fails_to_open_the_others_work() {
 }
 
 #[test]
-fn one_build_serves_a_newer_libibverbs_and_leaves_an_unknown_one_to_its_c_provider() {
+fn one_build_serves_the_newest_libibverbs_and_leaves_an_unknown_one_to_its_c_provider() {
     let with = |release: Release| {
         let mut command = inside(&Sim::new(Device::Hfi1));
         command.env("LD_LIBRARY_PATH", release.prefix().join("lib"));

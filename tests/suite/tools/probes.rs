@@ -1,13 +1,11 @@
 //! The USDT probes of the built providers, as tracers find them. The guests' tests fire them.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 
-use ferrule_harness::{Device, Run, paths};
+use ferrule_harness::{Device, elf, paths};
 
 fn readelf(device: Device, option: &str) -> String {
-    let library = paths::built("lib").join(device.library());
-    Command::new("readelf").args(["--wide", option]).arg(library).succeeds().stdout
+    elf::read(option, &paths::built("lib").join(device.library()))
 }
 
 #[test]

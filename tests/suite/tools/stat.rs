@@ -37,7 +37,7 @@ fn stat_after(sim: &Sim, script: &str, options: &str) -> String {
 }
 
 #[test]
-fn prometheus_output_has_node_exporters_names_and_passes_promtool() {
+fn prometheus_output_has_node_exporters_names_and_passes_the_newest_promtool() {
     let efa = Sim::new(Device::Efa).option("--devices", 2).set("odp", "on");
     let metrics =
         stat_after(&efa, "srd; recv 3 64; send 3 50; sent 3; on-demand 1", "--prometheus");
@@ -58,7 +58,7 @@ fn prometheus_output_has_node_exporters_names_and_passes_promtool() {
 }
 
 #[test]
-fn any_drivers_names_stay_text_and_what_is_no_counter_is_left_out() {
+fn any_drivers_names_stay_text_to_the_newest_promtool_and_what_is_no_counter_is_left_out() {
     let tree = foreign_tree();
     let output = stat_of(&tree, &["--prometheus"]).succeeds();
     assert_promtool_accepts(&output.stdout);

@@ -6,13 +6,13 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use super::{AARCH64, target_folder, tool};
 use ferrule_harness::debian::Archive;
-use ferrule_harness::{Device, Pair, Provider, Run, Sim, cached, paths};
+use ferrule_harness::{Device, Pair, Provider, Run, Sim, cached, elf, paths};
 
 /// Where the package libc6-arm64-cross puts the C library.
 const LIBC: &str = "/usr/aarch64-linux-gnu";
@@ -57,34 +57,24 @@ fn provider(device: Device) -> PathBuf {
     BUILT.join(device.library().trim_end_matches(".1"))
 }
 
-/// The version and name of each symbol that `library` defines.
-fn exports(objdump: &str, library: &Path) -> Vec<String> {
-    let table = Command::new(objdump).arg("--dynamic-syms").arg(library).succeeds().stdout;
-    let defined = table.lines().filter(|line| line.contains(" g ") && !line.contains("*UND*"));
-    let mut exports: Vec<_> = defined
-        .map(|line| line.split_whitespace().rev().take(2).collect::<Vec<_>>().join("@"))
-        .filter(|export| !export.starts_with("EFA_"))
-        .collect();
-    exports.sort();
-    exports
-}
-
 #[test]
 fn libefa_exports_the_symbols_and_versions_of_the_c_library() {
     let theirs = ferrule_harness::Release::NEWEST.prefix().join("lib/libefa.so.1");
-    let theirs = exports("objdump", &theirs);
-    assert!(theirs.contains(&"efadv_query_device@EFA_1.1".to_owned()), "{theirs:?}");
-    assert_eq!(exports("aarch64-linux-gnu-objdump", &provider(Device::Efa)), theirs);
+    let theirs = elf::exports(&theirs);
+    assert!(theirs.contains("efadv_query_device@@EFA_1.1"), "{theirs:?}");
+    assert_eq!(elf::exports(&provider(Device::Efa)), theirs);
 }
 
 #[test]
 fn libefa_has_its_barriers() {
     Command::new(env!("CARGO"))
-        .args(["test", "--package=ferrule-test-suite", "--test=suite", "barriers::"])
+        .args(["test", "--workspace", "--exclude=ferrule-test-system", "--test=suite"])
+        .args(["--", "barriers::"])
         .current_dir(paths::repository())
         .env("FERRULE_LIBEFA", provider(Device::Efa))
         .env("OBJDUMP", "aarch64-linux-gnu-objdump")
-        .sets_up();
+        .sets_up()
+        .says("barriers::every_path_between_device_accesses_has_its_barrier ... ok");
 }
 
 #[test]

@@ -91,7 +91,7 @@ test-kernel:
 	@$(call system_tests,kernel) --test-threads=1
 
 bench:
-	@$(call prepare,$(TEST_PACKAGES) qperf)
+	@$(call prepare,$(TEST_PACKAGES) libfabric-dev qperf)
 	$(CARGO) run --quiet -p ferrule-bench -- $(BENCH)
 
 lint:

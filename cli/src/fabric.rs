@@ -2,9 +2,9 @@
 
 use std::env;
 
-use ferrule_sim::base::settings::DeviceKind;
 use ferrule_sim::client::{Connection, FABRIC_VARIABLE};
 use ferrule_sim::daemon::control::Request;
+use ferrule_sim::models::KINDS;
 use serde::de::DeserializeOwned;
 
 use crate::Result;
@@ -34,8 +34,8 @@ impl FabricArg {
         if let Some(fabric) = self.connect_if_chosen()? {
             return Ok(fabric);
         }
-        let shared = DeviceKind::ALL.map(|kind| Connection::existing(kind.name()).ok());
-        let mut running: Vec<_> = shared.into_iter().flatten().collect();
+        let shared = KINDS.iter().filter_map(|kind| Connection::existing(kind.name).ok());
+        let mut running: Vec<_> = shared.collect();
         if running.len() > 1 {
             let names: Vec<_> = running.iter().map(|fabric| fabric.name().to_string()).collect();
             return Err(format!(

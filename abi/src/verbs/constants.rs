@@ -16,6 +16,11 @@ c_enum! {
 }
 
 c_enum! {
+    /// What a port is cabled to.
+    LinkLayer: u8 { UNSPECIFIED = 0, INFINIBAND = 1, ETHERNET = 2 }
+}
+
+c_enum! {
     /// What a send request asks for.
     WrOpcode: u32 {
         RDMA_WRITE = 0, RDMA_WRITE_WITH_IMM = 1, SEND = 2, SEND_WITH_IMM = 3, RDMA_READ = 4,

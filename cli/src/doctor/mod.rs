@@ -107,7 +107,7 @@ fn print(findings: &[Finding], works: bool, out: &mut impl Write) -> io::Result<
 fn restart_on(fabric: &Connection, json: bool) -> Result<ExitCode> {
     let (ferrule, name) = (std::env::current_exe()?, fabric.name().to_string());
     let mut run = Command::new(&ferrule);
-    run.args(["run", "--sim", fabric.settings().kind.name(), "--fabric", &name, "--"]);
+    run.args(["run", "--sim", &fabric.settings().kind, "--fabric", &name, "--"]);
     Err(run.arg(&ferrule).arg("doctor").args(json.then_some("--json")).exec().into())
 }
 

@@ -7,19 +7,12 @@ use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use ferrule_sim::base::settings::DeviceKind;
+use ferrule_sim::models::{KINDS, Kind};
 
 use super::Provider;
 use crate::Result;
 
 const LIBEFA: &str = "libefa.so.1";
-
-/// Each kind's provider: its name as a libibverbs plugin, and its file.
-const PROVIDERS: [(DeviceKind, &str, &str); 3] = [
-    (DeviceKind::Efa, "libefa", LIBEFA),
-    (DeviceKind::Hfi1, "libhfi1verbs", "libhfi1verbs.so"),
-    (DeviceKind::Qib, "libipathverbs", "libipathverbs.so"),
-];
 
 /// Where ferrule's package moves the distribution's plugins to.
 const DIVERTED: &str = "/usr/lib/ferrule-diverted";
@@ -106,7 +99,7 @@ impl Libraries {
     pub(super) fn environment(
         &self,
         provider: Provider,
-        kind: Option<DeviceKind>,
+        kind: Option<&str>,
     ) -> Result<Environment> {
         let mut environment = Environment::default();
         let mut substitutes = Vec::new();
@@ -114,8 +107,8 @@ impl Libraries {
             // libibverbs reads its older variable only while the newer is unset.
             *environment.list("RDMAV_DRIVERS") = Environment::default().list("IBV_DRIVERS").clone();
         }
-        for (_, plugin, file) in
-            PROVIDERS.into_iter().filter(|provider| kind.is_none_or(|kind| kind == provider.0))
+        for &Kind { plugin, library: file, .. } in
+            KINDS.iter().filter(|it| kind.is_none_or(|kind| kind == it.name))
         {
             match (provider, self.private(file)) {
                 // Plugins are loaded only when a program looks for devices, and into its own libibverbs.

@@ -17,9 +17,10 @@ use std::process::{Command, ExitCode};
 
 use clap::{Args, ValueEnum};
 use ferrule_protocol::FOLDER_VARIABLE;
-use ferrule_sim::base::settings::{self, DeviceKind, Settings};
+use ferrule_sim::base::settings::{self, Settings};
 use ferrule_sim::client::{Connection, FABRIC_VARIABLE};
 use ferrule_sim::folder::FabricName;
+use ferrule_sim::models::{self, KINDS};
 
 use self::libraries::Environment;
 pub use self::libraries::Libraries;
@@ -39,8 +40,9 @@ pub enum Provider {
 #[derive(Args, Debug)]
 #[command(after_help = help())]
 pub struct RunArgs {
-    /// Simulate devices of this kind (efa, hfi1 or qib) in place of the real ones
+    /// The kind of simulated device
     #[arg(long, value_name = "KIND")]
+    #[arg(help = format!("Simulate devices of this kind ({}) in place of the real ones", models::list("or")))]
     pub sim: Option<String>,
     /// Whose provider serves the devices
     #[arg(long, value_enum, ignore_case = true, default_value_t = Provider::Ferrule)]
@@ -64,12 +66,8 @@ pub struct RunArgs {
 
 fn help() -> String {
     let mut help = String::new();
-    let tables = [
-        ("any device", settings::COMMON),
-        ("efa", DeviceKind::Efa.settings()),
-        ("hfi1 and qib", DeviceKind::Hfi1.settings()),
-    ];
-    for (devices, table) in tables {
+    let own = KINDS.iter().map(|kind| (kind.name, kind.keys)).filter(|(_, keys)| !keys.is_empty());
+    for (devices, table) in [("any device", settings::COMMON)].into_iter().chain(own) {
         let _ = writeln!(help, "Keys of --set for {devices}:");
         for key in table {
             let default =
@@ -103,27 +101,24 @@ impl RunArgs {
                 ("--fault", !self.fault.is_empty()),
             ];
             return match given.into_iter().find(|&(_, is_given)| is_given) {
-                Some((option, _)) => {
-                    Err(format!("{option} is for simulated devices; add --sim efa, hfi1 or qib")
-                        .into())
-                }
+                Some((option, _)) => Err(format!(
+                    "{option} is for simulated devices; add --sim {}",
+                    models::list("or")
+                )
+                .into()),
                 None => Ok(None),
             };
         };
-        let kind =
-            DeviceKind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(word.trim()));
-        let kind = kind
-            .ok_or_else(|| format!("--sim {word:?}: the kinds of device are efa, hfi1 and qib"))?;
-        Ok(Some(Settings::parse(kind, self.devices, &self.set)?))
+        Ok(Some(models::settings(word, self.devices, &self.set)?))
     }
 
-    fn fabric_name(&self, kind: DeviceKind) -> Result<FabricName> {
+    fn fabric_name(&self, kind: &str) -> Result<FabricName> {
         let is_of_kind = |name: &String| {
             Connection::existing(name).is_ok_and(|fabric| fabric.settings().kind == kind)
         };
         let name =
             self.fabric.clone().or_else(|| std::env::var(FABRIC_VARIABLE).ok().filter(is_of_kind));
-        Ok(name.as_deref().unwrap_or(kind.name()).parse()?)
+        Ok(name.as_deref().unwrap_or(kind).parse()?)
     }
 }
 
@@ -149,12 +144,12 @@ impl Launch {
         args.fault.iter().try_for_each(|rule| crate::fault::check(rule))?;
         let libraries = Libraries::locate()?;
         let environment = libraries
-            .environment(args.provider, settings.as_ref().map(|settings| settings.kind))?;
+            .environment(args.provider, settings.as_ref().map(|settings| &*settings.kind))?;
         let mut launch = Self { words: args.command.clone(), libraries, environment, fabric: None };
         if let Some(settings) = settings {
             launch.preload(launch.libraries.private("libferrule-shim.so")?);
             let mut connection =
-                Connection::join(&args.fabric_name(settings.kind)?, &settings, |folder| {
+                Connection::join(&args.fabric_name(&settings.kind)?, &settings, |folder| {
                     serve::start(folder, &settings)
                 })?;
             crate::fault::install(&mut connection, &args.fault)?;

@@ -11,8 +11,8 @@ macro_rules! numbers {
 numbers! {
     /// A device's index in its fabric.
     NodeId(u16);
-    /// An open device. Never reused.
-    ContextId(u64);
+    /// An open file, such as a uverbs context. Never reused.
+    FileId(u64);
     /// A protection domain's number.
     Pdn(u32);
     /// A completion queue's number.

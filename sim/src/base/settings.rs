@@ -10,50 +10,6 @@ use serde::{Deserialize, Serialize};
 /// The most devices that one fabric holds.
 pub const MAX_DEVICES: u16 = 64;
 
-/// A kind of simulated device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum DeviceKind {
-    /// AWS Elastic Fabric Adapter.
-    Efa,
-    /// Omni-Path.
-    Hfi1,
-    /// TrueScale.
-    Qib,
-}
-
-impl DeviceKind {
-    /// Every kind.
-    pub const ALL: [Self; 3] = [Self::Efa, Self::Hfi1, Self::Qib];
-
-    /// The kernel driver's name, which is also the word after `--sim`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Efa => "efa",
-            Self::Hfi1 => "hfi1",
-            Self::Qib => "qib",
-        }
-    }
-
-    /// The name of the device with this index.
-    pub fn device_name(self, index: u16) -> String {
-        if self == Self::Qib { format!("qib{index}") } else { format!("{self}_{index}") }
-    }
-
-    /// The keys that this kind's model adds to [`COMMON`].
-    pub fn settings(self) -> &'static [Setting] {
-        match self {
-            Self::Efa => crate::models::efa::SETTINGS,
-            Self::Hfi1 | Self::Qib => crate::models::rdmavt::SETTINGS,
-        }
-    }
-}
-
-impl fmt::Display for DeviceKind {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(self.name())
-    }
-}
-
 /// The values that a key takes.
 #[derive(Clone, Copy, Debug)]
 pub enum Values {
@@ -131,7 +87,7 @@ pub const IOCTL_ONLY_CQ: Setting = Setting {
     name: "ioctl_only_cq",
     values: Values::Switch,
     default: Some("off"),
-    help: "create CQs only by the ioctl method, as Linux 7.3 does on EFA",
+    help: "create CQs only by the ioctl method, as Linux 7.3 does for some drivers",
 };
 /// Whether the device does any work.
 pub const ENGINE: Setting = Setting {
@@ -169,60 +125,59 @@ pub const COMMON: &[Setting] = &[SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, O
 /// A checked description of a fabric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
-    /// The kind of every device.
-    pub kind: DeviceKind,
+    /// The kind of every device: the word after `--sim`.
+    pub kind: String,
+    /// A device's name is this and its index.
+    prefix: String,
     devices: Option<u16>,
     values: BTreeMap<String, String>,
+    defaults: BTreeMap<String, String>,
 }
 
 impl Settings {
-    /// Checks `KEY=VALUE` assignments. The error is a message for the user.
+    /// Checks `KEY=VALUE` assignments to [`COMMON`] and the kind's `own_keys`. The error is a
+    /// message for the user.
     pub fn parse(
-        kind: DeviceKind,
+        (kind, prefix): (&str, &str),
+        own_keys: &[Setting],
         devices: Option<u16>,
         assignments: &[impl AsRef<str>],
     ) -> Result<Self, String> {
         if let Some(count) = devices.filter(|count| !(1..=MAX_DEVICES).contains(count)) {
             return Err(format!("--devices {count}: a fabric has 1 to {MAX_DEVICES} devices"));
         }
-        let mut settings = Self { kind, devices, values: BTreeMap::new() };
-        for assignment in assignments {
-            let assignment = assignment.as_ref();
-            settings
-                .assign(assignment)
-                .map_err(|problem| format!("--set {assignment:?}: {problem}"))?;
+        let keys = [COMMON, own_keys].concat();
+        let defaults =
+            keys.iter().filter_map(|key| Some((key.name.into(), key.default?.into()))).collect();
+        let (kind, prefix) = (kind.into(), prefix.into());
+        let mut settings = Self { kind, prefix, devices, values: BTreeMap::new(), defaults };
+        for text in assignments.iter().map(AsRef::as_ref) {
+            settings.assign(&keys, text).map_err(|problem| format!("--set {text:?}: {problem}"))?;
         }
         Ok(settings)
     }
 
-    fn assign(&mut self, assignment: &str) -> Result<(), String> {
+    fn assign(&mut self, keys: &[Setting], assignment: &str) -> Result<(), String> {
         let (name, text) = assignment.split_once('=').ok_or("expected KEY=VALUE")?;
-        let name = name.trim().to_ascii_lowercase().replace('-', "_");
-        let setting = self.keys().find(|setting| setting.name == name).ok_or_else(|| {
-            format!(
-                "{} devices have no key {name:?}; `ferrule run --help` lists the keys",
-                self.kind
-            )
+        let (name, kind) = (name.trim().to_ascii_lowercase().replace('-', "_"), &self.kind);
+        let Setting { values, .. } = keys.iter().find(|key| key.name == name).ok_or_else(|| {
+            format!("{kind} devices have no key {name:?}; `ferrule run --help` lists the keys")
         })?;
-        let value = setting
-            .values
-            .normalise(text)
-            .ok_or_else(|| format!("{name} takes {}", setting.values))?;
-        match self.values.insert(name, value.clone()) {
-            Some(earlier) if earlier != value => {
-                Err(format!("{} is already set to {earlier}", setting.name))
-            }
+        let value = values.normalise(text).ok_or_else(|| format!("{name} takes {values}"))?;
+        match self.values.insert(name.clone(), value.clone()) {
+            Some(earlier) if earlier != value => Err(format!("{name} is already set to {earlier}")),
             _ => Ok(()),
         }
-    }
-
-    fn keys(&self) -> impl Iterator<Item = &'static Setting> + use<> {
-        COMMON.iter().chain(self.kind.settings())
     }
 
     /// How many devices the fabric has.
     pub fn devices(&self) -> u16 {
         self.devices.unwrap_or(1)
+    }
+
+    /// Their names, in order.
+    pub fn device_names(&self) -> Vec<String> {
+        (0..self.devices()).map(|index| format!("{}{index}", self.prefix)).collect()
     }
 
     /// A key's value or default, in normal form.
@@ -253,10 +208,10 @@ impl Settings {
         if let Some(devices) = wanted.devices.filter(|&devices| devices != self.devices()) {
             return Some(format!("--devices {}, not {devices}", self.devices()));
         }
-        self.keys().find_map(|setting| {
-            let (has, wants) = (self.text(setting), wanted.values.get(setting.name)?);
+        wanted.values.iter().find_map(|(name, wants)| {
+            let has = self.values.get(name).or(self.defaults.get(name));
             (has != Some(wants))
-                .then(|| format!("{}={}, not {wants}", setting.name, has.unwrap_or("(default)")))
+                .then(|| format!("{name}={}, not {wants}", has.map_or("(default)", |has| has)))
         })
     }
 }

@@ -15,7 +15,7 @@ use crate::base::fault::{Action, Faults, Hit, Rule, RuleReport};
 use crate::base::host::Host;
 use crate::base::ids::NodeId;
 use crate::base::region::{Key, Paging, Region};
-use crate::base::settings::{DeviceKind, Settings};
+use crate::base::settings::Settings;
 use crate::kernel::driver::Driver;
 
 /// What a request may act on.
@@ -144,12 +144,8 @@ fn has_ended(pid: u32) -> bool {
 }
 
 impl Fabric<'_> {
-    fn device_names(&self) -> Vec<String> {
-        (0..self.settings.devices()).map(|index| self.settings.kind.device_name(index)).collect()
-    }
-
     fn check_device(&self, device: Option<&String>) -> Outcome<()> {
-        let names = self.device_names();
+        let names = self.settings.device_names();
         match device.filter(|name| !names.contains(name)) {
             Some(name) => {
                 Err(format!("{name:?} is not on this fabric, which has {}", names.join(", "))
@@ -162,9 +158,11 @@ impl Fabric<'_> {
     fn check_rule(&self, text: &str) -> Outcome<Rule> {
         let rule: Rule = text.parse()?;
         self.check_device(rule.device.as_ref())?;
-        let kind = self.settings.kind;
-        if matches!(rule.action, Action::Status { .. }) && kind != DeviceKind::Efa {
-            return Err(format!("\"status\" is for EFA, and this fabric has {kind} devices").into());
+        let (kind, identity) = (&self.settings.kind, self.driver.identity(NodeId(0)));
+        if matches!(rule.action, Action::Status { .. }) && !identity.forces_statuses {
+            return Err(
+                format!("this fabric has {kind} devices, which take no \"status\" rule").into()
+            );
         }
         Ok(rule)
     }
@@ -194,7 +192,7 @@ impl Fabric<'_> {
     fn set_link(&self, device: Option<String>, up: bool) -> Outcome<()> {
         let device = device.map(|name| name.to_ascii_lowercase());
         self.check_device(device.as_ref())?;
-        let mut down = self.device_names();
+        let mut down = self.settings.device_names();
         down.retain(|name| {
             let is_chosen = device.as_ref().is_none_or(|chosen| chosen == name);
             if is_chosen { !up } else { !self.faults.device(name).link_is_up() }
@@ -205,7 +203,11 @@ impl Fabric<'_> {
     }
 
     fn links(&self) -> Vec<bool> {
-        self.device_names().iter().map(|name| self.faults.device(name).link_is_up()).collect()
+        self.settings
+            .device_names()
+            .iter()
+            .map(|name| self.faults.device(name).link_is_up())
+            .collect()
     }
 
     fn announce_links(&mut self, before: &[bool]) {
@@ -235,10 +237,11 @@ impl Fabric<'_> {
     }
 
     fn regions(&self) -> Vec<RegionCounters> {
+        let names = self.settings.device_names();
         let describe = |(key, region): (Key, &Region)| {
             let Paging { page_faults, page_invalidations, page_prefetch } = region.paging()?;
             Some(RegionCounters {
-                device: self.settings.kind.device_name(region.node.0),
+                device: names[usize::from(region.node.0)].clone(),
                 mrn: key.0,
                 pid: Some(region.pid),
                 length: Some(region.len),

@@ -8,7 +8,7 @@ use ferrule_protocol::mailbox::{self as layout, Reply, Store, kind};
 
 use crate::base::refusal::Result;
 use crate::base::shared::SharedMemory;
-use crate::kernel::uverbs::{Outcome, Request};
+use crate::kernel::{Outcome, Request};
 use crate::refusal;
 
 /// Stores longer than this are replies that have been written already, and are not repeated.

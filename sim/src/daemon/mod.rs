@@ -9,7 +9,6 @@ mod peers;
 mod process;
 mod remote;
 mod stream;
-mod sysfs;
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -28,16 +27,14 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::pace::Pace;
 use self::peers::{Channel, Peer, Token};
-use self::sysfs::Sysfs;
 use crate::base::fault::Faults;
 use crate::base::host::{Time, monotonic_now};
 use crate::base::settings::{ENGINE, SEED, Settings};
 use crate::folder::Folder;
 use crate::kernel::driver::Progress;
-use crate::kernel::uverbs::{Core, Outcome};
+use crate::kernel::sysfs::{REFRESH_INTERVAL, Sysfs};
+use crate::kernel::{Core, Outcome};
 
-/// How often sysfs is refreshed.
-const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(50);
 /// How often a busy daemon looks at its sockets.
 const SOCKET_INTERVAL: Duration = Duration::from_micros(200);
 /// How long a new daemon waits for the run that started it.
@@ -74,7 +71,7 @@ pub fn serve(folder: &Path, settings: &Settings) -> Result<(), Box<dyn Error>> {
     let in_folder = |error| format!("{}: {error}", folder.display());
     let Some(folder) = Folder::claim(folder).map_err(in_folder)? else { return Ok(()) };
     let faults = Faults::new(settings.number(&SEED).unwrap_or_default());
-    let core = Core::new(settings, &faults)?;
+    let core = Core::new(crate::models::build(settings, &faults)?, settings, &faults);
     let mut daemon = Daemon::new(folder.path(), settings, core, faults).map_err(in_folder)?;
     epoll::add(&daemon.epoll, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
     detach::release_starter()?;
@@ -105,7 +102,7 @@ impl Daemon {
             has_been_used: false,
             runs_engine: settings.is_on(&ENGINE),
             started,
-            next_housekeeping: started + HOUSEKEEPING_INTERVAL,
+            next_housekeeping: started + REFRESH_INTERVAL,
             scratch: Box::new([0; PAYLOAD_LEN]),
             answered: Vec::new(),
             ready: Vec::with_capacity(1024),
@@ -180,7 +177,7 @@ impl Daemon {
 
     fn keep_house(&mut self) {
         let now = self.read_clock();
-        self.next_housekeeping = now + HOUSEKEEPING_INTERVAL;
+        self.next_housekeeping = now + REFRESH_INTERVAL;
         // Stale counters are no reason to stop the traffic, and the next refresh tries again.
         let _ = self.sysfs.refresh(&*self.core.driver, now);
         self.core.tend_event_files();

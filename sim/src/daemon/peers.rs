@@ -11,13 +11,14 @@ use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
 use zerocopy::IntoBytes;
 
 use super::Daemon;
+use super::control::{self, Fabric};
 use super::mailbox::Mailbox;
 use super::process::Client;
 use super::remote::RemoteMemory;
 use super::stream::Stream;
-use crate::base::ids::{ContextId, NodeId};
-use crate::base::settings::{DeviceKind, ENGINE, MEMLOCK, ODP, YIELD};
-use crate::daemon::control::{self, Fabric};
+use crate::base::ids::{FileId, NodeId};
+use crate::base::settings::{ENGINE, MEMLOCK, ODP, YIELD};
+use crate::kernel::FileKind;
 
 /// Names a peer to epoll. Never reused.
 pub type Token = u64;
@@ -42,10 +43,10 @@ impl Peer {
     }
 }
 
-/// One process's way to one open device.
+/// One process's way to one open file.
 pub struct Channel {
     pub token: Token,
-    pub context: ContextId,
+    pub context: FileId,
     pub client: Rc<Client>,
     /// With the pid, this tells one program from the next.
     identity: (Pid, u64),
@@ -136,13 +137,24 @@ impl Daemon {
                 }
                 self.has_been_used = true;
             }
-            role::OPEN | role::INHERIT => return self.open_channel(token, caller.pid, hello),
+            role::OPEN => {
+                let node = NodeId(hello.subject.try_into().map_err(|_| Errno::NXIO)?);
+                return self.open_channel(token, caller.pid, hello, Some(FileKind::Uverbs(node)));
+            }
+            role::INHERIT => return self.open_channel(token, caller.pid, hello, None),
             _ => return Err(Errno::PROTO.into()),
         }
         Ok(Welcome::default())
     }
 
-    fn open_channel(&mut self, token: Token, pid: Pid, hello: &Hello) -> io::Result<Welcome> {
+    /// Makes a channel to a new file of this `kind`, or else to the open one that `hello` names.
+    fn open_channel(
+        &mut self,
+        token: Token,
+        pid: Pid,
+        hello: &Hello,
+        kind: Option<FileKind>,
+    ) -> io::Result<Welcome> {
         let (identity, number) = ((pid, hello.sentinel), pid.as_raw_pid() as u32);
         let client = match self.channels.iter().find(|channel| channel.identity == identity) {
             Some(channel) => Rc::clone(&channel.client),
@@ -153,17 +165,14 @@ impl Daemon {
             }
         };
         let mailbox = Mailbox::new()?;
-        let context = if hello.role == role::OPEN {
-            let node = NodeId(hello.subject.try_into().map_err(|_| Errno::NXIO)?);
-            self.core
-                .open(node, &*client)
-                .map_err(|refusal| io::Error::from_raw_os_error(refusal.errno))?
-        } else {
-            self.channels
-                .iter()
-                .map(|channel| channel.context)
-                .find(|context| context.0 == hello.subject)
-                .ok_or(Errno::IO)?
+        let context = match kind {
+            Some(kind) => {
+                self.core.open(kind, &*client).map_err(|it| Errno::from_raw_os_error(it.errno))?
+            }
+            None => {
+                let mut open = self.channels.iter().map(|channel| channel.context);
+                open.find(|context| context.0 == hello.subject).ok_or(Errno::IO)?
+            }
         };
         self.channels.push(Channel { token, context, client, identity, mailbox });
         Ok(Welcome { errno: 0, duties: self.duties(), context: context.0 })
@@ -171,7 +180,7 @@ impl Daemon {
 
     fn duties(&self) -> u32 {
         let arms_by_doorbell =
-            self.settings.kind == DeviceKind::Efa && self.settings.is_on(&ENGINE);
+            self.core.driver.identity(NodeId(0)).arms_by_doorbell && self.settings.is_on(&ENGINE);
         let duties = [
             (duty::YIELD, self.settings.is_on(&YIELD)),
             (duty::REPORT_ARMING, arms_by_doorbell),

@@ -14,7 +14,7 @@ use super::remote::RemoteMemory;
 use crate::base::memory::{Memory, MemoryFault};
 use crate::base::refusal::{Refusal, Result};
 use crate::base::shared::page_size;
-use crate::kernel::uverbs::Process;
+use crate::kernel::Process;
 use crate::{refusal, require};
 
 #[derive(Debug)]

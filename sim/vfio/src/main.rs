@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use ferrule_sim::base::settings::{DeviceKind, Settings};
+use ferrule_sim::models;
 use ferrule_sim::models::efa::profile::Profile;
 
 /// Serves one simulated EFA to one QEMU, and exits when QEMU disconnects.
@@ -39,7 +39,7 @@ struct Arguments {
 }
 
 fn run(arguments: &Arguments) -> Result<(), Box<dyn Error>> {
-    let profile = Profile::new(&Settings::parse(DeviceKind::Efa, None, &arguments.set)?)?;
+    let profile = Profile::new(&models::settings("efa", None, &arguments.set)?)?;
     server::serve(&arguments.socket, function::Function::new(profile)?)
 }
 

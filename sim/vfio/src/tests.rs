@@ -2,8 +2,8 @@
 //!
 //! Offsets and opcodes are written out as the driver's headers give them.
 
-use ferrule_sim::base::settings::{DeviceKind, Settings};
 use ferrule_sim::base::shared::SharedMemory;
+use ferrule_sim::models;
 use ferrule_sim::models::efa::profile::Profile;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -25,7 +25,7 @@ struct Guest {
 
 impl Guest {
     fn new() -> Self {
-        let settings = Settings::parse(DeviceKind::Efa, None, &["max_qp=4", "max_pd=6"]).unwrap();
+        let settings = models::settings("efa", None, &["max_qp=4", "max_pd=6"]).unwrap();
         let function = Function::new(Profile::new(&settings).unwrap()).unwrap();
         let ram = SharedMemory::new(0x1_0000).unwrap();
         function.guest.add(0, ram.clone());

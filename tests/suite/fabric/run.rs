@@ -127,7 +127,7 @@ fn devices_are_numbered_as_the_kernel_numbers_them() {
 #[test]
 fn the_help_lists_the_keys_of_every_model() {
     let help = ferrule("run --help").succeeds();
-    for key in ["seed=", "commands=both|write|ioctl", "generation=", "Keys of --set for hfi1"] {
+    for key in ["seed=", "commands=both|write|ioctl", "generation=", "Keys of --set for efa"] {
         assert!(help.stdout.contains(key), "{key}\n{help}");
     }
 }

@@ -12,11 +12,14 @@ use crate::base::ids::{Ahn, Cqn, Pdn, Srqn};
 use crate::base::memory::Span;
 use crate::transport::qp_state::{QpState, QpType};
 
-/// What sysfs says about a device.
+/// What never changes about a device.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
     pub pci_vendor: u16,
     pub pci_device: u16,
+    pub pci_class: u32,
+    /// The module that the PCI function is bound to.
+    pub pci_driver: &'static str,
     /// `ibv_node_type`: 1 for a channel adapter, 7 for unspecified.
     pub node_type: u8,
     /// The driver's own ABI version.
@@ -28,6 +31,12 @@ pub struct Identity {
     pub gids: Vec<[u8; 16]>,
     /// The port's P_Key table.
     pub pkeys: Vec<u16>,
+    /// The port's counters are in `diag_counters`, and not in `hw_counters`.
+    pub has_diag_counters: bool,
+    /// A provider arms a CQ by a doorbell, and not by a command.
+    pub arms_by_doorbell: bool,
+    /// The model consults `status` fault rules.
+    pub forces_statuses: bool,
     /// More files, by path from the device's folder, such as `("board_id", "...")`.
     pub files: Vec<(&'static str, String)>,
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::base::host::Host;
-use crate::base::ids::{ContextId, NodeId};
+use crate::base::ids::{FileId, NodeId};
 use crate::base::memory::Memory;
 use crate::kernel::mmap::Mappings;
 
@@ -15,7 +15,7 @@ pub struct Caller {
     /// The device.
     pub node: NodeId,
     /// The context, unique in the fabric.
-    pub context: ContextId,
+    pub context: FileId,
     /// The process that opened it.
     pub pid: u32,
     /// That process's address space, for commands that carry pointers.

@@ -18,12 +18,30 @@ use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry, Method};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::{CountedOps, QpAttrMask, SrqAttr, SrqAttrMask};
 
-use crate::base::fault;
+use crate::base::fault::{self, Hooks};
 use crate::base::host::{Host, Time};
 use crate::base::ids::{Ahn, CounterNumber, Cqn, NodeId, Pdn, Qpn, Srqn};
 use crate::base::refusal::{Refusal, Result};
 use crate::base::region::{Key, Region};
+use crate::base::settings::Settings;
 use crate::refusal;
+
+/// The number of each device's only port.
+pub const PORT: u8 = 1;
+
+/// What the core keeps of one device.
+pub(super) struct Device {
+    pub identity: Identity,
+    pub hooks: Hooks,
+}
+
+/// What a request on a file of any kind may reach.
+pub(super) struct Devices<'a> {
+    pub driver: &'a mut (dyn Driver + 'static),
+    pub host: &'a mut Host,
+    pub settings: &'a Settings,
+    pub list: &'a [Device],
+}
 
 /// What a step of the devices did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

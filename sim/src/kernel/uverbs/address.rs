@@ -6,7 +6,6 @@ use super::command::Command;
 use super::handles::{Handle, Object};
 use crate::base::fault;
 use crate::base::refusal::Result;
-use crate::base::settings::DeviceKind;
 use crate::kernel::driver::{AhAttr, GlobalRoute};
 use crate::transport::qp_state::QpType;
 use crate::{refusal, require};
@@ -94,11 +93,12 @@ impl Command<'_> {
     }
 
     pub fn attach_mcast(&mut self, qp_handle: Handle, gid: [u8; 16], lid: u16) -> Result<()> {
+        let has_multicast = self.query_device().max_mcast_grp > 0;
         let qp = self.file.handles.qp(qp_handle)?;
         if qp.groups.contains(&(gid, lid)) {
             return Ok(());
         }
-        require!(self.settings.kind != DeviceKind::Efa, EOPNOTSUPP, "EFA has no multicast");
+        require!(has_multicast, EOPNOTSUPP, "this device has no multicast");
         require!(qp.kind == QpType::Ud, EINVAL, "only UD QPs join multicast groups");
         require!(
             gid[0] == MULTICAST_GID_PREFIX,

@@ -1,17 +1,42 @@
 //! One command in flight, and what every verb needs: the driver, the caller's memory, the handles.
 
+use std::collections::HashMap;
 use std::mem;
 
-use super::handles::{Handle, Object};
-use super::{Device, File, Listeners, Outcome, PORT, Process};
+use ferrule_abi::verbs::LinkLayer;
+
+use super::events::{Audience, EventFiles, Kind, Listener, Reported};
+use super::handles::{Handle, Handles, Object};
 use crate::base::fault;
 use crate::base::host::{Host, Subject};
 use crate::base::ids::NodeId;
 use crate::base::memory::MemoryFault;
 use crate::base::refusal::{Refusal, Result};
 use crate::base::settings::Settings;
-use crate::kernel::driver::{Call, Driver, Udata};
+use crate::kernel::driver::{Call, Caller, Device, Driver, PORT, Udata};
+use crate::kernel::request::{Outcome, Process};
 use crate::{refusal, require};
+
+/// An open uverbs node.
+pub(super) struct File {
+    pub caller: Caller,
+    pub has_context: bool,
+    pub handles: Handles,
+    pub events: EventFiles,
+}
+
+impl File {
+    pub fn new(caller: Caller) -> Self {
+        Self {
+            caller,
+            has_context: false,
+            handles: Handles::default(),
+            events: EventFiles::default(),
+        }
+    }
+}
+
+pub(super) type Listeners = HashMap<(NodeId, Subject), Listener>;
 
 pub(super) struct Command<'a> {
     pub driver: &'a mut dyn Driver,
@@ -23,13 +48,6 @@ pub(super) struct Command<'a> {
     pub process: &'a dyn Process,
     pub outcome: &'a mut Outcome,
     pub udata: Udata,
-}
-
-/// How many of a destroyed object's events its owner has read.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reported {
-    pub completions: u32,
-    pub events: u32,
 }
 
 fn bad_address(fault: MemoryFault) -> Refusal {
@@ -98,6 +116,31 @@ impl Command<'_> {
             _ => self.driver.create_refused(self.node(), call),
         }
         Err(Refusal { errno, reason: format!("a fault rule failed this {call:?} call") })
+    }
+
+    /// The link layer of the port.
+    pub fn link_layer(&self) -> LinkLayer {
+        LinkLayer(self.driver.port_attr(self.node()).link_layer)
+    }
+
+    /// Gives the caller a new descriptor, whose number it stores at `number_at`.
+    pub fn open_event_file(&mut self, kind: Kind, number_at: u64) -> Result<()> {
+        self.outcome.descriptor = Some((self.file.events.open(kind)?, number_at));
+        Ok(())
+    }
+
+    /// Has the driver create an object whose events go to `audience`.
+    pub fn create<N: Copy, T>(
+        &mut self,
+        (what, subject): (fault::Call, fn(N) -> Subject),
+        audience: Audience,
+        create: impl FnOnce(&mut dyn Driver, &mut Call) -> Result<(N, T)>,
+    ) -> Result<(N, T)> {
+        let listener = self.file.events.listener(self.process, audience)?;
+        self.admit(what)?;
+        let (number, granted) = self.drive(create)?;
+        self.listeners.insert((self.node(), subject(number)), listener);
+        Ok((number, granted))
     }
 
     /// Destroys an object that nothing uses.

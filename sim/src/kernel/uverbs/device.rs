@@ -1,12 +1,13 @@
 //! Verbs on the device itself: its context, its attributes and its GIDs.
 
 use ferrule_abi::uverbs::{ExQueryDeviceResp, GidEntry, OdpCaps, QueryDeviceResp};
+use ferrule_abi::verbs::LinkLayer;
 
-use super::PORT;
 use super::command::Command;
 use crate::base::fault;
 use crate::base::refusal::Result;
-use crate::base::settings::{DeviceKind, ODP};
+use crate::base::settings::ODP;
+use crate::kernel::driver::PORT;
 use crate::{refusal, require};
 
 /// `IB_DEVICE_ON_DEMAND_PAGING`.
@@ -43,8 +44,7 @@ impl Command<'_> {
             ..Default::default()
         };
         if self.settings.is_on(&ODP) {
-            let is_efa = self.settings.kind == DeviceKind::Efa;
-            let per_transport_caps = if is_efa {
+            let per_transport_caps = if self.link_layer() == LinkLayer::UNSPECIFIED {
                 [0, 0, ODP_MESSAGES]
             } else {
                 [ODP_EVERYTHING, ODP_WRITES, ODP_MESSAGES]

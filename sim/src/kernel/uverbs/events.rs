@@ -15,15 +15,14 @@ use std::rc::Rc;
 
 use ferrule_abi::uverbs::{AsyncEvent, CompEvent};
 use ferrule_abi::verbs::EventType;
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
 use rustix::pipe::{PipeFlags, pipe_with};
 use zerocopy::IntoBytes;
 
-use super::PORT;
-use super::command::{Command, Reported};
-use crate::base::host::Subject;
 use crate::base::refusal::Result;
+use crate::kernel::driver::{PORT, read_padded};
+use crate::kernel::request::Process;
 use crate::{refusal, require};
 
 /// The most events that wait, beyond what the pipe holds, for a client that does not read.
@@ -46,7 +45,7 @@ impl Kind {
     }
 }
 
-pub(super) struct EventFile {
+struct EventFile {
     kind: Kind,
     pipe: OwnedFd,
     /// A [`CompEvent`] is the start of an [`AsyncEvent`], so one type serves both kinds.
@@ -64,12 +63,6 @@ impl EventFile {
         has_room
     }
 
-    pub fn raise_for_port(&self, event_type: EventType) {
-        if self.kind == Kind::Async {
-            self.push(PORT.into(), event_type);
-        }
-    }
-
     fn flush(&self) {
         let mut backlog = self.backlog.borrow_mut();
         while let Some(event) = backlog.front() {
@@ -85,7 +78,7 @@ impl EventFile {
         let unread = self.take_unread().unwrap_or_default();
         let mut backlog = self.backlog.borrow_mut();
         for bytes in unread.chunks_exact(self.kind.event_len()).rev() {
-            backlog.push_front(crate::kernel::driver::read_padded(bytes));
+            backlog.push_front(read_padded(bytes));
         }
         let before = backlog.len();
         backlog.retain(|event| event.element != element);
@@ -110,22 +103,6 @@ impl EventFile {
     }
 }
 
-/// Moves waiting events into their pipes, and forgets the pipes that nobody can read any more.
-pub(super) fn tend(files: &mut HashMap<u64, Rc<EventFile>>) {
-    files.values().for_each(|file| file.flush());
-    let mut polled: Vec<_> =
-        files.values().map(|file| PollFd::new(&file.pipe, PollFlags::empty())).collect();
-    if !polled.is_empty()
-        && rustix::event::poll(&mut polled, Some(&Timespec::default()))
-            .is_ok_and(|closed| closed > 0)
-    {
-        let closed = files.keys().zip(&polled).filter(|(_, polled)| !polled.revents().is_empty());
-        for inode in closed.map(|(&inode, _)| inode).collect::<Vec<_>>() {
-            files.remove(&inode);
-        }
-    }
-}
-
 /// One object's events on one descriptor.
 struct Stream {
     file: Option<Rc<EventFile>>,
@@ -144,6 +121,13 @@ impl Stream {
             .filter(|_| self.sent != 0)
             .map_or(0, |file| self.sent.wrapping_sub(file.discard(element)))
     }
+}
+
+/// How many of a destroyed object's events its owner has read.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Reported {
+    pub completions: u32,
+    pub events: u32,
 }
 
 /// Where the events of a CQ, QP or SRQ go.
@@ -178,17 +162,22 @@ pub(super) struct Audience {
     pub event_fd: Option<i32>,
 }
 
-impl Command<'_> {
-    /// Gives the caller a new descriptor, whose number it stores at `number_at`.
-    pub fn open_event_file(&mut self, kind: Kind, number_at: u64) -> Result<()> {
-        if self.file.event_files.len() % 64 == 63 {
-            tend(&mut self.file.event_files);
+/// One context's completion channels and event descriptors.
+#[derive(Default)]
+pub(super) struct EventFiles {
+    by_inode: HashMap<u64, Rc<EventFile>>,
+    /// Where events go for objects that name no descriptor of their own.
+    default: Option<Rc<EventFile>>,
+}
+
+impl EventFiles {
+    /// Makes one, and returns the caller's end.
+    pub fn open(&mut self, kind: Kind) -> Result<OwnedFd> {
+        if self.by_inode.len() % 64 == 63 {
+            self.tend();
         }
-        require!(
-            self.file.event_files.len() < MAX_EVENT_FILES,
-            EMFILE,
-            "a context has at most {MAX_EVENT_FILES} completion channels"
-        );
+        let has_room = self.by_inode.len() < MAX_EVENT_FILES;
+        require!(has_room, EMFILE, "a context has at most {MAX_EVENT_FILES} completion channels");
         let open = || -> io::Result<_> {
             let (reader, pipe) = pipe_with(PipeFlags::CLOEXEC)?;
             rustix::fs::fcntl_setfl(&pipe, OFlags::NONBLOCK)?;
@@ -197,34 +186,46 @@ impl Command<'_> {
         let (inode, reader, pipe) = open()?;
         let file = Rc::new(EventFile { kind, pipe, backlog: RefCell::default() });
         if kind == Kind::Async {
-            self.file.default_events.get_or_insert_with(|| Rc::clone(&file));
+            self.default.get_or_insert_with(|| Rc::clone(&file));
         }
-        self.file.event_files.insert(inode, file);
-        self.outcome.descriptor = Some((reader, number_at));
-        Ok(())
+        self.by_inode.insert(inode, file);
+        Ok(reader)
     }
 
-    fn event_file(&self, fd: i32, kind: Kind) -> Result<Rc<EventFile>> {
-        let file =
-            self.file.event_files.get(&self.process.inode(fd)?).filter(|file| file.kind == kind);
-        file.cloned().ok_or_else(|| {
-            refusal!(EBADF, "descriptor {fd} is not one of this context's for {kind:?} events")
-        })
-    }
-
-    /// Finds the descriptors that a create names. [`listen`](Self::listen) follows if it succeeds.
-    pub fn listener(&self, audience: Audience) -> Result<Listener> {
-        let channel =
-            audience.channel.map(|fd| self.event_file(fd, Kind::Completion)).transpose()?;
-        let events = audience.event_fd.map(|fd| self.event_file(fd, Kind::Async)).transpose()?;
+    /// Finds the descriptors that a create names.
+    pub fn listener(&self, process: &dyn Process, audience: Audience) -> Result<Listener> {
+        let find = |fd, kind| {
+            let file = self.by_inode.get(&process.inode(fd)?).filter(|file| file.kind == kind);
+            file.cloned().ok_or_else(|| {
+                refusal!(EBADF, "descriptor {fd} is not one of this context's for {kind:?} events")
+            })
+        };
+        let channel = audience.channel.map(|fd| find(fd, Kind::Completion)).transpose()?;
+        let events = audience.event_fd.map(|fd| find(fd, Kind::Async)).transpose()?;
         Ok(Listener {
             user_handle: audience.user_handle,
             completions: Stream { file: channel, sent: 0 },
-            events: Stream { file: events.or_else(|| self.file.default_events.clone()), sent: 0 },
+            events: Stream { file: events.or_else(|| self.default.clone()), sent: 0 },
         })
     }
 
-    pub fn listen(&mut self, subject: Subject, listener: Listener) {
-        self.listeners.insert((self.node(), subject), listener);
+    pub fn raise_for_port(&self, event_type: EventType) {
+        for file in self.by_inode.values().filter(|file| file.kind == Kind::Async) {
+            file.push(PORT.into(), event_type);
+        }
+    }
+
+    /// Moves waiting events into their pipes, and forgets the pipes that nobody can read any more.
+    pub fn tend(&mut self) {
+        let files = &mut self.by_inode;
+        files.values().for_each(|file| file.flush());
+        let mut polled: Vec<_> =
+            files.values().map(|file| PollFd::new(&file.pipe, PollFlags::empty())).collect();
+        if !polled.is_empty() && poll(&mut polled, Some(&Timespec::default())).is_ok() {
+            let closed = files.keys().zip(&polled).filter(|(_, it)| !it.revents().is_empty());
+            for inode in closed.map(|(&inode, _)| inode).collect::<Vec<_>>() {
+                files.remove(&inode);
+            }
+        }
     }
 }

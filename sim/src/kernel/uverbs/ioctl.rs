@@ -10,7 +10,6 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::command::Command;
 use super::handles::Handle;
-use super::methods;
 use super::regions::Buffer;
 use super::write::Frame;
 use crate::base::refusal::{Refusal, Result};
@@ -18,6 +17,8 @@ use crate::base::settings::COMMANDS;
 use crate::base::shared::page_size;
 use crate::kernel::driver::{AttrKind, DriverAttr, Udata, read_padded};
 use crate::{refusal, require};
+
+pub(super) type Handler = fn(&mut Command, &Arguments) -> Result<()>;
 
 /// One attribute, and where it is in the caller's memory.
 #[derive(Clone, Copy)]
@@ -114,7 +115,12 @@ impl Arguments {
 }
 
 impl Command<'_> {
-    pub fn ioctl(&mut self, address: u64, start: &[u8]) -> Result<()> {
+    pub fn ioctl(
+        &mut self,
+        address: u64,
+        start: &[u8],
+        find: fn(Method) -> Option<(Handler, u16)>,
+    ) -> Result<()> {
         require!(
             self.settings.text(&COMMANDS) != Some("write"),
             ENOTTY,
@@ -143,7 +149,7 @@ impl Command<'_> {
         );
 
         let method = Method { object: header.object_id, id: header.method_id };
-        let (handler, core_attrs) = methods::find(method).ok_or_else(|| {
+        let (handler, core_attrs) = find(method).ok_or_else(|| {
             refusal!(EPROTONOSUPPORT, "{} has no method {:#x}", method.object, method.id)
         })?;
         let mut arguments = Arguments { method, list: Vec::new() };

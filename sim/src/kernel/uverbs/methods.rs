@@ -10,15 +10,13 @@ use zerocopy::IntoBytes;
 use super::command::Command;
 use super::events::{self, Audience};
 use super::handles::Object;
-use super::ioctl::Arguments;
+use super::ioctl::{Arguments, Handler};
 use super::qp::NewQp;
 use super::region_methods::{advise_mr, driver_region_method, query_mr, reg_dmabuf_mr, reg_mr};
 use super::regions::Buffer;
 use crate::base::refusal::Result;
 use crate::kernel::driver::{CqInit, read_padded};
 use crate::{refusal, require};
-
-type Handler = fn(&mut Command, &Arguments) -> Result<()>;
 
 /// A method's handler, and the number of its core attributes, whose ids count from 0.
 pub(super) fn find(method: Method) -> Option<(Handler, u16)> {

@@ -1,7 +1,7 @@
 //! Verbs on queue pairs.
 
 use ferrule_abi::uverbs::{CreateQpResp, ModifyQp, QpCap, QueryQp, QueryQpResp};
-use ferrule_abi::verbs::{self, CountedOps, QpAttrMask};
+use ferrule_abi::verbs::{self, CountedOps, LinkLayer, QpAttrMask};
 
 use super::command::Command;
 use super::events::Audience;
@@ -9,7 +9,6 @@ use super::handles::{Handle, Object, Qp};
 use crate::base::fault;
 use crate::base::host::Subject;
 use crate::base::refusal::Result;
-use crate::base::settings::DeviceKind;
 use crate::kernel::driver::{QpAttr, QpInit};
 use crate::transport::qp_state::{QpState, QpType};
 use crate::{refusal, require};
@@ -61,10 +60,9 @@ impl Command<'_> {
             sq_sig_all: new.sq_sig_all,
             create_flags: new.create_flags,
         };
-        let listener = self.listener(new.audience)?;
-        self.admit(fault::Call::Qp)?;
-        let (number, cap) = self.drive(|driver, call| driver.create_qp(call, &init))?;
-        self.listen(Subject::Qp(number), listener);
+        let what = (fault::Call::Qp, Subject::Qp as _);
+        let (number, cap) =
+            self.create(what, new.audience, |driver, call| driver.create_qp(call, &init))?;
         let uses: Vec<_> = [new.pd, new.send_cq, new.recv_cq].into_iter().chain(new.srq).collect();
         let qp =
             Qp { number, kind: init.qp_type, groups: Vec::new(), counted: CountedOps::empty() };
@@ -91,7 +89,8 @@ impl Command<'_> {
             QpAttrMask(mask.0 & !known.0)
         );
         let qp = self.file.handles.qp(wire.qp_handle)?.number;
-        let psn_mask = if self.settings.kind == DeviceKind::Efa { u32::MAX } else { PSN_MASK };
+        let psn_mask =
+            if self.link_layer() == LinkLayer::UNSPECIFIED { u32::MAX } else { PSN_MASK };
         let mut attr = QpAttr {
             qp_state: state(wire.qp_state, mask.contains(QpAttrMask::STATE))?,
             cur_qp_state: state(wire.cur_qp_state, mask.contains(QpAttrMask::CUR_STATE))?,
@@ -138,7 +137,7 @@ impl Command<'_> {
             self.check_port(attr.alt_port_num.into())?;
             self.check_address(&attr.alt_ah_attr)?;
             require!(
-                self.settings.kind != DeviceKind::Efa,
+                self.link_layer() == LinkLayer::INFINIBAND,
                 EINVAL,
                 "only InfiniBand ports have alternate paths"
             );

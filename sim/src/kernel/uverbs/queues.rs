@@ -21,10 +21,8 @@ impl Command<'_> {
             "completion vector {} is past the device's {vectors}",
             init.comp_vector
         );
-        let listener = self.listener(audience)?;
-        self.admit(fault::Call::Cq)?;
-        let (cq, cqe) = self.drive(|driver, call| driver.create_cq(call, init))?;
-        self.listen(Subject::Cq(cq), listener);
+        let what = (fault::Call::Cq, Subject::Cq as _);
+        let (cq, cqe) = self.create(what, audience, |driver, call| driver.create_cq(call, init))?;
         Ok(CreateCqResp { cq_handle: self.file.handles.insert(Object::Cq(cq), &[]), cqe })
     }
 
@@ -41,10 +39,9 @@ impl Command<'_> {
         audience: Audience,
     ) -> Result<CreateSrqResp> {
         let pd = self.file.handles.pd(pd_handle)?;
-        let listener = self.listener(audience)?;
-        self.admit(fault::Call::Srq)?;
-        let (srq, granted) = self.drive(|driver, call| driver.create_srq(call, pd, attr))?;
-        self.listen(Subject::Srq(srq), listener);
+        let what = (fault::Call::Srq, Subject::Srq as _);
+        let (srq, granted) =
+            self.create(what, audience, |driver, call| driver.create_srq(call, pd, attr))?;
         let srq_handle = self.file.handles.insert(Object::Srq(srq), &[pd_handle]);
         Ok(CreateSrqResp { srq_handle, max_wr: granted.max_wr, max_sge: granted.max_sge, srqn: 0 })
     }

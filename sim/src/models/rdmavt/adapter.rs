@@ -56,17 +56,22 @@ fn pci_id(driver: Driver) -> (u16, u16) {
 /// What sysfs shows.
 pub fn identity(driver: Driver, node: NodeId) -> Identity {
     const CHANNEL_ADAPTER: u8 = 1;
-    let (pci_vendor, pci_device) = pci_id(driver);
+    let ((pci_vendor, pci_device), is_hfi1) = (pci_id(driver), driver == Driver::Hfi1);
     Identity {
         pci_vendor,
         pci_device,
+        pci_class: 0x02_0800,
+        pci_driver: if is_hfi1 { "hfi1" } else { "ib_qib" },
         node_type: CHANNEL_ADAPTER,
         abi_version: ABI_VERSION,
         driver_id: driver.id(),
         num_comp_vectors: 1,
         gids: vec![gid(node)],
         pkeys: PKEYS.to_vec(),
-        files: Vec::new(),
+        has_diag_counters: !is_hfi1,
+        // Only hfi1's driver describes its firmware.
+        files: Vec::from_iter(is_hfi1.then(|| ("fw_ver", "1.27.0".into()))),
+        ..Identity::default()
     }
 }
 

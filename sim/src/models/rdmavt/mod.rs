@@ -31,25 +31,14 @@ mod verbs;
 
 use ferrule_abi::rdmavt;
 
-use crate::base::fault::Faults;
+use crate::base::fault::Hooks;
 use crate::base::ids::NodeId;
-use crate::base::settings::{DeviceKind, ENGINE, Setting, Settings};
+use crate::base::settings::{ENGINE, Settings};
 use crate::kernel::driver::Driver;
 use device::Device;
 use network::Network;
 
-/// The keys that this model adds to `--set`.
-pub const SETTINGS: &[Setting] = &[];
-
-/// Builds the devices that `settings` describes. The error is a message for the user.
-pub fn build(settings: &Settings, faults: &Faults) -> Result<Box<dyn Driver>, String> {
-    let driver = match settings.kind {
-        DeviceKind::Hfi1 => rdmavt::Driver::Hfi1,
-        DeviceKind::Qib => rdmavt::Driver::Qib,
-        DeviceKind::Efa => return Err("EFA is not an rdmavt device".into()),
-    };
-    let devices = (0..settings.devices()).map(|index| {
-        Device::new(driver, NodeId(index), faults.device(&settings.kind.device_name(index)))
-    });
-    Ok(Box::new(Network::new(devices.collect(), settings.is_on(&ENGINE))))
+pub fn build(driver: rdmavt::Driver, settings: &Settings, hooks: Vec<Hooks>) -> Box<dyn Driver> {
+    let devices = (0..).zip(hooks).map(|(node, hooks)| Device::new(driver, NodeId(node), hooks));
+    Box::new(Network::new(devices.collect(), settings.is_on(&ENGINE)))
 }

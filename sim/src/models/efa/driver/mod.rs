@@ -43,7 +43,7 @@ pub(super) struct EfaDriver {
 
 impl EfaDriver {
     /// A fabric with one device for each of `hooks`.
-    pub fn new(profile: &Profile, hooks: impl Iterator<Item = Hooks>, engine_is_on: bool) -> Self {
+    pub fn new(profile: &Profile, hooks: Vec<Hooks>, engine_is_on: bool) -> Self {
         let adapters: Vec<_> = (0..)
             .zip(hooks)
             .map(|(node, hooks)| Adapter::new(NodeId(node), profile.clone(), hooks))

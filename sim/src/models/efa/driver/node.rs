@@ -11,7 +11,7 @@ use ferrule_abi::verbs::Access;
 use super::doorbells::{Doorbell, Doorbells};
 use super::queue_pair::QpRecord;
 use crate::base::fault;
-use crate::base::ids::{Ahn, ContextId, CounterNumber, Cqn, Pdn, Qpn};
+use crate::base::ids::{Ahn, CounterNumber, Cqn, FileId, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::Region;
 use crate::base::shared::page_size;
@@ -64,7 +64,7 @@ pub(super) struct CqRecord {
 #[derive(Default)]
 pub(super) struct NodeState {
     pub tally: Tally,
-    pub contexts: HashMap<ContextId, Context>,
+    pub contexts: HashMap<FileId, Context>,
     pub cqs: HashMap<Cqn, CqRecord>,
     pub qps: HashMap<Qpn, QpRecord>,
     /// The event counter for errors, by the one for successes.

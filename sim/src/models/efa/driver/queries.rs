@@ -31,12 +31,17 @@ pub(super) fn identity(adapter: &Adapter) -> Identity {
     Identity {
         pci_vendor: PCI_VENDOR,
         pci_device: profile.pci_device,
+        pci_class: 0x02_0000,
+        pci_driver: "efa",
         node_type: NODE_TYPE_UNSPECIFIED,
         abi_version: KERNEL_ABI_VERSION,
         driver_id: DriverId::EFA,
         num_comp_vectors: profile.event_queues().max(1),
         gids: vec![adapter.gid().0],
         pkeys: vec![DEFAULT_PKEY],
+        has_diag_counters: false,
+        arms_by_doorbell: true,
+        forces_statuses: true,
         files: vec![("device/modalias", modalias)],
     }
 }

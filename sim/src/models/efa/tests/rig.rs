@@ -14,7 +14,6 @@ use crate::base::host::Host;
 use crate::base::ids::{Cqn, NodeId, Pdn, Qpn};
 use crate::base::memory::Span;
 use crate::base::region::Region;
-use crate::base::settings::{DeviceKind, Settings};
 use crate::base::shared::SharedMemory;
 use crate::models::efa::device::{
     Adapter, CqSpec, Network, QpChange, QpSpec, Statistics, Transport,
@@ -32,7 +31,7 @@ pub const GUARD: usize = 4096;
 pub const REGION: usize = 3 << 20;
 
 pub fn profile(assignments: &[&str]) -> Result<Profile, String> {
-    Profile::new(&Settings::parse(DeviceKind::Efa, None, assignments)?)
+    Profile::new(&crate::models::settings("efa", None, assignments)?)
 }
 
 /// A 64-byte WQE that lists buffers.
@@ -79,7 +78,7 @@ impl Rig {
     pub fn of(assignments: [&[&str]; 2]) -> Self {
         let faults = Faults::new(1);
         let adapters = (0..).zip(assignments).map(|(node, assignments)| {
-            let hooks = faults.device(&DeviceKind::Efa.device_name(node));
+            let hooks = faults.device(&format!("efa_{node}"));
             Adapter::new(NodeId(node), profile(assignments).unwrap(), hooks)
         });
         Self { network: Network::new(adapters.collect()), host: Host::default(), faults }

@@ -6,7 +6,6 @@ use ferrule_abi::verbs::{WcStatus, WrOpcode};
 use ferrule_trace::Event;
 
 use super::rig::{OK, Rig};
-use crate::base::settings::DeviceKind::Hfi1;
 use crate::models::rdmavt::engine::{DESCRIPTORS, WAIT};
 use crate::transport::qp_state::{QpState, QpType};
 
@@ -19,7 +18,7 @@ fn waits(rig: &Rig) -> Vec<Event> {
 
 #[test]
 fn a_sender_defers_times_out_rejoins_and_recovers() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Rc);
     rig.add_fault("stall");
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, RING_BYTES);
@@ -51,7 +50,7 @@ fn a_sender_defers_times_out_rejoins_and_recovers() {
 
 #[test]
 fn a_qp_that_fails_or_goes_gives_back_its_descriptors_and_its_place() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let [(a, b), (c, d), (e, f)] = [(); 3].map(|()| rig.pair(QpType::Rc));
     rig.add_fault("stall");
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, RING_BYTES);

@@ -4,13 +4,12 @@ use ferrule_abi::verbs::{SrqAttr, WcStatus, WrOpcode};
 
 use super::rig::{OK, Rig, qp_init};
 use crate::base::ids::NodeId;
-use crate::base::settings::DeviceKind::{Hfi1, Qib};
 use crate::kernel::driver::{AhAttr, Progress, QpInit, RecvWr};
 use crate::transport::qp_state::{QpState, QpType};
 
 #[test]
 fn qps_stop_at_the_limit_and_cost_nothing_while_idle() {
-    let mut rig = Rig::new(Qib);
+    let mut rig = Rig::new("qib");
     let (a, _b) = rig.pair(QpType::Rc);
     let attr = SrqAttr { max_wr: 1, max_sge: 1, srq_limit: 0 };
     let (srq, _) = rig.call(&a, |driver, call| driver.create_srq(call, a.pd, &attr)).unwrap();
@@ -27,7 +26,7 @@ fn qps_stop_at_the_limit_and_cost_nothing_while_idle() {
 
 #[test]
 fn a_group_takes_sixteen_qps_of_a_device() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let mut join = || {
         let end = rig.end(0, QpType::Ud, 8);
         rig.connect(&end, &end, QpState::Init);
@@ -39,7 +38,7 @@ fn a_group_takes_sixteen_qps_of_a_device() {
 
 #[test]
 fn service_levels_end_where_the_link_layers_do() {
-    for (kind, levels) in [(Hfi1, 32), (Qib, 16)] {
+    for (kind, levels) in [("hfi1", 32), ("qib", 16)] {
         let mut rig = Rig::new(kind);
         let end = rig.end(0, QpType::Ud, 8);
         let mut create = |sl| {
@@ -53,7 +52,7 @@ fn service_levels_end_where_the_link_layers_do() {
 
 #[test]
 fn the_post_recv_command_flushes_in_error_and_corrupts_the_ring_otherwise() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Rc);
     let by_command = |rig: &mut Rig, wr_id| {
         let request = RecvWr { wr_id, sg_list: &[] };
@@ -72,7 +71,7 @@ fn the_post_recv_command_flushes_in_error_and_corrupts_the_ring_otherwise() {
 #[test]
 fn a_long_message_does_not_hold_up_another_qp() {
     const LENGTH: u32 = 8 << 20;
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (long, short) = (rig.end(0, QpType::Rc, LENGTH.into()), rig.end(0, QpType::Rc, 8));
     rig.connect(&long, &long, QpState::Rts);
     rig.connect(&short, &short, QpState::Rts);
@@ -91,6 +90,6 @@ fn a_long_message_does_not_hold_up_another_qp() {
 #[test]
 fn counters_have_each_drivers_names() {
     let counters = |kind| Rig::new(kind).driver.counters(NodeId(0), Default::default());
-    assert!(counters(Hfi1).port.contains(&("RcTimeOut", 0)));
-    assert!(counters(Qib).port.contains(&("rc_timeouts", 0)));
+    assert!(counters("hfi1").port.contains(&("RcTimeOut", 0)));
+    assert!(counters("qib").port.contains(&("rc_timeouts", 0)));
 }

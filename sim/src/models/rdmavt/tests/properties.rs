@@ -6,7 +6,6 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::rig::{DEPTH, End, GUARD, OK, Rig, target};
-use crate::base::settings::DeviceKind::Hfi1;
 use crate::kernel::driver::Sge;
 use crate::transport::qp_state::{QpState, QpType};
 
@@ -73,7 +72,7 @@ proptest! {
         drops in 1..60_u32,
         requests in vec((opcode(), 0..=LANE, any::<bool>()), 1..DEPTH as usize),
     ) {
-        let mut rig = Rig::seeded(Hfi1, seed);
+        let mut rig = Rig::seeded("hfi1", seed);
         let (a, b) = connected(&mut rig, QpType::Rc, peer_node, psn);
         // Once the rule is spent, a message that was begun packet by packet goes on in runs.
         rig.add_fault(&format!("drop rx probability={percent}% times={drops}"));
@@ -125,7 +124,7 @@ proptest! {
         reliable: bool,
         peer_node in 0..2_u16,
     ) {
-        let mut rig = Rig::new(Hfi1);
+        let mut rig = Rig::new("hfi1");
         let (a, b) = connected(&mut rig, if reliable { QpType::Rc } else { QpType::Uc }, peer_node, 0);
         let is_inside = |address: u64, length: u32| {
             length == 0 || address >= GUARD && u128::from(address) + u128::from(length) <= u128::from(GUARD + REGION)
@@ -152,7 +151,7 @@ proptest! {
     fn scribbled_rings_harm_only_their_owner(
         rounds in vec((vec((any::<bool>(), 0..48_usize, prop_oneof![0..40_u32, any::<u32>()]), 8), opcode()), 12),
     ) {
-        let mut rig = Rig::new(Hfi1);
+        let mut rig = Rig::new("hfi1");
         let (peer, scribbler) = connected(&mut rig, QpType::Rc, 0, 0);
         let (a, b) = connected(&mut rig, QpType::Rc, 0, 0);
         let untouched = b.bytes(8, REGION as u32 - 8);

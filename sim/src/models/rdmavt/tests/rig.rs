@@ -8,10 +8,9 @@ use ferrule_trace::{self as trace, Reader, RingFile, SharedRing};
 
 use crate::base::fault::Faults;
 use crate::base::host::Host;
-use crate::base::ids::{ContextId, Cqn, NodeId, Pdn, Qpn};
+use crate::base::ids::{Cqn, FileId, NodeId, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::{Key, Region};
-use crate::base::settings::{DeviceKind, Settings};
 use crate::base::shared::SharedMemory;
 use crate::kernel::driver::{
     AhAttr, Call, Caller, CqInit, Driver, Posted, QpAttr, QpCap, QpInit, SendWr, Sge, Target,
@@ -52,16 +51,16 @@ pub struct End {
 }
 
 impl Rig {
-    pub fn new(kind: DeviceKind) -> Self {
+    pub fn new(kind: &str) -> Self {
         Self::seeded(kind, 1)
     }
 
-    pub fn seeded(kind: DeviceKind, seed: u64) -> Self {
+    pub fn seeded(kind: &str, seed: u64) -> Self {
         let faults = Faults::new(seed);
         let trace = SharedRing::create(1 << 12).unwrap();
         faults.update(|state| state.sink.attach(trace.1.path())).unwrap();
-        let settings = Settings::parse(kind, Some(2), &[""; 0]).unwrap();
-        let driver = crate::models::rdmavt::build(&settings, &faults).unwrap();
+        let settings = crate::models::settings(kind, Some(2), &[""; 0]).unwrap();
+        let driver = crate::models::build(&settings, &faults).unwrap();
         Self { driver, host: Host::default(), faults, trace }
     }
 
@@ -94,13 +93,8 @@ impl Rig {
         let node = NodeId(node);
         let memory = SharedMemory::new((len + 2 * GUARD) as usize).unwrap();
         let mappings = Mappings::new().unwrap();
-        let caller = Caller {
-            node,
-            context: ContextId(0),
-            pid: 7,
-            memory: Rc::new(memory.clone()),
-            mappings,
-        };
+        let caller =
+            Caller { node, context: FileId(0), pid: 7, memory: Rc::new(memory.clone()), mappings };
         let pd = self.call_as(&caller, |driver, call| driver.alloc_pd(call)).unwrap();
         let region = Region {
             node,

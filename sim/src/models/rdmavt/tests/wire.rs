@@ -9,7 +9,6 @@ use super::rig::{GUARD, OK, QKEY, Rig, target};
 use crate::base::host::{Event, Subject};
 use crate::base::ids::NodeId;
 use crate::base::region::Key;
-use crate::base::settings::DeviceKind::Hfi1;
 use crate::kernel::driver::{AhAttr, GlobalRoute, Target};
 use crate::transport::qp_state::{QpState, QpType};
 
@@ -19,7 +18,7 @@ const FLUSHED: WcStatus = WcStatus::WR_FLUSH_ERR;
 
 #[test]
 fn psns_advance_by_packets_and_wrap_at_24_bits() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair_with(QpType::Rc, |a, b| (a.sq_psn, b.rq_psn) = (0xff_fffe, 0xff_fffe));
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 4097);
     rig.post(2, WrOpcode::RDMA_READ, &a, &b, 2048);
@@ -30,7 +29,7 @@ fn psns_advance_by_packets_and_wrap_at_24_bits() {
 
 #[test]
 fn a_message_is_cut_into_first_middle_and_last_packets() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Uc);
     rig.add_fault("drop tx");
     rig.post(1, WrOpcode::SEND_WITH_IMM, &a, &b, 3073);
@@ -43,7 +42,7 @@ fn a_message_is_cut_into_first_middle_and_last_packets() {
 #[test]
 fn mismatched_psns_exhaust_the_retries_and_the_cause_names_both() {
     for rq_psn in [0x100, 0xff_ff00] {
-        let mut rig = Rig::new(Hfi1);
+        let mut rig = Rig::new("hfi1");
         let (a, b) = rig.pair_with(QpType::Rc, |_, b| b.rq_psn = rq_psn);
         rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
         rig.finish();
@@ -58,7 +57,7 @@ fn mismatched_psns_exhaust_the_retries_and_the_cause_names_both() {
 
 #[test]
 fn mismatched_mtus_are_an_invalid_request_once_a_message_needs_cutting() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair_with(QpType::Rc, |_, b| b.path_mtu = 2);
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 512);
     rig.post(2, WrOpcode::RDMA_WRITE, &a, &b, 513);
@@ -68,7 +67,7 @@ fn mismatched_mtus_are_an_invalid_request_once_a_message_needs_cutting() {
 
 #[test]
 fn total_loss_takes_retry_cnt_retries_then_flushes_the_rest() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair_with(QpType::Rc, |a, _| a.retry_cnt = 3);
     rig.add_fault("drop rx");
     a.receive(9, a.sge(0, 8));
@@ -93,7 +92,7 @@ fn a_gap_is_repaired_without_a_timeout() {
         (WrOpcode::RDMA_READ, "read_response_middle", "RdmaSeq"),
     ];
     for (opcode, packet, counter) in cases {
-        let mut rig = Rig::new(Hfi1);
+        let mut rig = Rig::new("hfi1");
         let (a, b) = rig.pair(QpType::Rc);
         rig.add_fault(&format!("drop rx opcode={packet} times=1"));
         rig.post(1, opcode, &a, &b, 5000);
@@ -105,7 +104,7 @@ fn a_gap_is_repaired_without_a_timeout() {
 
 #[test]
 fn a_lost_acknowledgement_does_not_deliver_a_send_twice() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Rc);
     rig.add_fault("drop tx opcode=ack times=1");
     (8..10).for_each(|id| b.receive(id, b.sge(0, 8)));
@@ -118,7 +117,7 @@ fn a_lost_acknowledgement_does_not_deliver_a_send_twice() {
 
 #[test]
 fn a_later_acknowledgement_covers_a_lost_one() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Rc);
     rig.add_fault("drop rx opcode=ack times=1");
     (1..=2).for_each(|id| rig.post(id, WrOpcode::RDMA_WRITE, &a, &b, 8));
@@ -127,7 +126,7 @@ fn a_later_acknowledgement_covers_a_lost_one() {
 
 #[test]
 fn a_repeated_atomic_runs_once() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Rc);
     b.memory.write(GUARD as usize, &41_u64);
     rig.add_fault("drop rx opcode=atomic_ack times=2");
@@ -139,7 +138,7 @@ fn a_repeated_atomic_runs_once() {
 
 #[test]
 fn a_missing_receive_costs_one_rnr_timer_for_each_retry() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair_with(QpType::Rc, |a, _| a.rnr_retry = 3);
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
     rig.finish();
@@ -149,7 +148,7 @@ fn a_missing_receive_costs_one_rnr_timer_for_each_retry() {
 
 #[test]
 fn uc_loses_a_message_with_a_gap_and_keeps_the_receive() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Uc);
     rig.add_fault("drop rx opcode=send_middle times=1");
     (8..10).for_each(|id| b.receive(id, b.sge(0, 5000)));
@@ -162,7 +161,7 @@ fn uc_loses_a_message_with_a_gap_and_keeps_the_receive() {
 
 #[test]
 fn uc_drops_a_bad_write_and_both_qps_carry_on() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Uc);
     let bad = target(WrOpcode::RDMA_WRITE, GUARD, Key(1));
     rig.try_post(&a, 1, WrOpcode::RDMA_WRITE, bad, &[a.sge(0, 8)]).unwrap();
@@ -172,7 +171,7 @@ fn uc_drops_a_bad_write_and_both_qps_carry_on() {
 
 #[test]
 fn the_suppress_switch_keeps_spoiled_packets_out_of_the_drop_counter() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Ud);
     b.receive(9, b.sge(0, 100));
     rig.add_fault("drop tx opcode=ud");
@@ -185,7 +184,7 @@ fn the_suppress_switch_keeps_spoiled_packets_out_of_the_drop_counter() {
 
 #[test]
 fn a_peer_that_gets_ready_late_is_reached_by_a_retry_and_told_so() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = (rig.end(0, QpType::Rc, 8), rig.end(1, QpType::Rc, 8));
     rig.connect(&a, &b, QpState::Rts);
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
@@ -198,7 +197,7 @@ fn a_peer_that_gets_ready_late_is_reached_by_a_retry_and_told_so() {
 
 #[test]
 fn a_departed_peer_on_the_same_port_fails_a_request_late_but_without_retries() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = (rig.end(0, QpType::Rc, 8), rig.end(0, QpType::Rc, 8));
     rig.connect(&a, &b, QpState::Rts);
     rig.call(&b, |driver, call| driver.destroy_qp(call, b.qp));
@@ -212,7 +211,7 @@ fn a_departed_peer_on_the_same_port_fails_a_request_late_but_without_retries() {
 
 #[test]
 fn a_link_that_returns_in_time_loses_nothing() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Rc);
     for (up, state) in
         [(false, PortState::DOWN), (false, PortState::DOWN), (true, PortState::ACTIVE)]
@@ -230,7 +229,7 @@ fn a_link_that_returns_in_time_loses_nothing() {
 
 #[test]
 fn a_datagram_carries_its_route_and_reaches_members_on_every_device() {
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = rig.pair(QpType::Ud);
     let (dgid, dlid) = ([0xff; 16], 0xc001);
     for end in [&a, &b] {
@@ -258,7 +257,7 @@ fn a_datagram_carries_its_route_and_reaches_members_on_every_device() {
 #[test]
 fn a_region_that_goes_in_the_middle_of_a_message_is_not_written_again() {
     const LENGTH: u32 = 3 << 20;
-    let mut rig = Rig::new(Hfi1);
+    let mut rig = Rig::new("hfi1");
     let (a, b) = (rig.end(0, QpType::Rc, LENGTH.into()), rig.end(1, QpType::Rc, LENGTH.into()));
     rig.connect(&a, &b, QpState::Rts);
     rig.connect(&b, &a, QpState::Rts);
@@ -282,7 +281,7 @@ fn each_error_completion_has_a_cause_that_names_the_fault() {
         (WrOpcode::SEND, 0, None, "a message of 16 bytes met a receive of 15 bytes"),
     ];
     for (opcode, address, key, words) in cases {
-        let mut rig = Rig::new(Hfi1);
+        let mut rig = Rig::new("hfi1");
         let (a, b) = rig.pair_with(QpType::Rc, |_, b| b.qp_access_flags.0 = 0xa);
         b.receive(9, b.sge(0, 15));
         let target = target(opcode, address, key.unwrap_or(b.key));
@@ -308,7 +307,7 @@ fn a_message_that_vanishes_or_waits_for_ever_is_traced_once_with_its_reason() {
         (QpType::Rc, None, "the peer's QP 2 has no receive posted"),
     ];
     for (kind, room, words) in cases {
-        let mut rig = Rig::new(Hfi1);
+        let mut rig = Rig::new("hfi1");
         let (a, b) = rig.pair(kind);
         // A rule that never matches still makes the message move packet by packet.
         rig.add_fault("drop rx opcode=rd");

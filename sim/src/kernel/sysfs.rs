@@ -5,16 +5,19 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ferrule_abi::uverbs::{ABI_VERSION, QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
 use ferrule_protocol::{DEVICE_MAJOR, FIRST_MINOR, SYSFS};
 
+use super::driver::{Counters, Driver, Identity};
 use crate::base::host::Time;
 use crate::base::ids::NodeId;
-use crate::base::settings::{DeviceKind, Settings};
-use crate::kernel::driver::{Counters, Driver, Identity};
+use crate::base::settings::Settings;
 
+/// How often to call [`Sysfs::refresh`].
+pub const REFRESH_INTERVAL: Duration = Duration::from_millis(50);
 /// The bus of the first device, chosen to be unlike a real machine's.
 const FIRST_BUS: u16 = 0xb0;
 
@@ -23,13 +26,14 @@ type Files = HashMap<String, String>;
 
 struct Device {
     folder: PathBuf,
+    port_counters: &'static str,
     /// What the changing files were last made from, and what they hold.
     shown: Option<(QueryPortResp, Counters)>,
     files: Files,
 }
 
+/// A fabric's tree of files.
 pub struct Sysfs {
-    kind: DeviceKind,
     devices: Vec<Device>,
     /// Where a file is written before it replaces the one that readers see.
     draft: PathBuf,
@@ -73,57 +77,50 @@ fn grouped(bytes: &[u8]) -> String {
 }
 
 impl Sysfs {
+    /// Makes the tree in the folder `fabric`.
     pub fn create(
         fabric: &Path,
         settings: &Settings,
         driver: &dyn Driver,
         now: Time,
     ) -> io::Result<Self> {
-        let (root, kind) = (fabric.join(SYSFS), settings.kind);
+        let root = fabric.join(SYSFS);
         put(&root.join("class/infiniband_verbs/abi_version"), &ABI_VERSION.to_string())?;
-        let pci_driver = format!(
-            "bus/pci/drivers/{}",
-            if kind == DeviceKind::Qib { "ib_qib" } else { kind.name() }
-        );
-        fs::create_dir_all(root.join(&pci_driver))?;
         let mut devices = Vec::new();
-        for index in 0..settings.devices() {
-            let (name, uverbs, bus) =
-                (kind.device_name(index), format!("uverbs{index}"), FIRST_BUS + index);
+        for (index, name) in (0..).zip(settings.device_names()) {
+            let identity = driver.identity(NodeId(index));
+            let (uverbs, bus) = (format!("uverbs{index}"), FIRST_BUS + index);
+            let pci_driver = format!("bus/pci/drivers/{}", identity.pci_driver);
+            fs::create_dir_all(root.join(&pci_driver))?;
             let slot = format!("0000:{bus:02x}:00.0");
             let pci = format!("devices/pci0000:{bus:02x}/{slot}");
-            let (folder, verbs) = (
-                root.join(&pci).join("infiniband").join(&name),
-                root.join(&pci).join("infiniband_verbs").join(&uverbs),
-            );
-            link(&folder.join("device"), &format!("../../../{slot}"))?;
-            link(&verbs.join("device"), &format!("../../../{slot}"))?;
+            let folder = root.join(&pci).join("infiniband").join(&name);
+            let verbs = root.join(&pci).join("infiniband_verbs").join(&uverbs);
+            for (class, entry) in [("infiniband", &name), ("infiniband_verbs", &uverbs)] {
+                let path = format!("{pci}/{class}/{entry}");
+                link(&root.join(&path).join("device"), &format!("../../../{slot}"))?;
+                link(&root.join("class").join(class).join(entry), &format!("../../{path}"))?;
+            }
             link(&root.join(&pci).join("driver"), &format!("../../../{pci_driver}"))?;
             link(&root.join(&pci).join("subsystem"), "../../../bus/pci")?;
             link(&root.join("bus/pci/devices").join(&slot), &format!("../../../{pci}"))?;
-            link(
-                &root.join("class/infiniband").join(&name),
-                &format!("../../{pci}/infiniband/{name}"),
-            )?;
-            link(
-                &root.join("class/infiniband_verbs").join(&uverbs),
-                &format!("../../{pci}/infiniband_verbs/{uverbs}"),
-            )?;
 
-            let identity = driver.identity(NodeId(index));
             put(&verbs.join("ibdev"), &name)?;
             put(&verbs.join("abi_version"), &identity.abi_version.to_string())?;
             put(&verbs.join("dev"), &format!("{DEVICE_MAJOR}:{}", FIRST_MINOR + u32::from(index)))?;
             in_folder(&fabric.join("dev/infiniband").join(&uverbs), |node| fs::write(node, ""))?;
-            for (path, text) in
-                fixed_files(kind, &name, &identity, &driver.device_attr(NodeId(index)))
-            {
+            for (path, text) in fixed_files(&name, &identity, &driver.device_attr(NodeId(index))) {
                 put(&folder.join(path), &text)?;
             }
-            devices.push(Device { folder, shown: None, files: Files::new() });
+            let port_counters = if identity.has_diag_counters {
+                "ports/1/diag_counters"
+            } else {
+                "ports/1/hw_counters"
+            };
+            devices.push(Device { folder, port_counters, shown: None, files: Files::new() });
         }
         list_in_order(&root.join("class/infiniband_verbs"), settings.devices())?;
-        let mut sysfs = Self { kind, devices, draft: fabric.join("draft") };
+        let mut sysfs = Self { devices, draft: fabric.join("draft") };
         sysfs.refresh(driver, now)?;
         Ok(sysfs)
     }
@@ -135,8 +132,9 @@ impl Sysfs {
             if device.shown.as_ref() == Some(&state) {
                 continue;
             }
-            for (name, text) in
-                port_files(&state.0).into_iter().chain(counter_files(self.kind, &state.1))
+            for (name, text) in port_files(&state.0)
+                .into_iter()
+                .chain(counter_files(device.port_counters, &state.1))
             {
                 match device.files.get(&name) {
                     None => put(&device.folder.join(&name), &text)?,
@@ -152,12 +150,9 @@ impl Sysfs {
     }
 }
 
-fn fixed_files(kind: DeviceKind, name: &str, identity: &Identity, attr: &QueryDeviceResp) -> Files {
-    let (vendor, device, firmware) = (identity.pci_vendor, identity.pci_device, attr.fw_ver);
-    let (node_type, class) =
-        if kind == DeviceKind::Efa { ("unspecified", 0x02_0000) } else { ("CA", 0x02_0800) };
-    let three_parts =
-        format!("{}.{}.{}", firmware >> 32, firmware >> 16 & 0xffff, firmware & 0xffff);
+fn fixed_files(name: &str, identity: &Identity, attr: &QueryDeviceResp) -> Files {
+    let (vendor, device, class) = (identity.pci_vendor, identity.pci_device, identity.pci_class);
+    let node_type = if identity.node_type == 1 { "CA" } else { "unspecified" };
     let modalias = format!(
         "pci:v{vendor:08X}d{device:08X}sv{vendor:08X}sd{device:08X}bc02sc{:02X}i00",
         class >> 8 & 0xff
@@ -167,8 +162,7 @@ fn fixed_files(kind: DeviceKind, name: &str, identity: &Identity, attr: &QueryDe
         ("node_guid", grouped(&attr.node_guid.to_ne_bytes())),
         ("sys_image_guid", grouped(&attr.sys_image_guid.to_ne_bytes())),
         ("node_desc", format!("ferrule {name}")),
-        // Only hfi1's driver describes its firmware.
-        ("fw_ver", if kind == DeviceKind::Hfi1 { three_parts } else { String::new() }),
+        ("fw_ver", String::new()),
         ("device/vendor", format!("{vendor:#06x}")),
         ("device/device", format!("{device:#06x}")),
         ("device/class", format!("{class:#08x}")),
@@ -177,24 +171,14 @@ fn fixed_files(kind: DeviceKind, name: &str, identity: &Identity, attr: &QueryDe
         ("device/current_link_speed", "16.0 GT/s PCIe".into()),
         ("device/current_link_width", "16".into()),
     ];
-    let gids = identity
-        .gids
-        .iter()
-        .enumerate()
-        .map(|(index, gid)| (format!("ports/1/gids/{index}"), grouped(gid)));
-    let pkeys = identity
-        .pkeys
-        .iter()
-        .enumerate()
-        .map(|(index, pkey)| (format!("ports/1/pkeys/{index}"), format!("{pkey:#06x}")));
+    let gids = identity.gids.iter().enumerate();
+    let gids = gids.map(|(index, gid)| (format!("ports/1/gids/{index}"), grouped(gid)));
+    let pkeys = identity.pkeys.iter().enumerate();
+    let pkeys =
+        pkeys.map(|(index, pkey)| (format!("ports/1/pkeys/{index}"), format!("{pkey:#06x}")));
     // The model's own files come last, and so replace ours.
-    named
-        .into_iter()
-        .chain(identity.files.clone())
-        .map(|(path, text)| (path.into(), text))
-        .chain(gids)
-        .chain(pkeys)
-        .collect()
+    let named = named.into_iter().chain(identity.files.clone());
+    named.map(|(path, text)| (path.into(), text)).chain(gids).chain(pkeys).collect()
 }
 
 fn rate(port: &QueryPortResp) -> String {
@@ -235,19 +219,14 @@ fn port_files(port: &QueryPortResp) -> Vec<(String, String)> {
     files.into_iter().map(|(file, text)| (format!("ports/1/{file}"), text)).collect()
 }
 
-fn counter_files(kind: DeviceKind, counters: &Counters) -> Vec<(String, String)> {
-    let port_folder =
-        if kind == DeviceKind::Qib { "ports/1/diag_counters" } else { "ports/1/hw_counters" };
+fn counter_files(port_folder: &str, counters: &Counters) -> Vec<(String, String)> {
     let mut files = Vec::new();
     for (folder, counters) in [("hw_counters", &counters.device), (port_folder, &counters.port)] {
         files.extend(
             counters.iter().map(|(name, value)| (format!("{folder}/{name}"), value.to_string())),
         );
         if !counters.is_empty() && folder.ends_with("hw_counters") {
-            files.push((
-                format!("{folder}/lifespan"),
-                super::HOUSEKEEPING_INTERVAL.as_millis().to_string(),
-            ));
+            files.push((format!("{folder}/lifespan"), REFRESH_INTERVAL.as_millis().to_string()));
         }
     }
     files

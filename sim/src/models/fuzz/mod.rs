@@ -13,13 +13,12 @@ use ferrule_abi::uverbs::ioctl::{self, Attr, AttrFlags, Header, Method, invoke_w
 use zerocopy::IntoBytes;
 
 use self::corpus::{Argument, SETTING_UP, Template, methods, templates};
-use super::{Core, Outcome, Process, Request};
 use crate::base::fault::Faults;
-use crate::base::ids::{ContextId, NodeId};
+use crate::base::ids::{FileId, NodeId};
 use crate::base::memory::Memory;
 use crate::base::refusal::Result;
-use crate::base::settings::{DeviceKind, Settings};
 use crate::base::shared::SharedMemory;
+use crate::kernel::{Core, FileKind, Outcome, Process, Request};
 use crate::{refusal, require};
 
 /// Places in the client's memory.
@@ -58,7 +57,7 @@ impl Process for FakeProcess {
 
 struct Fuzzer {
     core: Core,
-    context: ContextId,
+    context: FileId,
     process: FakeProcess,
     random: u64,
     /// One word in this many is changed; none, if it is 0.
@@ -134,7 +133,7 @@ impl Fuzzer {
 
     fn ioctl(&mut self, method: Method, arguments: &[(u16, Argument)]) -> bool {
         let (num_attrs, driver_id) =
-            (arguments.len() as u16, self.core.devices[0].identity.driver_id);
+            (arguments.len() as u16, self.core.driver.identity(NodeId(0)).driver_id);
         let header = Header {
             length: 24 + 16 * num_attrs,
             object_id: method.object,
@@ -176,14 +175,13 @@ impl Fuzzer {
 }
 
 /// Runs one session, and notes the kinds of command that succeeded.
-fn session(kind: DeviceKind, seed: u64, succeeded: &mut BTreeSet<String>) {
-    let mut core =
-        Core::new(&Settings::parse(kind, None, &["odp=on"]).unwrap(), &Faults::new(seed)).unwrap();
+fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
+    let (settings, faults) = (super::settings(kind, None, &["odp=on"]).unwrap(), Faults::new(seed));
+    let mut core = Core::new(super::build(&settings, &faults).unwrap(), &settings, &faults);
     let process = FakeProcess(Rc::new(SharedMemory::new(MEMORY_LEN).unwrap()));
-    let context = core.open(NodeId(0), &process).unwrap();
+    let context = core.open(FileKind::Uverbs(NodeId(0)), &process).unwrap();
     let mut fuzzer = Fuzzer { core, context, process, random: seed, rarity: 0 };
-    let (templates, methods) =
-        (templates(kind == DeviceKind::Efa), methods(kind == DeviceKind::Efa));
+    let (templates, methods) = (templates(kind == "efa"), methods(kind == "efa"));
     for template in &templates[..SETTING_UP.min(seed as usize % 32)] {
         assert!(fuzzer.write(template) || template.0 == Cmd::CREATE_SRQ, "{} failed", template.0);
     }
@@ -210,13 +208,13 @@ fn session(kind: DeviceKind, seed: u64, succeeded: &mut BTreeSet<String>) {
     let Fuzzer { mut core, process, .. } = fuzzer;
     core.close(context, &process);
     assert!(
-        core.host.regions.iter().next().is_none() && core.listeners.is_empty(),
+        core.host.regions.iter().next().is_none() && !core.has_listeners(),
         "seed {seed} leaks"
     );
     assert_eq!(Rc::strong_count(&process.0), 1, "seed {seed} leaves the client's memory in use");
 }
 
-fn fuzz(kind: DeviceKind, kinds_of_command: usize) {
+fn fuzz(kind: &str, kinds_of_command: usize) {
     let seconds =
         std::env::var("FERRULE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
     let (end, mut succeeded) = (Instant::now() + Duration::from_secs(seconds), BTreeSet::new());
@@ -238,10 +236,10 @@ fn fuzz(kind: DeviceKind, kinds_of_command: usize) {
 
 #[test]
 fn mutated_commands_neither_crash_nor_leak_on_efa() {
-    fuzz(DeviceKind::Efa, 36);
+    fuzz("efa", 36);
 }
 
 #[test]
 fn mutated_commands_neither_crash_nor_leak_on_hfi1() {
-    fuzz(DeviceKind::Hfi1, 42);
+    fuzz("hfi1", 42);
 }

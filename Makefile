@@ -10,8 +10,8 @@ PRIVATE_ABIS := 34 57 59 64 65
 # Debian's and Ubuntu's names for what each kind of target needs.
 BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils iproute2 librdmacm-dev python3-pyverbs strace \
-	util-linux valgrind
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang iproute2 libclang-rt-dev libjemalloc2 \
+	librdmacm-dev python3-pyverbs strace util-linux valgrind
 NEWEST_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring
 INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
 KERNEL_PACKAGES := $(NEWEST_PACKAGES) linux-perf xz-utils
@@ -53,8 +53,8 @@ providers:
 	@$(call plugin_links,libipathverbs,libipathverbs.so)
 
 preloads:
-	$(CARGO) build --profile library -p ferrule-shim -p ferrule-tracer -p ferrule-loader
-	@$(foreach name,shim tracer loader, \
+	$(CARGO) build --profile library -p ferrule-shim -p ferrule-tracer -p ferrule-relay
+	@$(foreach name,shim tracer relay, \
 		$(call place,target/library/libferrule_$(name).so,$(PRELOAD)/libferrule-$(name).so) &&) true
 
 tools:

@@ -2,7 +2,7 @@
 
 use std::env;
 
-use ferrule_sim::client::{Connection, FABRIC_VARIABLE};
+use ferrule_protocol::client::{Connection, FABRIC_VARIABLE};
 use ferrule_sim::daemon::control::Request;
 use ferrule_sim::models::KINDS;
 use serde::de::DeserializeOwned;

@@ -3,8 +3,8 @@
 use std::io::{self, Write};
 
 use clap::{Args, Subcommand, ValueEnum};
+use ferrule_protocol::client::Connection;
 use ferrule_sim::base::fault::{Rule, WireOpcode};
-use ferrule_sim::client::Connection;
 use ferrule_sim::daemon::control::{FaultReport, Request};
 
 use crate::Result;

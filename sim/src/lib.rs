@@ -5,9 +5,7 @@
 //! through [`base::host::Host`], so tests can drive it with no process behind it.
 
 pub mod base;
-pub mod client;
 pub mod daemon;
-pub mod folder;
 pub mod kernel;
 pub mod models;
 pub mod transport;

@@ -66,6 +66,9 @@ impl<P: Provider> Registration<P> {
         // SAFETY: no preconditions. A set-id program must not write where its caller says.
         if unsafe { libc::getauxval(libc::AT_SECURE) } == 0 {
             log::configure();
+            if decline::stands_aside(P::NAME.to_str().unwrap_or_default()) {
+                return;
+            }
         }
         match Library::get() {
             // SAFETY: the table is static, and the library is linked never to be unloaded.

@@ -40,7 +40,9 @@ pub struct RingFile(File);
 impl RingFile {
     /// The path by which the same user's other processes open the ring.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd()).into()
+        // In a pid namespace, `/proc` may know this process by another number than its own.
+        let process = std::fs::canonicalize("/proc/self").unwrap_or_default();
+        process.join(format!("fd/{}", self.0.as_raw_fd()))
     }
 }
 

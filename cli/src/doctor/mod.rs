@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use ferrule_sim::client::Connection;
+use ferrule_protocol::client::Connection;
 use serde::Serialize;
 
 use crate::Result;

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::env::consts::ARCH;
 use std::ffi::{OsStr, OsString};
-use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -14,10 +13,8 @@ use crate::Result;
 
 const LIBEFA: &str = "libefa.so.1";
 
-/// Where ferrule's package moves the distribution's plugins to.
-const DIVERTED: &str = "/usr/lib/ferrule-diverted";
-/// Read by the loader library.
-const SUBSTITUTE: &str = "FERRULE_SUBSTITUTE";
+/// Answers to libefa's name in programs that link it, whatever their search path.
+const RELAY: &str = "libferrule-relay.so";
 
 /// The folders that may hold ferrule's libraries, relative to the program.
 pub struct Libraries([PathBuf; 3]);
@@ -50,18 +47,26 @@ impl Environment {
         self.remove(name, &item).push(item.as_ref().as_bytes().into());
     }
 
+    /// How `LD_PRELOAD` names a library. A space separates its entries, but not the search path's.
+    fn preload_entry(library: &Path) -> &OsStr {
+        let has_space = library.as_os_str().as_bytes().contains(&b' ');
+        library.file_name().filter(|_| has_space).unwrap_or(library.as_os_str())
+    }
+
     /// Preloads a library, after the user's own and those added before.
     pub fn preload(&mut self, library: &Path) {
-        match (library.parent(), library.file_name()) {
-            // A space separates entries of LD_PRELOAD, but not of the search path.
-            (Some(folder), Some(name)) if library.as_os_str().as_bytes().contains(&b' ') => {
-                if !self.list("LD_LIBRARY_PATH").contains(&folder.as_os_str().as_bytes().into()) {
-                    self.append("LD_LIBRARY_PATH", folder);
-                }
-                self.append("LD_PRELOAD", name);
+        let entry = Self::preload_entry(library);
+        if let Some(folder) = library.parent().filter(|_| entry != library) {
+            if !self.list("LD_LIBRARY_PATH").contains(&folder.as_os_str().as_bytes().into()) {
+                self.append("LD_LIBRARY_PATH", folder);
             }
-            _ => self.append("LD_PRELOAD", library),
         }
+        self.append("LD_PRELOAD", entry);
+        // The relay stands for a library that the others wrap.
+        let is_relay = |entry: &Vec<u8>| entry.ends_with(RELAY.as_bytes());
+        self.list("LD_PRELOAD").sort_by_key(is_relay);
+        // The libraries give AddressSanitizer this default, but a program may have its own.
+        self.prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
     }
 
     /// The variables that have a value to set.
@@ -102,7 +107,6 @@ impl Libraries {
         kind: Option<&str>,
     ) -> Result<Environment> {
         let mut environment = Environment::default();
-        let mut substitutes = Vec::new();
         if std::env::var_os("RDMAV_DRIVERS").is_none() {
             // libibverbs reads its older variable only while the newer is unset.
             *environment.list("RDMAV_DRIVERS") = Environment::default().list("IBV_DRIVERS").clone();
@@ -117,7 +121,7 @@ impl Libraries {
                     environment.prepend("RDMAV_DRIVERS", path.with_file_name(plugin));
                     if file == LIBEFA {
                         environment.prepend("LD_LIBRARY_PATH", path.parent().unwrap_or(&path));
-                        substitutes.push([LIBEFA.into(), path]);
+                        environment.preload(&self.private(RELAY)?);
                     }
                 }
                 // An enclosing run may have chosen ours.
@@ -128,73 +132,12 @@ impl Libraries {
                 (Provider::System, Err(_)) => {}
             }
         }
-        if provider == Provider::System {
-            substitutes = originals(
-                Path::new(DIVERTED),
-                Path::new(&format!("/usr/lib/{ARCH}-linux-gnu/libibverbs")),
-            );
+        if let (Provider::System, Ok(relay)) = (provider, self.private(RELAY)) {
+            environment.remove("LD_PRELOAD", Environment::preload_entry(&relay));
         }
-        if !substitutes.is_empty() {
-            environment.append("LD_AUDIT", self.private("libferrule-loader.so")?);
-        }
-        *environment.list(SUBSTITUTE) = substitutes
-            .into_iter()
-            .flatten()
-            .map(|path| path.into_os_string().into_vec())
-            .collect();
+        // Where ferrule's package has displaced the C providers, this has ours load those instead.
+        let choice = if provider == Provider::System { "system" } else { "ferrule" };
+        *environment.list("FERRULE_PROVIDER") = vec![choice.into()];
         Ok(environment)
-    }
-}
-
-/// Each path by which the system would load ferrule's package, and the original that it displaced.
-fn originals(diverted: &Path, plugins: &Path) -> Vec<[PathBuf; 2]> {
-    let mut substitutes = Vec::new();
-    for entry in fs::read_dir(diverted).into_iter().flatten().flatten() {
-        let plugin = plugins.join(entry.file_name());
-        // libefa's plugin is a relative link, which means what it meant where it came from.
-        let original =
-            fs::read_link(entry.path()).map_or(entry.path(), |target| plugins.join(target));
-        if let Some(ours) = fs::canonicalize(&plugin).ok().filter(|ours| ours.ends_with(LIBEFA)) {
-            substitutes.push([ours, original.clone()]);
-        }
-        substitutes.push([plugin, original]);
-    }
-    substitutes
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::unix::fs::symlink;
-
-    use super::*;
-
-    #[test]
-    fn diverted_plugins_and_libefa_lead_back_to_the_originals() {
-        let root = std::env::temp_dir()
-            .canonicalize()
-            .unwrap()
-            .join(format!("ferrule-diverted-{}", std::process::id()));
-        let (diverted, plugins, ours) =
-            (root.join("diverted"), root.join("libibverbs"), root.join("ferrule").join(LIBEFA));
-        for folder in [&diverted, &plugins, &root.join("ferrule")] {
-            fs::create_dir_all(folder).unwrap();
-        }
-        fs::write(&ours, "").unwrap();
-        symlink(&ours, plugins.join("libefa-rdmav34.so")).unwrap();
-        symlink("../libefa.so.1.2.44.0", diverted.join("libefa-rdmav34.so")).unwrap();
-        fs::write(diverted.join("libhfi1verbs-rdmav34.so"), "").unwrap();
-
-        let mut found = originals(&diverted, &plugins);
-        fs::remove_dir_all(&root).unwrap();
-        found.sort();
-        let stock_libefa = plugins.join("../libefa.so.1.2.44.0");
-        assert_eq!(
-            found,
-            [
-                [ours, stock_libefa.clone()],
-                [plugins.join("libefa-rdmav34.so"), stock_libefa],
-                [plugins.join("libhfi1verbs-rdmav34.so"), diverted.join("libhfi1verbs-rdmav34.so")],
-            ]
-        );
     }
 }

@@ -17,9 +17,9 @@ use std::process::{Command, ExitCode};
 
 use clap::{Args, ValueEnum};
 use ferrule_protocol::FOLDER_VARIABLE;
+use ferrule_protocol::client::{Connection, FABRIC_VARIABLE};
+use ferrule_protocol::folder::FabricName;
 use ferrule_sim::base::settings::{self, Settings};
-use ferrule_sim::client::{Connection, FABRIC_VARIABLE};
-use ferrule_sim::folder::FabricName;
 use ferrule_sim::models::{self, KINDS};
 
 use self::libraries::Environment;

@@ -10,7 +10,7 @@ mod tables;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use ferrule_sim::client::Connection;
+use ferrule_protocol::client::Connection;
 use ferrule_sim::daemon::control::{RegionCounters, Request};
 use serde::Serialize;
 

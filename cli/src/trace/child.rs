@@ -5,66 +5,47 @@
 
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{self, Command, ExitCode, ExitStatus};
-use std::{io, mem, ptr};
+use std::time::Duration;
+use std::{io, ptr};
 
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
-const FORWARDED: [i32; 7] = [
-    libc::SIGHUP,
-    libc::SIGINT,
-    libc::SIGQUIT,
-    libc::SIGTERM,
-    libc::SIGUSR1,
-    libc::SIGUSR2,
-    libc::SIGALRM,
-];
+use super::signals::{Signals, set_of};
 
-const NAP_NANOSECONDS: i64 = 2_000_000;
-
-fn set_of(signals: &[i32]) -> libc::sigset_t {
-    // SAFETY: the set is plain data, and is initialised before it is added to.
-    unsafe {
-        let mut set = mem::zeroed();
-        libc::sigemptyset(&mut set);
-        for &signal in signals {
-            libc::sigaddset(&mut set, signal);
-        }
-        set
-    }
-}
+const NAP: Duration = Duration::from_millis(2);
 
 /// A running program.
-pub struct Child(process::Child);
+pub struct Child(process::Child, Signals);
 
 impl Child {
     /// Starts the program.
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
         // Signals are held from before the spawn, so that none slips through, and the program gets
         // back the mask that it would have had. It can't be waited for while SIGCHLD is ignored.
-        // SAFETY: the sets are valid, this process has one thread, and both calls are safe after fork.
+        // SAFETY: this installs no handler.
+        let on_child = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+        let signals = Signals::hold()?;
+        let mask = signals.mask;
+        // SAFETY: the set is valid, and both calls are safe after fork.
         unsafe {
-            let mut mask = set_of(&[]);
-            libc::sigprocmask(libc::SIG_BLOCK, &set_of(&FORWARDED), &mut mask);
-            let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             command.pre_exec(move || {
                 libc::signal(libc::SIGCHLD, on_child);
                 libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
                 Ok(())
             });
         }
-        command.spawn().map(Self)
+        Ok(Self(command.spawn()?, signals))
     }
 
     /// Passes on a signal, waiting a moment for one if `nap`, and says whether the program ended.
     pub fn check(&mut self, nap: bool) -> io::Result<Option<ExitStatus>> {
-        let timeout = libc::timespec { tv_sec: 0, tv_nsec: if nap { NAP_NANOSECONDS } else { 0 } };
-        // SAFETY: the arguments are valid. The child is not reaped yet, so its id is still its own.
-        unsafe {
-            let mut info: libc::siginfo_t = mem::zeroed();
-            let signal = libc::sigtimedwait(&set_of(&FORWARDED), &mut info, &timeout);
-            // The terminal has sent its signals to the program already.
-            if signal > 0 && info.si_code != libc::SI_KERNEL {
-                libc::kill(self.0.id() as libc::pid_t, signal);
+        let pid = self.0.id() as libc::pid_t;
+        if let Some(signal) = self.1.next(if nap { NAP } else { Duration::ZERO }) {
+            // SAFETY: the child is not reaped yet, so its id is still its own.
+            unsafe {
+                if !signal.went_to_group || libc::getpgid(pid) != libc::getpgrp() {
+                    libc::kill(pid, signal.number);
+                }
             }
         }
         self.0.try_wait()
@@ -79,7 +60,7 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
         // SAFETY: the arguments are valid, and nothing is left to do.
         unsafe {
             libc::signal(signal, libc::SIG_DFL);
-            libc::sigprocmask(libc::SIG_UNBLOCK, &set_of(&[signal]), ptr::null_mut());
+            libc::sigprocmask(libc::SIG_UNBLOCK, &set_of([signal]), ptr::null_mut());
             libc::raise(signal);
         }
     }

@@ -11,6 +11,7 @@ mod kernel;
 mod output;
 mod perfetto;
 mod requests;
+mod signals;
 mod summary;
 mod timeline;
 
@@ -18,7 +19,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
-use ferrule_sim::client::Connection;
+use ferrule_protocol::client::Connection;
 use ferrule_sim::daemon::control::Request;
 use ferrule_trace::{RING_VARIABLE, SharedRing};
 

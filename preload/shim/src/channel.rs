@@ -7,34 +7,35 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use ferrule_protocol::mailbox::{Request, daemon};
-use ferrule_protocol::{Hello, VERSION, Welcome, role};
+use ferrule_protocol::{DeviceNumber, Hello, VERSION, Welcome, role};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
-use rustix::process::{Gid, Pid, Uid, getegid, geteuid, getpid};
+use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::mailbox::{Mailbox, has_hung_up};
 use crate::paths;
+use crate::process::{ProcessId, exclusively, uninterrupted};
 
 /// How often, in nanoseconds, a process that only polls checks that the daemon is still there.
 const CHECK_INTERVAL: i64 = 100_000_000;
 
 /// Who opened a device. The kernel takes `write` commands from nobody else.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Credentials(Pid, Uid, Gid);
+pub struct Credentials(ProcessId, Uid, Gid);
 
 impl Credentials {
     pub fn current() -> Self {
-        Self(getpid(), geteuid(), getegid())
+        Self(ProcessId::current(), geteuid(), getegid())
     }
 }
 
 pub struct Channel {
-    pub node: u16,
+    pub node: DeviceNumber,
     pub opener: Credentials,
     /// The process that the mailbox belongs to.
-    pub pid: Pid,
+    pub process: ProcessId,
     welcome: Welcome,
     mailbox: Mailbox,
     turn: Mutex<()>,
@@ -43,11 +44,12 @@ pub struct Channel {
 }
 
 /// A page at a random address, which neither a forked child nor the next program to run here has.
+/// Threads call this in turn.
 fn sentinel() -> Result<u64> {
     static ADDRESS: AtomicU64 = AtomicU64::new(0);
-    static OWNER: AtomicI64 = AtomicI64::new(0);
-    let pid = getpid().as_raw_nonzero().get().into();
-    if OWNER.load(std::sync::atomic::Ordering::Acquire) != pid {
+    static OWNER: AtomicU64 = AtomicU64::new(0);
+    let ProcessId(own) = ProcessId::current();
+    if OWNER.load(Relaxed) != own {
         let mut random = [0; 8];
         getrandom(&mut random, GetRandomFlags::empty())?;
         let page = rustix::param::page_size();
@@ -65,37 +67,47 @@ fn sentinel() -> Result<u64> {
             address
         };
         ADDRESS.store(address as u64, Relaxed);
-        OWNER.store(pid, std::sync::atomic::Ordering::Release);
+        OWNER.store(own, Relaxed);
     }
     Ok(ADDRESS.load(Relaxed))
 }
 
+/// What the failure of a connection means to whoever opens a device. One has a cause that no errno tells.
+fn refusal(error: std::io::Error) -> Errno {
+    static HAS_EXPLAINED: AtomicBool = AtomicBool::new(false);
+    const EXPLANATION: &[u8] = b"ferrule: simulated devices are closed to this process, because the simulator may not reach its memory; it must be dumpable (PR_SET_DUMPABLE), have kept its user and group, and be within the pid namespace of the fabric's first run\n";
+    match Errno::from_io_error(&error) {
+        Some(Errno::CONNREFUSED | Errno::CONNRESET) | None => Errno::NXIO,
+        Some(errno) => {
+            if errno == Errno::PERM && !HAS_EXPLAINED.swap(true, Relaxed) {
+                let _ = rustix::io::write(std::io::stderr(), EXPLANATION);
+            }
+            errno
+        }
+    }
+}
+
 impl Channel {
     /// Opens a device, and returns the socket that stands for it.
-    pub fn open(node: u16) -> Result<(OwnedFd, Self)> {
-        Self::connect(role::OPEN, node.into(), node, Credentials::current())
+    pub fn open(node: DeviceNumber) -> Result<(OwnedFd, Self)> {
+        let (subject, sentinel) = (node.into(), exclusively(sentinel)?);
+        let hello = Hello { version: VERSION, role: role::OPEN, subject, sentinel };
+        Self::connect(&hello, node, Credentials::current())
     }
 
-    /// Connects a forked child to the context that it has inherited.
+    /// Connects a forked child to the open file that it has inherited. Call it [`exclusively`].
     pub fn inherit(&self) -> Result<(OwnedFd, Self)> {
-        Self::connect(role::INHERIT, self.welcome.context, self.node, self.opener)
-            .map_err(|_| Errno::IO)
+        let (subject, sentinel) = (self.welcome.context, sentinel()?);
+        let hello = Hello { version: VERSION, role: role::INHERIT, subject, sentinel };
+        Self::connect(&hello, self.node, self.opener).map_err(|_| Errno::IO)
     }
 
-    fn connect(role: u32, subject: u64, node: u16, opener: Credentials) -> Result<(OwnedFd, Self)> {
-        let hello = Hello { version: VERSION, role, subject, sentinel: sentinel()? };
-        let connected = ferrule_protocol::connect(paths::folder().ok_or(Errno::NODEV)?, &hello);
-        let (socket, welcome, file) =
-            connected.map_err(|error| match Errno::from_io_error(&error) {
-                Some(Errno::CONNREFUSED | Errno::CONNRESET) | None => Errno::NXIO,
-                Some(errno) => errno,
-            })?;
+    fn connect(hello: &Hello, node: DeviceNumber, opener: Credentials) -> Result<(OwnedFd, Self)> {
+        let folder = paths::folder().ok_or(Errno::NODEV)?;
+        let (socket, welcome, file) = ferrule_protocol::connect(folder, hello).map_err(refusal)?;
         let mailbox = Mailbox::map(file.ok_or(Errno::MFILE)?.as_fd())?;
-        let (turn, is_dead, last_check) = Default::default();
-        Ok((
-            socket,
-            Self { node, opener, pid: getpid(), welcome, mailbox, turn, is_dead, last_check },
-        ))
+        let (process, (turn, is_dead, last_check)) = (ProcessId::current(), Default::default());
+        Ok((socket, Self { node, opener, process, welcome, mailbox, turn, is_dead, last_check }))
     }
 
     pub fn has_duty(&self, duty: u32) -> bool {
@@ -112,21 +124,23 @@ impl Channel {
         socket: BorrowedFd,
         request: Request,
     ) -> Result<Option<(OwnedFd, u64)>> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.is_dead.load(Relaxed) {
-            return Err(Errno::IO);
-        }
-        // SAFETY: the lock gives this thread its turn, and the caller vouches for the pointers.
-        let reply = unsafe { self.mailbox.exchange(socket, request) }
-            .inspect_err(|_| self.is_dead.store(true, Relaxed))?;
-        if reply.errno != 0 {
-            return Err(Errno::from_raw_os_error(reply.errno));
-        }
-        if reply.has_file == 0 {
-            return Ok(None);
-        }
-        let file = ferrule_protocol::receive(socket, &mut [0]).map_err(|_| Errno::IO)?;
-        Ok(Some((file.ok_or(Errno::MFILE)?, reply.place)))
+        uninterrupted(|| {
+            let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+            if self.is_dead.load(Relaxed) {
+                return Err(Errno::IO);
+            }
+            // SAFETY: the lock gives this thread its turn, and the caller vouches for the pointers.
+            let reply = unsafe { self.mailbox.exchange(socket, request) }
+                .inspect_err(|_| self.is_dead.store(true, Relaxed))?;
+            if reply.errno != 0 {
+                return Err(Errno::from_raw_os_error(reply.errno));
+            }
+            if reply.has_file == 0 {
+                return Ok(None);
+            }
+            let file = ferrule_protocol::receive(socket, &mut [0]).map_err(|_| Errno::IO)?;
+            Ok(Some((file.ok_or(Errno::MFILE)?, reply.place)))
+        })
     }
 
     /// Makes a request that carries no pointer.

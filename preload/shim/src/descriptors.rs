@@ -1,28 +1,25 @@
 //! Which of the process's descriptors are the simulator's.
 //!
-//! Asking about any other costs one load and takes no lock, so the hooks stay safe in signal
-//! handlers. A descriptor can be closed in ways that no hook sees, so an entry is only a hint
-//! until its inode has been checked.
+//! Nothing here waits, and looking allocates nothing, so the hooks stay safe in signal handlers,
+//! allocators and forked children. A descriptor can be closed in ways that no hook sees, so an
+//! entry is only a hint until its inode has been checked.
 
 #![allow(unsafe_code)]
 
-use std::cell::UnsafeCell;
-use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::{
-    AtomicBool, AtomicU64, AtomicUsize,
-    Ordering::{Acquire, Relaxed, Release},
-};
-use std::sync::{Arc, Once};
-
-use rustix::process::{Pid, getpid};
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32};
 
 use crate::channel::Channel;
+use crate::process::{ProcessId, exclusively};
 
 /// What a descriptor stands for.
 #[derive(Clone)]
 pub enum Role {
+    /// An open node of `/dev/infiniband`.
     Device(Arc<Channel>),
     /// A completion channel or `async_fd`, and whether it has reported the daemon's death.
     Events(Arc<AtomicBool>),
@@ -33,65 +30,65 @@ struct Entry {
     role: Role,
     file: (u64, u64),
     /// The process that made the entry. A `vfork` child shares the table but not the descriptors.
-    pid: Pid,
+    maker: ProcessId,
 }
 
-/// Descriptors that are equal modulo this share a bit, which is then never cleared.
-const MARKS: usize = 1 << 16;
-
-static MARKED: [AtomicU64; MARKS / 64] = [const { AtomicU64::new(0) }; MARKS / 64];
-
-struct Table {
-    /// The thread that is using the entries. A lock of our own can be released in a forked child.
-    holder: AtomicUsize,
-    entries: UnsafeCell<BTreeMap<c_int, Entry>>,
+#[derive(Default)]
+struct Slot {
+    entry: AtomicPtr<Entry>,
+    /// How many are copying the entry just now.
+    readers: AtomicU32,
 }
 
-// SAFETY: the entries are reached only by the thread named in `holder`.
-unsafe impl Sync for Table {}
+/// The table is this many pages of this many slots, four times what Linux allows by default.
+const WIDTH: usize = 2048;
 
-static TABLE: Table =
-    Table { holder: AtomicUsize::new(0), entries: UnsafeCell::new(BTreeMap::new()) };
+static PAGES: [AtomicPtr<Slot>; WIDTH] = [const { AtomicPtr::new(null_mut()) }; WIDTH];
+static HIGHEST: AtomicI32 = AtomicI32::new(-1);
 
-/// Takes the lock, unless this thread has it already: an allocator may call a hook.
-fn lock() -> bool {
-    // SAFETY: `pthread_self` has no preconditions.
-    let thread = unsafe { libc::pthread_self() } as usize;
-    loop {
-        match TABLE.holder.compare_exchange(0, thread, Acquire, Relaxed) {
-            Ok(_) => return true,
-            Err(holder) if holder == thread => return false,
-            Err(_) => rustix::thread::sched_yield(),
+impl Slot {
+    #[inline]
+    fn of(fd: c_int) -> Option<&'static Self> {
+        let page = PAGES.get(fd as usize / WIDTH)?.load(Acquire);
+        // SAFETY: a page has `WIDTH` slots, and is never freed.
+        (!page.is_null()).then(|| unsafe { &*page.add(fd as usize % WIDTH) })
+    }
+
+    fn make(fd: c_int) -> Option<&'static Self> {
+        HIGHEST.fetch_max(fd, Relaxed);
+        Self::of(fd).or_else(|| {
+            let mut page: Vec<Self> = (0..WIDTH).map(|_| Self::default()).collect();
+            let place = PAGES.get(fd as usize / WIDTH)?;
+            if place.compare_exchange(null_mut(), page.as_mut_ptr(), SeqCst, SeqCst).is_ok() {
+                std::mem::forget(page);
+            }
+            Self::of(fd)
+        })
+    }
+
+    fn read(&self) -> Option<Entry> {
+        self.readers.fetch_add(1, SeqCst);
+        // SAFETY: `replace` frees no entry that was in the slot while it had a reader.
+        let entry = unsafe { self.entry.load(SeqCst).as_ref() }.cloned();
+        self.readers.fetch_sub(1, SeqCst);
+        entry
+    }
+
+    fn replace(&self, entry: Option<Entry>) {
+        let new = entry.map_or(null_mut(), |entry| Box::into_raw(Box::new(entry)));
+        let old = self.entry.swap(new, SeqCst);
+        // A reader may be the very code that this signal handler has interrupted, so it can't be
+        // waited for. The entry of a descriptor that is closed in the middle of a use is kept.
+        if !old.is_null() && self.readers.load(SeqCst) == 0 {
+            // SAFETY: it came from a box, and nobody has it or can get it any more.
+            drop(unsafe { Box::from_raw(old) });
         }
     }
 }
 
-extern "C" fn lock_for_fork() {
-    lock();
-}
-
-extern "C" fn unlock() {
-    TABLE.holder.store(0, Release);
-}
-
-fn with_entries<T>(action: impl FnOnce(&mut BTreeMap<c_int, Entry>) -> Option<T>) -> Option<T> {
-    if !lock() {
-        return None;
-    }
-    // SAFETY: this thread holds the lock, and did not before.
-    let result = action(unsafe { &mut *TABLE.entries.get() });
-    unlock();
-    result
-}
-
-fn mark(fd: c_int) -> (&'static AtomicU64, u64) {
-    (&MARKED[fd as usize % MARKS / 64], 1 << (fd as usize % 64))
-}
-
 #[inline]
-fn is_marked(fd: c_int) -> bool {
-    let (word, bit) = mark(fd);
-    word.load(Relaxed) & bit != 0 && fd >= 0
+fn hint(fd: c_int) -> Option<Entry> {
+    Slot::of(fd).filter(|slot| !slot.entry.load(Relaxed).is_null())?.read()
 }
 
 /// A descriptor that a caller has passed to a hook.
@@ -107,32 +104,16 @@ fn identify(fd: c_int) -> Option<(u64, u64)> {
 
 /// Notes what an open descriptor stands for.
 pub fn insert(fd: c_int, role: Role) {
-    static FORK_HANDLERS: Once = Once::new();
-    FORK_HANDLERS.call_once(|| {
-        // SAFETY: a preloaded library is never unloaded, so the handlers outlive every fork.
-        _ = unsafe { libc::pthread_atfork(Some(lock_for_fork), Some(unlock), Some(unlock)) }
-    });
-    let Some(file) = identify(fd) else { return };
-    with_entries(|entries| {
-        let (word, bit) = mark(fd);
-        word.fetch_or(bit, Relaxed);
-        entries.insert(fd, Entry { role, file, pid: getpid() })
-    });
+    if let (Some(file), Some(slot)) = (identify(fd), Slot::make(fd)) {
+        slot.replace(Some(Entry { role, file, maker: ProcessId::current() }));
+    }
 }
 
 /// Forgets a descriptor that is being closed.
 #[inline]
 pub fn remove(fd: c_int) {
-    if is_marked(fd) {
-        with_entries(|entries| {
-            entries.get(&fd).filter(|entry| entry.pid == getpid())?;
-            let removed = entries.remove(&fd);
-            if entries.range(MARKS as c_int..).next().is_none() && fd < MARKS as c_int {
-                let (word, bit) = mark(fd);
-                word.fetch_and(!bit, Relaxed);
-            }
-            removed
-        });
+    if hint(fd).is_some_and(|entry| entry.maker == ProcessId::current()) {
+        Slot::of(fd).inspect(|slot| slot.replace(None));
     }
 }
 
@@ -140,25 +121,28 @@ pub fn remove(fd: c_int) {
 #[inline]
 pub fn duplicate(original: c_int, copy: c_int) {
     match find(original) {
-        Some(role) if hint(copy).is_none_or(|entry| entry.pid == getpid()) => insert(copy, role),
+        Some(role) if hint(copy).is_none_or(|entry| entry.maker == ProcessId::current()) => {
+            insert(copy, role)
+        }
         _ => remove(copy),
     }
-}
-
-#[inline]
-fn hint(fd: c_int) -> Option<Entry> {
-    if is_marked(fd) { with_entries(|entries| entries.get(&fd).cloned()) } else { None }
 }
 
 /// What a descriptor stands for, if it is ours.
 #[inline]
 pub fn find(fd: c_int) -> Option<Role> {
-    hint(fd).filter(|entry| identify(fd) == Some(entry.file)).map(|entry| entry.role)
+    let is_current = |entry: &Entry| identify(fd) == Some(entry.file);
+    match hint(fd)? {
+        entry if is_current(&entry) => Some(entry.role),
+        entry if entry.maker == ProcessId::current() => None,
+        // Another thread may be halfway through replacing an inherited connection.
+        _ => exclusively(|| hint(fd).filter(is_current)).map(|entry| entry.role),
+    }
 }
 
-/// The channel of an open context's `cmd_fd`, which needs no check.
-pub fn channel_of_context(cmd_fd: c_int) -> Option<Arc<Channel>> {
-    match hint(cmd_fd)?.role {
+/// The channel of a descriptor that is known to be open, such as a context's `cmd_fd`.
+pub fn channel_of(fd: c_int) -> Option<Arc<Channel>> {
+    match hint(fd)?.role {
         Role::Device(channel) => Some(channel),
         Role::Events(_) => None,
     }
@@ -166,9 +150,6 @@ pub fn channel_of_context(cmd_fd: c_int) -> Option<Arc<Channel>> {
 
 /// The lowest descriptor from `first` on that may be a device of this process.
 pub fn next_device(first: c_int) -> Option<c_int> {
-    let is_own =
-        |entry: &Entry| matches!(&entry.role, Role::Device(channel) if channel.pid == getpid());
-    with_entries(|entries| {
-        entries.range(first..).find(|(_, entry)| is_own(entry)).map(|(&fd, _)| fd)
-    })
+    let is_own = |channel: Arc<Channel>| channel.process == ProcessId::current();
+    (first..=HIGHEST.load(Relaxed)).find(|&fd| channel_of(fd).is_some_and(is_own))
 }

@@ -1,4 +1,4 @@
-//! The system calls on a simulated device's descriptor.
+//! The system calls on an open node of `/dev/infiniband`. What they mean there is the daemon's affair.
 
 #![allow(unsafe_code)]
 
@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrule_abi::uverbs::ioctl;
-use ferrule_protocol::duty;
 use ferrule_protocol::mailbox::{PAYLOAD_LEN, Request, kind};
+use ferrule_protocol::{DeviceNumber, duty};
 use rustix::io::{DupFlags, Errno, FdFlags, Result, fcntl_getfd, fcntl_setfd};
-use rustix::process::getpid;
 
 use crate::channel::{Channel, Credentials};
 use crate::descriptors::{self, Role, borrow};
+use crate::process::{ProcessId, exclusively};
 
 /// Nothing is mapped this low, so a pointer here is left for the daemon to answer with `EFAULT`.
 const LOWEST_ADDRESS: usize = 4096;
@@ -28,7 +28,7 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn open(node: u16, flags: c_int) -> Result<c_int> {
+    pub fn open(node: DeviceNumber, flags: c_int) -> Result<c_int> {
         let (socket, channel) = Channel::open(node)?;
         if flags & libc::O_CLOEXEC == 0 {
             fcntl_setfd(&socket, FdFlags::empty())?;
@@ -47,15 +47,23 @@ impl Device {
         }
     }
 
-    pub fn node(&self) -> u16 {
+    pub fn node(&self) -> DeviceNumber {
         self.channel.node
     }
 
     /// This process's own channel. A forked child's takes the place of the one that it inherited.
     fn own_channel(self) -> Result<Arc<Channel>> {
-        if self.channel.pid == getpid() {
+        let is_own = |channel: &Arc<Channel>| channel.process == ProcessId::current();
+        if is_own(&self.channel) {
             return Ok(self.channel);
         }
+        // Another thread may have got here first.
+        exclusively(|| {
+            descriptors::channel_of(self.fd).filter(is_own).map_or_else(|| self.inherit(), Ok)
+        })
+    }
+
+    fn inherit(&self) -> Result<Arc<Channel>> {
         let (socket, channel) = self.channel.inherit()?;
         let flags = if fcntl_getfd(borrow(self.fd))?.contains(FdFlags::CLOEXEC) {
             DupFlags::CLOEXEC

@@ -1,7 +1,7 @@
 //! The preload library that gives a process simulated devices.
 //!
 //! It is loaded into every child of `ferrule run`, so it links no libibverbs, starts no thread,
-//! prints nothing, and passes every call that is not about a simulated device straight to libc.
+//! and passes every call that is not about a simulated device straight to libc.
 //! Its own system calls bypass libc, so they neither come back here nor disturb `errno`.
 
 #![allow(
@@ -9,9 +9,13 @@
     reason = "each hook has the contract of the function that it replaces"
 )]
 
+#[macro_use(hooks)]
+extern crate ferrule_interpose;
+
 mod channel;
 mod descriptors;
 mod device;
 mod hooks;
 mod mailbox;
 mod paths;
+mod process;

@@ -1,18 +1,21 @@
-//! The paths under which the kernel shows RDMA devices, and their stand-ins in the fabric's folder.
+//! The paths under which the kernel shows RDMA devices, and their stand-ins in the fabric's folder,
+//! where each has the same path.
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use ferrule_protocol::FOLDER_VARIABLE;
+use ferrule_protocol::{DeviceNumber, FOLDER_VARIABLE};
+use rustix::fs::{Mode, OFlags, lstat};
 
-/// Each has the same path within the fabric's folder.
-const REDIRECTED: [&[u8]; 3] =
-    [b"/sys/class/infiniband", b"/sys/class/infiniband_verbs", b"/dev/infiniband"];
-const NODE_PREFIX: &[u8] = b"/dev/infiniband/uverbs";
+const NODES: &str = "/dev/infiniband";
+/// The fabric's take the place of the host's.
+const REPLACED: [&str; 3] = ["/sys/class/infiniband", "/sys/class/infiniband_verbs", NODES];
+/// The starts of paths that links lead to from there. The fabric adds what the host lacks.
+const EXTENDED: [&[u8]; 2] = [b"/sys/devices/pci", b"/sys/bus/pci"];
 
 /// The fabric's folder, if the process runs on one.
 pub fn folder() -> Option<&'static Path> {
@@ -24,25 +27,37 @@ pub fn folder() -> Option<&'static Path> {
 pub struct Redirected {
     pub path: CString,
     /// The device whose node it is.
-    pub node: Option<u16>,
+    pub node: Option<DeviceNumber>,
 }
 
-/// Where a path really leads, if that is to the simulator.
+fn read_node(stand_in: &CStr) -> Option<DeviceNumber> {
+    let file = rustix::fs::open(stand_in, OFlags::CLOEXEC, Mode::empty()).ok()?;
+    let mut text = [0; 32];
+    let len = rustix::io::read(file, &mut text).ok()?;
+    DeviceNumber::parse(std::str::from_utf8(&text[..len]).ok()?)
+}
+
+/// Where a path really leads, if that is to the simulator. Others cost no allocation.
 ///
 /// # Safety
 ///
 /// `path` is null or a C string.
-#[inline]
 pub unsafe fn redirect(path: *const c_char) -> Option<Redirected> {
     // SAFETY: the caller vouches for a path that is not null.
-    let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
-    let is_under = |prefix: &&[u8]| matches!(path.strip_prefix(*prefix), Some([] | [b'/', ..]));
-    REDIRECTED.iter().find(|prefix| is_under(prefix))?;
-    let node = path
-        .strip_prefix(NODE_PREFIX)
-        .and_then(|index| std::str::from_utf8(index).ok()?.parse().ok());
-    Some(Redirected {
-        path: CString::new([folder()?.as_os_str().as_bytes(), path].concat()).ok()?,
-        node,
-    })
+    let bytes = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
+    let given = Path::new(OsStr::from_bytes(bytes));
+    let is_replaced = REPLACED.iter().any(|tree| given.starts_with(tree));
+    if !is_replaced && !EXTENDED.iter().any(|start| bytes.starts_with(start)) {
+        return None;
+    }
+    let path = CString::new([folder()?.as_os_str().as_bytes(), bytes].concat()).ok()?;
+    let node = given.starts_with(NODES).then(|| read_node(&path)).flatten();
+    (is_replaced || lstat(&path).is_ok() && lstat(given).is_err())
+        .then_some(Redirected { path, node })
+}
+
+/// How much of a canonical path is the fabric's folder, which may itself be reached by a link.
+pub fn folder_len(canonical: &[u8]) -> Option<usize> {
+    let name = folder()?.file_name()?.as_bytes();
+    Some(canonical.windows(name.len()).position(|part| part == name)? + name.len())
 }

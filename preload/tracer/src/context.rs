@@ -1,51 +1,38 @@
-//! Wraps a context's own functions: the three posts, `poll_cq`, and the making of extended CQs.
+//! Wraps the entries of a context and of its extended CQs: the three posts, and polling.
 
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
 
 use ferrule_abi::verbs::{
-    Context, ContextOps, Cq, CqEx, CqInitAttrEx, Qp, RecvWr, SendWr, Sge, Srq, Wc,
+    Context, ContextOps, Cq, CqEx, CqExOps, PollCqAttr, Qp, ReadFn, RecvWr, SendWr, Sge, Srq, Wc,
+    WcFields, WcOpcode, WcStatus,
 };
+use ferrule_interpose::{Wrapper, interpose};
 use ferrule_trace::{Event, now};
 
-use crate::completions;
 use crate::recorder::Recorder;
-use crate::registry::Registry;
 
-type CreateCqEx = unsafe extern "C" fn(*mut Context, *mut CqInitAttrEx) -> *mut CqEx;
+interpose!(static WRAPPED: Interposer<Recorder>);
 
-/// `verbs_context` grows at its front, so this distance is the same in every release.
-const CREATE_CQ_EX_WORDS_BEFORE_CONTEXT: usize = 15;
+impl Wrapper for Recorder {
+    const FIELDS: WcFields = WcFields::QP_NUM.union(WcFields::BYTE_LEN);
 
-/// The `abi_compat` of a context that a `verbs_context` precedes.
-const EXTENDED: usize = usize::MAX;
+    unsafe fn of(context: *mut Context) -> Option<Self> {
+        // SAFETY: the context is open.
+        unsafe { Recorder::of(context) }
+    }
 
-struct Provider {
-    recorder: Recorder,
-    ops: ContextOps,
-    create_cq_ex: Option<CreateCqEx>,
-}
-
-static CONTEXTS: Registry<Provider> = Registry::new();
-
-/// Starts tracing a context.
-///
-/// # Safety
-/// `context` has just been opened.
-pub unsafe fn wrap(context: *mut Context) {
-    // SAFETY: nobody else has the context yet. If it is extended, the fields before it are its own.
-    unsafe {
-        let Some(recorder) = Recorder::of(context) else { return };
-        let slot = ((*context).abi_compat.addr() == EXTENDED)
-            .then(|| context.cast::<Option<CreateCqEx>>().sub(CREATE_CQ_EX_WORDS_BEFORE_CONTEXT));
-        let create_cq_ex = slot.and_then(|slot| slot.replace((*slot).and(Some(create_cq_ex))));
-        let ops = &mut (*context).ops;
-        CONTEXTS.insert(context, Provider { recorder, ops: *ops, create_cq_ex });
+    fn wrap_context(&self, ops: &mut ContextOps) {
         ops.poll_cq = ops.poll_cq.and(Some(poll_cq));
         ops.post_send = ops.post_send.and(Some(post_send));
         ops.post_recv = ops.post_recv.and(Some(post_recv));
         ops.post_srq_recv = ops.post_srq_recv.and(Some(post_srq_recv));
+    }
+
+    fn wrap_cq(&self, ops: &mut CqExOps) {
+        ops.start_poll = ops.start_poll.and(Some(start_poll));
+        ops.next_poll = ops.next_poll.and(Some(next_poll));
     }
 }
 
@@ -93,9 +80,9 @@ unsafe fn post<Wr>(
 unsafe extern "C" fn post_send(qp: *mut Qp, list: *mut SendWr, bad_wr: *mut *mut SendWr) -> c_int {
     // SAFETY: called as the provider's function would be, on a QP of a wrapped context.
     unsafe {
-        let (provider, qpn) = (CONTEXTS.get((*qp).context), (*qp).qp_num);
-        let call = || provider.ops.post_send.map(|post| post(qp, list, bad_wr));
-        post(&provider.recorder, qpn, (list, bad_wr), call, |request| {
+        let ((recorder, ops), qpn) = (WRAPPED.context((*qp).context), (*qp).qp_num);
+        let call = || ops.post_send.map(|post| post(qp, list, bad_wr));
+        post(recorder, qpn, (list, bad_wr), call, |request| {
             let num_sge = (*request).num_sge.max(0).unsigned_abs();
             Event::PostSend {
                 qpn,
@@ -124,9 +111,9 @@ unsafe fn receive(request: *mut RecvWr) -> (u64, u64, u32) {
 unsafe extern "C" fn post_recv(qp: *mut Qp, list: *mut RecvWr, bad_wr: *mut *mut RecvWr) -> c_int {
     // SAFETY: called as the provider's function would be, on a QP of a wrapped context.
     unsafe {
-        let (provider, qpn) = (CONTEXTS.get((*qp).context), (*qp).qp_num);
-        let call = || provider.ops.post_recv.map(|post| post(qp, list, bad_wr));
-        post(&provider.recorder, qpn, (list, bad_wr), call, |request| {
+        let ((recorder, ops), qpn) = (WRAPPED.context((*qp).context), (*qp).qp_num);
+        let call = || ops.post_recv.map(|post| post(qp, list, bad_wr));
+        post(recorder, qpn, (list, bad_wr), call, |request| {
             let (wr_id, length, num_sge) = receive(request);
             Event::PostRecv { qpn, wr_id, length, num_sge }
         })
@@ -140,9 +127,9 @@ unsafe extern "C" fn post_srq_recv(
 ) -> c_int {
     // SAFETY: called as the provider's function would be, on an SRQ of a wrapped context.
     unsafe {
-        let provider = CONTEXTS.get((*srq).context);
-        let call = || provider.ops.post_srq_recv.map(|post| post(srq, list, bad_wr));
-        post(&provider.recorder, 0, (list, bad_wr), call, |request| {
+        let (recorder, ops) = WRAPPED.context((*srq).context);
+        let call = || ops.post_srq_recv.map(|post| post(srq, list, bad_wr));
+        post(recorder, 0, (list, bad_wr), call, |request| {
             let (wr_id, length, num_sge) = receive(request);
             Event::PostSrqRecv { srq: (*srq).handle, wr_id, length, num_sge }
         })
@@ -152,27 +139,74 @@ unsafe extern "C" fn post_srq_recv(
 unsafe extern "C" fn poll_cq(cq: *mut Cq, room: c_int, out: *mut Wc) -> c_int {
     // SAFETY: called as the provider's function would be; it fills as many entries as it returns.
     unsafe {
-        let provider = CONTEXTS.get((*cq).context);
-        let count = provider.ops.poll_cq.map_or(-libc::EOPNOTSUPP, |poll| poll(cq, room, out));
+        let (recorder, ops) = WRAPPED.context((*cq).context);
+        let count = ops.poll_cq.map_or(-libc::EOPNOTSUPP, |poll| poll(cq, room, out));
         if count > 0 {
             let time = now();
             for wc in (0..count as usize).map(|index| out.add(index)) {
                 let success = || ((*wc).opcode, (*wc).byte_len);
-                let event =
-                    completions::event((*wc).qp_num, (*wc).wr_id, (*wc).status, success, || {
-                        (*wc).vendor_err
-                    });
-                provider.recorder.record(time, event);
+                let event = completion((*wc).qp_num, (*wc).wr_id, (*wc).status, success, || {
+                    (*wc).vendor_err
+                });
+                recorder.record(time, event);
             }
         }
         count
     }
 }
 
-unsafe extern "C" fn create_cq_ex(context: *mut Context, attr: *mut CqInitAttrEx) -> *mut CqEx {
-    // SAFETY: called as the provider's function would be, on a wrapped context.
+/// The event for a completion. Only the fields that verbs defines for its status are read.
+fn completion(
+    qpn: u32,
+    wr_id: u64,
+    status: WcStatus,
+    opcode_and_length: impl FnOnce() -> (WcOpcode, u32),
+    vendor_err: impl FnOnce() -> u32,
+) -> Event {
+    let ((opcode, length), vendor_err) = match status {
+        WcStatus::SUCCESS => (opcode_and_length(), 0),
+        _ => ((WcOpcode(0), 0), vendor_err()),
+    };
+    // A send's `byte_len` is undefined, and some providers leave it unset.
+    let has_length = opcode >= WcOpcode::RECV || opcode == WcOpcode::RDMA_READ;
+    let length = if has_length { length } else { 0 };
+    Event::Completion { qpn, wr_id, status: status.0, opcode: opcode.0, length, vendor_err }
+}
+
+/// Moves the iterator with `step`, and records the completion that it lands on.
+///
+/// # Safety
+/// `cq` is a wrapped CQ, and `step` calls its provider.
+#[inline]
+unsafe fn advance(cq: *mut CqEx, step: impl FnOnce(&CqExOps) -> Option<c_int>) -> c_int {
+    // SAFETY: after a step that succeeds, the CQ is on a completion and its readers may be called.
     unsafe {
-        let Some(create) = CONTEXTS.get(context).create_cq_ex else { return std::ptr::null_mut() };
-        completions::create(context, attr, |attr| create(context, attr))
+        let (recorder, ops) = WRAPPED.cq(cq);
+        let result = step(ops).unwrap_or(libc::EOPNOTSUPP);
+        if result == 0 {
+            // A provider may change its readers from one completion to the next.
+            let ops = (*cq).ops;
+            let read = |reader: ReadFn<u32>| reader.map_or(0, |read| read(cq));
+            let opcode = || ops.read_opcode.map(|read| read(cq)).unwrap_or_default();
+            let event = completion(
+                read(ops.read_qp_num),
+                (*cq).wr_id,
+                (*cq).status,
+                || (opcode(), read(ops.read_byte_len)),
+                || read(ops.read_vendor_err),
+            );
+            recorder.record(now(), event);
+        }
+        result
     }
+}
+
+unsafe extern "C" fn start_poll(cq: *mut CqEx, attr: *mut PollCqAttr) -> c_int {
+    // SAFETY: called as the provider's function would be, on a wrapped CQ.
+    unsafe { advance(cq, |ops| ops.start_poll.map(|start| start(cq, attr))) }
+}
+
+unsafe extern "C" fn next_poll(cq: *mut CqEx) -> c_int {
+    // SAFETY: called as the provider's function would be, on a wrapped CQ.
+    unsafe { advance(cq, |ops| ops.next_poll.map(|next| next(cq))) }
 }

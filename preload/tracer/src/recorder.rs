@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::verbs::Context;
+use ferrule_interpose::keeping_errno;
 use ferrule_trace::{DeviceName, Event, RING_VARIABLE, Record, SharedRing};
 
 /// Asking the kernel for each record would cost more than the rest of it.
@@ -28,7 +29,7 @@ fn ring() -> Option<&'static SharedRing> {
         unsafe { libc::pthread_atfork(None, None, Some(note_pid)) };
         Some(ring)
     };
-    RING.get_or_init(open).as_ref()
+    RING.get_or_init(|| keeping_errno(open)).as_ref()
 }
 
 /// Writes the records of one device.

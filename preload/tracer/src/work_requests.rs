@@ -9,11 +9,11 @@ use std::ffi::{c_int, c_void};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ferrule_abi::verbs::{DataBuf, QpEx, QpExOps, SendFlags, Sge, WrOpcode};
+use ferrule_interpose::Registry;
 use ferrule_trace::{Event, now};
 
 use crate::context::total_length;
 use crate::recorder::Recorder;
-use crate::registry::Registry;
 
 struct Request {
     wr_id: u64,

@@ -4,11 +4,17 @@
 //! connection starts with a [`Hello`] and a [`Welcome`]. For an open device the socket then serves
 //! as its descriptor and carries only descriptors and wake-ups; commands go through a [`mailbox`].
 
+#[cfg(feature = "control")]
+pub mod client;
+pub mod folder;
 pub mod mailbox;
+#[cfg(feature = "control")]
+pub mod settings;
 
+use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::io::retry_on_intr;
@@ -16,7 +22,7 @@ use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use rustix::process::{PTracer, geteuid, set_ptracer};
+use rustix::process::{PTracer, Pid, geteuid, set_ptracer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Changes whenever anything in this crate does. Both sides come from one installation.
@@ -29,14 +35,43 @@ pub const SOCKET: &str = "socket";
 /// The stand-in for `/sys`, within the folder.
 pub const SYSFS: &str = "sys";
 
-/// The major number of the kernel's uverbs nodes.
-pub const DEVICE_MAJOR: u32 = 231;
-/// The minor number of `uverbs0`.
-pub const FIRST_MINOR: u32 = 192;
+/// Names a node of `/dev/infiniband`. The node's stand-in in the folder holds it, as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceNumber {
+    /// The kind of node.
+    pub major: u32,
+    /// Which of that kind.
+    pub minor: u32,
+}
+
+impl DeviceNumber {
+    /// The number that the kernel gives to `uverbsN`.
+    pub fn uverbs(index: u16) -> Self {
+        Self { major: 231, minor: 192 + u32::from(index) }
+    }
+
+    /// Reads `MAJOR:MINOR`, as sysfs shows it.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (major, minor) = text.trim_end().split_once(':')?;
+        Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? })
+    }
+}
+
+impl From<DeviceNumber> for u64 {
+    fn from(number: DeviceNumber) -> Self {
+        libc::makedev(number.major, number.minor)
+    }
+}
+
+impl fmt::Display for DeviceNumber {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}:{}", self.major, self.minor)
+    }
+}
 
 /// What a connection is for.
 pub mod role {
-    /// Opens the device whose index is the subject.
+    /// Opens the node whose `dev_t` is the subject.
     pub const OPEN: u32 = 1;
     /// Gives a forked child a mailbox of its own for the context that is the subject.
     pub const INHERIT: u32 = 2;
@@ -83,19 +118,30 @@ pub struct Welcome {
     pub context: u64,
 }
 
+/// The process at the other end, unless it is outside this pid namespace. Fails if it is another user's.
+#[allow(unsafe_code, reason = "rustix's own call cannot return a pid of 0")]
+pub fn peer(socket: BorrowedFd) -> io::Result<Option<Pid>> {
+    let mut peer = libc::ucred { pid: 0, uid: !0, gid: !0 };
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: there is room for `len` bytes. A failure leaves the uid that nobody has.
+    unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)
+    };
+    if peer.uid != geteuid().as_raw() {
+        return Err(rustix::io::Errno::ACCESS.into());
+    }
+    Ok(Pid::from_raw(peer.pid))
+}
+
 /// Connects to the daemon of the fabric in `folder` and lets it reach this process's memory.
 pub fn connect(folder: &Path, hello: &Hello) -> io::Result<(OwnedFd, Welcome, Option<OwnedFd>)> {
     let socket =
         net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new(folder.join(SOCKET))?;
     retry_on_intr(|| net::connect(&socket, &address))?;
-    let daemon = net::sockopt::socket_peercred(&socket)?;
-    if daemon.uid != geteuid() {
-        return Err(rustix::io::Errno::ACCESS.into());
-    }
-    if hello.role != role::VISIT {
+    if let Some(daemon) = peer(socket.as_fd())?.filter(|_| hello.role != role::VISIT) {
         // Fails only where there is no Yama to satisfy.
-        let _ = set_ptracer(PTracer::ProcessID(daemon.pid));
+        let _ = set_ptracer(PTracer::ProcessID(daemon));
     }
     send(socket.as_fd(), hello.as_bytes(), None)?;
     let mut welcome = Welcome::new_zeroed();

@@ -6,5 +6,6 @@ pub mod ids;
 pub mod memory;
 pub mod refusal;
 pub mod region;
-pub mod settings;
 pub mod shared;
+
+pub use ferrule_protocol::settings;

@@ -1,6 +1,7 @@
 //! The fabric daemon: one thread that serves commands and lets the devices work.
 
 pub mod control;
+mod descendants;
 mod detach;
 mod mailbox;
 mod maps;
@@ -15,11 +16,12 @@ use std::error::Error;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
 use ferrule_protocol::SOCKET;
+use ferrule_protocol::folder::Folder;
 use ferrule_protocol::mailbox::{PAYLOAD_LEN, daemon as state};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
@@ -30,7 +32,6 @@ use self::peers::{Channel, Peer, Token};
 use crate::base::fault::Faults;
 use crate::base::host::{Time, monotonic_now};
 use crate::base::settings::{ENGINE, SEED, Settings};
-use crate::folder::Folder;
 use crate::kernel::driver::Progress;
 use crate::kernel::sysfs::{REFRESH_INTERVAL, Sysfs};
 use crate::kernel::{Core, Outcome};
@@ -44,6 +45,7 @@ const LISTENER: Token = 0;
 const STOP: Token = 1;
 
 struct Daemon {
+    folder: PathBuf,
     settings: Settings,
     core: Core,
     faults: Faults,
@@ -90,6 +92,7 @@ impl Daemon {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
         Ok(Self {
+            folder: folder.into(),
             settings: settings.clone(),
             core,
             faults,
@@ -219,8 +222,11 @@ impl Daemon {
         // Those who have left count first, so that a run never joins the remains of the one before.
         let awaits_first =
             !self.has_been_used && self.core.host.now < self.started + FIRST_USER_WAIT;
-        let is_wanted =
-            !is_stopped && (awaits_first || self.peers.values().any(Peer::keeps_fabric_alive));
+        let is_wanted = !is_stopped
+            && (awaits_first
+                || self.peers.values().any(Peer::keeps_fabric_alive)
+                || descendants::find(&self.folder)
+                    .is_some_and(|found| self.hold_for(found).is_ok()));
         if is_wanted
             && has_caller
             && self.accept().is_err_and(|error| error.raw_os_error() == Some(libc::EMFILE))

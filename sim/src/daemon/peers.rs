@@ -4,10 +4,10 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
-use ferrule_protocol::{Hello, VERSION, Welcome, duty, role};
+use ferrule_protocol::{DeviceNumber, Hello, VERSION, Welcome, duty, role};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
-use rustix::process::{Pid, PidfdFlags, geteuid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use zerocopy::IntoBytes;
 
 use super::Daemon;
@@ -33,7 +33,7 @@ pub enum Peer {
         stream: Stream,
         holds: bool,
     },
-    /// A `ferrule run`, which holds the fabric even if its program closes every descriptor.
+    /// A `ferrule run` or a descendant, which holds the fabric even if it closes every descriptor.
     Run(#[expect(dead_code, reason = "held open for epoll")] OwnedFd),
 }
 
@@ -58,6 +58,13 @@ impl Daemon {
         self.last_token += 1;
         epoll::add(&self.epoll, file, EventData::new_u64(self.last_token), EventFlags::IN)?;
         Ok(self.last_token)
+    }
+
+    /// Keeps the fabric alive until the process with this pidfd has ended.
+    pub(super) fn hold_for(&mut self, process: OwnedFd) -> io::Result<()> {
+        let token = self.watch(&process)?;
+        self.peers.insert(token, Peer::Run(process));
+        Ok(())
     }
 
     pub(super) fn accept(&mut self) -> io::Result<()> {
@@ -119,29 +126,28 @@ impl Daemon {
     }
 
     fn admit(&mut self, token: Token, stream: &Stream, hello: &Hello) -> io::Result<Welcome> {
-        let caller = rustix::net::sockopt::socket_peercred(&stream.socket)?;
-        if caller.uid != geteuid() {
-            return Err(Errno::ACCESS.into());
-        }
+        // A process that is outside the daemon's pid namespace is beyond its reach.
+        let caller = ferrule_protocol::peer(stream.socket.as_fd())?.ok_or(Errno::PERM);
         if hello.version != VERSION {
             return Err(Errno::PROTO.into());
         }
         match hello.role {
             role::VISIT => {}
             role::HOLD => {
-                RemoteMemory::new(caller.pid.as_raw_pid() as u32, hello.sentinel).probe()?;
+                RemoteMemory::new(caller?.as_raw_pid() as u32, hello.sentinel).probe()?;
                 // Where there are no pidfds, the inherited connection alone holds the fabric.
-                if let Ok(process) = pidfd_open(caller.pid, PidfdFlags::empty()) {
-                    let token = self.watch(&process)?;
-                    self.peers.insert(token, Peer::Run(process));
+                if let Ok(process) = pidfd_open(caller?, PidfdFlags::empty()) {
+                    self.hold_for(process)?;
                 }
                 self.has_been_used = true;
             }
             role::OPEN => {
-                let node = NodeId(hello.subject.try_into().map_err(|_| Errno::NXIO)?);
-                return self.open_channel(token, caller.pid, hello, Some(FileKind::Uverbs(node)));
+                let is_named =
+                    |&index: &u16| hello.subject == u64::from(DeviceNumber::uverbs(index));
+                let node = NodeId((0..self.settings.devices()).find(is_named).ok_or(Errno::NXIO)?);
+                return self.open_channel(token, caller?, hello, Some(FileKind::Uverbs(node)));
             }
-            role::INHERIT => return self.open_channel(token, caller.pid, hello, None),
+            role::INHERIT => return self.open_channel(token, caller?, hello, None),
             _ => return Err(Errno::PROTO.into()),
         }
         Ok(Welcome::default())

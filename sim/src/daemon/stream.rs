@@ -3,10 +3,9 @@
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::net::UnixStream;
 
+use ferrule_protocol::client::framed;
 use rustix::net::SendFlags;
 use zerocopy::FromBytes;
-
-use crate::client::framed;
 
 /// The longest control request.
 const MAX_MESSAGE: usize = 1 << 20;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ferrule_abi::uverbs::{ABI_VERSION, QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
-use ferrule_protocol::{DEVICE_MAJOR, FIRST_MINOR, SYSFS};
+use ferrule_protocol::{DeviceNumber, SYSFS};
 
 use super::driver::{Counters, Driver, Identity};
 use crate::base::host::Time;
@@ -53,20 +53,6 @@ fn link(path: &Path, target: &str) -> io::Result<()> {
     in_folder(path, |path| symlink(target, path))
 }
 
-/// Makes the first device the first that libibverbs finds, since many programs take that one.
-///
-/// A tmpfs lists a folder from its oldest entry or, in some kernels, from its newest.
-fn list_in_order(class: &Path, devices: u16) -> io::Result<()> {
-    let first = fs::read_dir(class)?.flatten().find(|entry| entry.path().is_symlink());
-    if first.is_some_and(|entry| entry.file_name() != "uverbs0") {
-        for path in (0..devices).rev().map(|index| class.join(format!("uverbs{index}"))) {
-            let target = fs::read_link(&path)?;
-            fs::remove_file(&path).and_then(|()| symlink(target, &path))?;
-        }
-    }
-    Ok(())
-}
-
 /// Bytes in groups of two, as GUIDs and GIDs are shown.
 fn grouped(bytes: &[u8]) -> String {
     bytes
@@ -107,8 +93,9 @@ impl Sysfs {
 
             put(&verbs.join("ibdev"), &name)?;
             put(&verbs.join("abi_version"), &identity.abi_version.to_string())?;
-            put(&verbs.join("dev"), &format!("{DEVICE_MAJOR}:{}", FIRST_MINOR + u32::from(index)))?;
-            in_folder(&fabric.join("dev/infiniband").join(&uverbs), |node| fs::write(node, ""))?;
+            let number = DeviceNumber::uverbs(index).to_string();
+            put(&verbs.join("dev"), &number)?;
+            put(&fabric.join("dev/infiniband").join(&uverbs), &number)?;
             for (path, text) in fixed_files(&name, &identity, &driver.device_attr(NodeId(index))) {
                 put(&folder.join(path), &text)?;
             }
@@ -119,7 +106,6 @@ impl Sysfs {
             };
             devices.push(Device { folder, port_counters, shown: None, files: Files::new() });
         }
-        list_in_order(&root.join("class/infiniband_verbs"), settings.devices())?;
         let mut sysfs = Self { devices, draft: fabric.join("draft") };
         sysfs.refresh(driver, now)?;
         Ok(sysfs)

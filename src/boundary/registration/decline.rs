@@ -1,4 +1,4 @@
-//! Leaving the devices to rdma-core's providers, on a libibverbs that we don't know.
+//! Leaving the devices to rdma-core's providers, when asked to, or on a libibverbs that we don't know.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::MaybeUninit;
@@ -28,14 +28,24 @@ pub(super) fn decline(driver: &str, what: Unsupported) {
         ));
     }
     // libibverbs opens one file for each driver, and will look no further than ours.
-    if let Some(original) = displaced_by(&ours, driver) {
-        // SAFETY: libibverbs would have loaded this file in the same way. It is never closed.
-        // `dlerror` keeps a failure from the application's next call of it.
-        unsafe {
-            libc::dlopen(original.as_ptr(), libc::RTLD_NOW);
-            libc::dlerror();
-        }
-    }
+    load_displaced(&ours, driver);
+}
+
+/// Whether `ferrule run --provider system` wants the C provider that this file has displaced on the
+/// host. If so it has been loaded.
+pub(super) fn stands_aside(driver: &str) -> bool {
+    std::env::var_os("FERRULE_PROVIDER").is_some_and(|choice| choice == "system")
+        && file_holding(DIVERTED.as_ptr().cast()).is_some_and(|ours| load_displaced(&ours, driver))
+}
+
+fn load_displaced(ours: &Path, driver: &str) -> bool {
+    // SAFETY: libibverbs would have loaded this file in the same way. It is never closed.
+    // `dlerror` keeps a failure from the application's next call of it.
+    displaced_by(ours, driver).is_some_and(|original| unsafe {
+        let handle = libc::dlopen(original.as_ptr(), libc::RTLD_NOW);
+        libc::dlerror();
+        !handle.is_null()
+    })
 }
 
 /// Whether no provider from the same folder was loaded earlier. They all decline alike.
@@ -69,7 +79,7 @@ fn libibverbs() -> Option<PathBuf> {
     // SAFETY: this loads nothing, and the names are C strings. We link to the library, so it stays.
     let function = unsafe {
         let handle = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        (!handle.is_null()).then(|| libc::dlsym(handle, c"ibv_get_device_list".as_ptr()))?
+        (!handle.is_null()).then(|| libc::dlsym(handle, c"ibv_get_device_name".as_ptr()))?
     };
     file_holding(function)
 }

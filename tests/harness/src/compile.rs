@@ -15,6 +15,7 @@ pub struct CProgram {
     sources: Vec<PathBuf>,
     flags: Vec<OsString>,
     release: Release,
+    compiler: Option<&'static str>,
 }
 
 impl CProgram {
@@ -24,7 +25,7 @@ impl CProgram {
     }
 
     pub(crate) fn of(sources: Vec<PathBuf>) -> Self {
-        Self { sources, flags: Vec::new(), release: Release::System }
+        Self { sources, flags: Vec::new(), release: Release::System, compiler: None }
     }
 
     /// Adds a source file.
@@ -55,6 +56,12 @@ impl CProgram {
         self
     }
 
+    /// Compiles with this in place of `cc`.
+    pub fn compiler(mut self, compiler: &'static str) -> Self {
+        self.compiler = Some(compiler);
+        self
+    }
+
     /// Takes the headers and libraries of `release`.
     ///
     /// They are found at run time through DT_RUNPATH, which `LD_LIBRARY_PATH` overrides. Add
@@ -71,7 +78,7 @@ impl CProgram {
         let prefix = self.release.prefix();
         let inputs = (self, &prefix, self.texts());
         let folder = cached(&paths::artifacts(), name, inputs, |folder| {
-            let mut cc = Command::new("cc");
+            let mut cc = Command::new(self.compiler.unwrap_or("cc"));
             cc.current_dir(paths::repository());
             cc.args(["-O2", "-g", "-fPIC", "-pthread", "-Wall", "-Wextra", "-Werror", "-o"]);
             cc.arg(folder.join(name)).args(&self.sources);

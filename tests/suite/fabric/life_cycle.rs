@@ -48,6 +48,28 @@ fn a_program_that_closes_every_descriptor_still_has_its_device() {
 }
 
 #[test]
+fn a_python_subprocess_that_outlives_its_parent_keeps_the_fabric() {
+    let script = "import os, subprocess
+subprocess.Popen(['sh', '-c', f'tail -s 0.01 --pid {os.getpid()} -f /dev/null; sleep 0.2; ibv_devinfo'])
+os._exit(0)";
+    let (mut outer, run) = (Command::new("sh"), sim(Device::Qib).command("python3"));
+    outer.args(["-c", "\"$@\" | cat", "sh"]).arg(run.get_program()).args(run.get_args());
+    outer.args(["-c", script]).succeeds().says("PORT_ACTIVE");
+}
+
+#[test]
+fn a_dead_daemons_folder_is_not_listed_as_a_running_fabric() {
+    let (dead, alive) = (sim(Device::Qib), sim(Device::Qib));
+    let (fabric, _other) = (Held::new(&dead), Held::new(&alive));
+    kill_process(fabric.daemon, Signal::KILL).unwrap();
+    wait_until("the daemon has gone", || fabric.has_ended());
+    let output = dead.ferrule().args(["fault", "list", "--fabric", "absent"]).finishes().failure();
+    fs::remove_dir_all(&fabric.folder).unwrap();
+    let is_listed = |sim: &Sim| output.stderr.split([' ', ',', '\n']).any(|it| it == sim.fabric());
+    assert!(is_listed(&alive) && !is_listed(&dead), "{output}");
+}
+
+#[test]
 fn runs_that_name_no_fabric_share_one_for_each_kind_of_device() {
     let runtime = tempfile::tempdir().unwrap();
     let run = |options: &str, program: &str| {

@@ -6,6 +6,7 @@ mod limits;
 mod loading;
 mod run;
 mod shim;
+mod starting;
 mod survival;
 mod uverbs;
 

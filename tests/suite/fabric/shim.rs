@@ -60,11 +60,31 @@ fn tools_that_spell_out_the_kernels_paths_find_the_devices() {
     let script = "
         ls -l /sys/class/infiniband/ >/dev/null; ls /sys/class/infiniband; cat /sys/class/infiniband_verbs/uverbs1/dev
         stat -c '%F %t:%T' /dev/infiniband/uverbs1; test -c /dev/infiniband/uverbs1 -a -w /dev/infiniband/uverbs1
+        cat $(realpath /sys/class/infiniband/efa_1)/device/vendor
         basename $(readlink /sys/class/infiniband/efa_0/device/driver) ; cd /sys/class/infiniband/efa_0; cat ports/1/state";
     let output =
         sim(Device::Efa).option("--devices", 2).command("sh").args(["-ec", script]).succeeds();
-    let expected = "efa_0\nefa_1\n231:193\ncharacter special file e7:c1\nefa\n4: ACTIVE\n";
+    let expected = "efa_0\nefa_1\n231:193\ncharacter special file e7:c1\n0x1d0f\nefa\n4: ACTIVE\n";
     assert_eq!((&*output.stdout, &*output.stderr), (expected, ""));
+}
+
+#[test]
+fn devices_are_listed_in_order_whatever_the_file_system() {
+    let on_disk = tempfile::tempdir_in("/var/tmp").unwrap();
+    let mut command = sim(Device::Qib).option("--devices", 12).command("ibv_devices");
+    let output = command.env("XDG_RUNTIME_DIR", on_disk.path()).succeeds();
+    let names = output.stdout.split_whitespace().filter(|word| word.starts_with("qib"));
+    assert!(names.eq((0..12).map(|index| format!("qib{index}"))), "{output}");
+}
+
+#[test]
+fn a_process_that_is_not_dumpable_is_told_so_in_one_line() {
+    let sim = sim(Device::Hfi1).unprivileged();
+    let program =
+        sim.readable(&CProgram::new("tests/suite/fabric/scenarios/invisibility.c").kit().build());
+    let mut command = sim.command(program);
+    let output = command.arg("a_process_that_is_not_dumpable_cannot_open_a_device").succeeds();
+    assert!(output.stderr.lines().count() == 1 && output.stderr.contains("dumpable"), "{output}");
 }
 
 #[test]

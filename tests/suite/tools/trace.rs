@@ -156,6 +156,18 @@ fn streams_exit_status_and_signals_pass_through() {
 }
 
 #[test]
+fn a_signal_to_the_process_group_is_delivered_once() {
+    // Real-time signals queue, so none is merged with its double. The second marks the end.
+    let script = "import os, signal
+first, last = signal.SIGRTMIN, signal.SIGRTMIN + 1
+signal.pthread_sigmask(signal.SIG_BLOCK, [first, last])
+os.killpg(os.getppid(), first); os.kill(os.getppid(), last); signal.sigwait([last])
+print(len(list(iter(lambda: signal.sigtimedwait([first], 0), None))))";
+    let mut command = tracer(&Sim::new(Device::Efa), "-- python3 -c");
+    assert_eq!(command.arg(script).succeeds().stdout, "1\n");
+}
+
+#[test]
 fn events_that_find_the_buffer_full_are_counted_to_the_last_one() {
     let sim = Sim::new(Device::Qib);
     // The program stops the tracer, its parent, so that nothing is read meanwhile.

@@ -9,7 +9,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const TOOLS: &str = "ferrule ferrule-libs ferrule-dev";
 
 /// Takes away all that `ferrule run` sets to choose a provider, and leaves the simulated device.
-const UNCHOSEN: &str = "env -u RDMAV_DRIVERS -u LD_LIBRARY_PATH -u LD_AUDIT -u FERRULE_SUBSTITUTE";
+const UNCHOSEN: &str = "ferrule run --provider system env -u FERRULE_PROVIDER";
 
 /// A root that holds the packages' files, and the example as built against the C libefa.
 fn root() -> ScratchRoot {

@@ -116,7 +116,7 @@ fn the_pingpongs_run_on_every_device() {
         symlink(provider(device), plugins.join(format!("lib{driver}-rdmav34.so"))).unwrap();
         let sim = Sim::new(device).provider(Provider::System);
         let pair = Pair::of(|| {
-            let mut command = sim.line("env -u LD_PRELOAD -u LD_AUDIT qemu-aarch64");
+            let mut command = sim.line("env -u LD_PRELOAD qemu-aarch64");
             command.args(["-L", LIBC, "-E", &format!("LD_LIBRARY_PATH={}", search_path())]);
             command.args(["-E", &format!("LD_PRELOAD={}/libferrule_shim.so", BUILT.display())]);
             command.args(["-E", &format!("RDMAV_DRIVERS={}/lib{driver}", plugins.display())]);

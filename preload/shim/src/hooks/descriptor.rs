@@ -60,6 +60,26 @@ hooks!(__read_chk: fn(fd: c_int, bytes: *mut c_void, len: usize, room: usize) ->
     after_read(next(fd, bytes, len, room), fd, bytes, len)
 });
 
+/// Makes an event pipe that has ended readable, which it is by way of [`after_read`].
+unsafe fn after_poll(result: c_int, list: *mut libc::pollfd, len: usize) -> c_int {
+    if result > 0 {
+        // SAFETY: the kernel has just written the whole list.
+        for polled in unsafe { std::slice::from_raw_parts_mut(list, len as u32 as usize) } {
+            if polled.revents == libc::POLLHUP
+                && matches!(descriptors::find(polled.fd), Some(Role::Events(_)))
+            {
+                polled.revents |= polled.events & (libc::POLLIN | libc::POLLRDNORM);
+            }
+        }
+    }
+    result
+}
+
+// These differ only in the arguments that follow the list, of which there are at most three.
+hooks!(poll, __poll_chk, ppoll, __ppoll_chk: fn(
+    list: *mut libc::pollfd, len: usize, a: usize, b: usize, c: usize
+) -> c_int = |next| after_poll(next(list, len, a, b, c), list, len));
+
 hooks!(close: fn(fd: c_int) -> c_int = |next| {
     descriptors::remove(fd);
     next(fd)

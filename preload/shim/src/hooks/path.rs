@@ -1,10 +1,10 @@
 //! Calls that take a path.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::finish;
 use crate::device::Device;
-use crate::paths::{Redirected, redirect};
+use crate::paths::{Redirected, folder_len, redirect};
 
 pub(super) type Path = *const c_char;
 
@@ -18,11 +18,26 @@ unsafe fn at<T>(path: Path, call: impl FnOnce(Path) -> T) -> T {
 unsafe fn opening(path: Path, flags: c_int, call: impl FnOnce(Path) -> c_int) -> c_int {
     // SAFETY: the caller passed this to libc as a path.
     match unsafe { redirect(path) } {
-        Some(Redirected { node: Some(node), path }) if flags & libc::O_PATH == 0 => {
-            finish(rustix::fs::stat(&path).and_then(|_| Device::open(node, flags)))
+        Some(Redirected { node: Some(node), .. }) if flags & libc::O_PATH == 0 => {
+            finish(Device::open(node, flags))
         }
         Some(redirected) => call(redirected.path.as_ptr()),
         None => call(path),
+    }
+}
+
+/// Makes a call that gives a canonical path, and takes the fabric's folder off the front of that.
+unsafe fn resolving(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut c_char {
+    // SAFETY: the caller passed this to libc as a path, and the result is null or the caller's string.
+    unsafe {
+        let Some(redirected) = redirect(path) else { return call(path) };
+        let result = call(redirected.path.as_ptr());
+        if !result.is_null() {
+            let whole = CStr::from_ptr(result).to_bytes_with_nul();
+            let (len, skipped) = (whole.len(), folder_len(whole).unwrap_or(0));
+            result.copy_from(result.add(skipped), len - skipped);
+        }
+        result
     }
 }
 
@@ -46,9 +61,7 @@ hooks!(fopen, fopen64: fn(path: Path, mode: Path) -> *mut c_void = |next| {
     at(path, |path| next(path, mode))
 });
 
-hooks!(opendir, canonicalize_file_name: fn(path: Path) -> *mut c_void = |next| {
-    at(path, |path| next(path))
-});
+hooks!(opendir: fn(path: Path) -> *mut c_void = |next| at(path, |path| next(path)));
 
 hooks!(scandir, scandir64: fn(path: Path, list: usize, keep: usize, order: usize) -> c_int = |next| {
     at(path, |path| next(path, list, keep, order))
@@ -77,11 +90,37 @@ hooks!(readlinkat: fn(dir: c_int, path: Path, out: *mut c_char, len: usize) -> i
 });
 
 hooks!(realpath: fn(path: Path, out: *mut c_char) -> *mut c_char = |next| {
-    at(path, |path| next(path, out))
+    resolving(path, |path| next(path, out))
 });
 
 hooks!(__realpath_chk: fn(path: Path, out: *mut c_char, room: usize) -> *mut c_char = |next| {
-    at(path, |path| next(path, out, room))
+    resolving(path, |path| next(path, out, room))
+});
+
+hooks!(canonicalize_file_name: fn(path: Path) -> *mut c_char = |next| {
+    resolving(path, |path| next(path))
+});
+
+/// `glob_t`, with the functions by which it reads folders under `GLOB_ALTDIRFUNC`.
+#[repr(C)]
+struct Glob {
+    results: [usize; 3],
+    flags: c_int,
+    functions: [*const (); 5],
+}
+
+// Left to itself, it would call libc's own functions and not the hooks.
+hooks!(glob, glob64: fn(pattern: Path, flags: c_int, on_error: usize, out: *mut Glob) -> c_int = |next| {
+    let is_ours = !pattern.is_null() && !out.is_null() && flags & libc::GLOB_ALTDIRFUNC == 0
+        && [b"/sys/", b"/dev/"].iter().any(|top| CStr::from_ptr(pattern).to_bytes().starts_with(*top));
+    if !is_ours {
+        return next(pattern, flags, on_error, out);
+    }
+    (*out).functions =
+        [libc::closedir as _, libc::readdir as _, libc::opendir as _, libc::lstat as _, libc::stat as _];
+    let result = next(pattern, flags | libc::GLOB_ALTDIRFUNC, on_error, out);
+    (*out).flags &= !libc::GLOB_ALTDIRFUNC;
+    result
 });
 
 hooks!(getxattr, lgetxattr: fn(path: Path, name: Path, out: *mut c_void, len: usize) -> isize = |next| {

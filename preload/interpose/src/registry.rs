@@ -1,17 +1,15 @@
-//! What this library remembers about each verbs object, found by the object's address.
+//! What a library remembers about each verbs object, found by the object's address.
 //!
 //! Looking up takes no lock, since it happens on every poll. Entries are never removed: an object
 //! that is created at a dead one's address takes over its entry, so memory is bounded by the number
 //! of addresses that the allocator hands out, and no destroy call has to be seen.
-
-#![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-const BUCKET_BITS: u32 = 14;
+const BUCKET_BITS: u32 = 12;
 
 struct Entry<T> {
     address: usize,
@@ -26,6 +24,7 @@ pub struct Registry<T> {
 
 impl<T: Send + Sync> Registry<T> {
     /// An empty map.
+    #[allow(clippy::new_without_default, reason = "each is a static")]
     pub const fn new() -> Self {
         Self { buckets: [const { AtomicPtr::new(ptr::null_mut()) }; 1 << BUCKET_BITS] }
     }

@@ -7,11 +7,14 @@ use std::fmt;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::geteuid;
+
+use crate::SOCKET;
 
 /// The name of a fabric: safe in a path, and short enough for a socket's.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,12 +28,13 @@ impl FabricName {
         runtime_base().join(format!("{}{self}", prefix()))
     }
 
-    /// The names of this user's fabrics that have a folder.
-    pub fn present() -> Vec<Self> {
+    /// The names of this user's fabrics that are running. A daemon that was killed leaves its folder.
+    pub fn running() -> Vec<Self> {
         let entries = fs::read_dir(runtime_base()).into_iter().flatten().flatten();
         let mut names: Vec<Self> = entries
             .filter_map(|entry| entry.file_name().to_str()?.strip_prefix(&prefix())?.parse().ok())
             .collect();
+        names.retain(|name| UnixStream::connect(name.folder().join(SOCKET)).is_ok());
         names.sort();
         names
     }

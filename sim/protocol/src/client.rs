@@ -9,10 +9,9 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ferrule_protocol::{Hello, SYSFS, VERSION, role};
-
-use crate::base::settings::Settings;
 use crate::folder::{FabricName, check_private};
+use crate::settings::Settings;
+use crate::{Hello, SYSFS, VERSION, role};
 
 /// The variable by which `ferrule run` tells the other subcommands its fabric's name.
 pub const FABRIC_VARIABLE: &str = "FERRULE_FABRIC";
@@ -46,7 +45,7 @@ pub enum Error {
 }
 
 fn running() -> String {
-    let names: Vec<_> = FabricName::present().iter().map(FabricName::to_string).collect();
+    let names: Vec<_> = FabricName::running().iter().map(FabricName::to_string).collect();
     if names.is_empty() {
         "; `ferrule run --sim` starts one".into()
     } else {
@@ -121,13 +120,13 @@ impl Connection {
             subject: 0,
             sentinel: (&raw mut sentinel).expose_provenance() as u64,
         };
-        let mut stream = UnixStream::from(ferrule_protocol::connect(&folder, &hello)?.0);
+        let mut stream = UnixStream::from(crate::connect(&folder, &hello)?.0);
         stream.set_read_timeout(Some(PATIENCE))?;
         let settings = serde_json::from_slice(&read_message(&mut stream)?)?;
         Ok(Self { name: name.clone(), folder, stream, settings })
     }
 
-    /// Sends a request for [`control::handle`](crate::daemon::control::handle), and returns its reply.
+    /// Sends a control request, and returns its reply.
     pub fn request(&mut self, request: &[u8]) -> Result<Vec<u8>, Error> {
         let exchanged =
             self.stream.write_all(&framed(request)).and_then(|()| read_message(&mut self.stream));
@@ -169,7 +168,8 @@ impl Connection {
     }
 }
 
-pub(crate) fn framed(message: &[u8]) -> Vec<u8> {
+/// A message with its length in front.
+pub fn framed(message: &[u8]) -> Vec<u8> {
     [&(message.len() as u32).to_ne_bytes(), message].concat()
 }
 

@@ -3,11 +3,10 @@
  * call that it is on a real kernel, whatever the shim does for it; strace counts all others,
  * between the marks that this file leaves in its log.
  */
-#include "efa_device.h"
-#include "heap.h"
 #include "measure.h"
-#include "require.h"
-#include "rvt_device.h"
+#include "rig/efa_device.h"
+#include "rig/heap.h"
+#include "rig/rvt_device.h"
 
 #include <unistd.h>
 
@@ -52,7 +51,7 @@ static void *create_qp(struct ibv_cq *cq, unsigned depth)
 {
     if (is_efa(session.context)) {
         struct ibv_qp_init_attr_ex attr = efa_qp_attributes(&session, cq, depth);
-        return efa_try_create_qp(&attr);
+        return try_qp(&attr);
     }
     struct ibv_qp_init_attr attr = rvt_qp_attributes(cq, depth);
     return ibv_create_qp(session.pd, &attr);
@@ -75,14 +74,14 @@ void create_round(const struct task *task)
     struct ibv_port_attr port;
     void *object;
 
-    REQUIRE(cq);
+    CHECK(cq);
     int64_t heap_before = heap_in_use();
     tap = (struct tap_hooks){before_command, before_mmap, after_command, after_mmap, NULL};
     close(MARK_RESET);
     region_start(true);
     close(MARK_TOGGLE);
     if (is(task, "new_context"))
-        object = ibv_open_device(first_device());
+        object = ibv_open_device(find_device(false));
     else if (is(task, "new_qp"))
         object = create_qp(cq, task->shape.depth);
     else if (is(task, "new_cq"))
@@ -96,13 +95,13 @@ void create_round(const struct task *task)
     close(MARK_TOGGLE);
     region_end(true, 1);
     tap = (struct tap_hooks){0};
-    REQUIRE(object);
+    CHECK(object);
     tally.heap_bytes += heap_in_use() - heap_before;
 
     if (is(task, "new_context")) {
         /* The tap follows the context opened last, so the session moves to a newer one. */
-        REQUIRE_EQUAL(ibv_query_port(object, 1, &port), 0);
-        session = session_open();
+        CHECK(ibv_query_port(object, 1, &port), ==, 0);
+        session = *open_rig();
     }
 }
 
@@ -111,10 +110,10 @@ void hold_round(const struct task *task)
     static unsigned held;
     struct ibv_cq *cq = ibv_create_cq(session.context, task->shape.depth, NULL, NULL, 0);
 
-    REQUIRE(cq);
+    CHECK(cq);
     for (; held < task->shape.qps; held++) {
         struct ibv_qp *qp = create_qp(cq, task->shape.depth);
-        REQUIRE(qp);
+        CHECK(qp);
         make_ready(qp);
     }
     tally.calls++;

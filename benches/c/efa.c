@@ -2,10 +2,9 @@
  * A round on EFA: post a queue's worth of requests, check every byte that the device was given,
  * complete them in shuffled order, poll, and check every completion. One phase is measured.
  */
-#include "efa_device.h"
 #include "measure.h"
-#include "require.h"
-#include "rng.h"
+#include "rig/efa_device.h"
+#include "rig/rng.h"
 
 #include <pthread.h>
 
@@ -64,7 +63,7 @@ static struct efa_cq create_cq_as_libfabric(unsigned depth)
     struct ibv_cq_ex *extended =
         efadv_create_cq(session.context, &attr, &efa_attr, sizeof(efa_attr));
 
-    REQUIRE(extended);
+    CHECK(extended);
     struct efa_cq created = efa_cq_adopt(ibv_cq_ex_to_cq(extended), NULL);
     created.extended = extended;
     return created;
@@ -76,28 +75,28 @@ static void build_queues(const struct task *task)
     struct efadv_ah_attr ah;
 
     for (unsigned i = 0; i < shape.qps; i++)
-        REQUIRE_EQUAL(ibv_destroy_qp(qps[i].verbs), 0);
+        CHECK(ibv_destroy_qp(qps[i].verbs), ==, 0);
     if (cq.verbs)
-        REQUIRE_EQUAL(ibv_destroy_cq(cq.verbs), 0);
+        CHECK(ibv_destroy_cq(cq.verbs), ==, 0);
     shape = task->shape;
-    REQUIRE(shape.qps <= MAX_QPS && shape.qps * shape.depth <= MAX_REQUESTS);
+    CHECK(shape.qps <= MAX_QPS && shape.qps * shape.depth <= MAX_REQUESTS);
 
     struct ibv_pd *parent = shape.thread_domain ? thread_domain(session.pd) : NULL;
     cq = shape.stack == LIBFABRIC ? create_cq_as_libfabric(shape.qps * shape.depth)
                                   : efa_cq_create(&session, shape.qps * shape.depth, parent);
-    REQUIRE_EQUAL(cq.sub_cqs, 1);
+    CHECK(cq.sub_cqs, ==, 1);
     struct ibv_qp_init_attr_ex attr = efa_qp_attributes(&session, cq.verbs, shape.depth);
     attr.pd = parent ? parent : session.pd;
     attr.qp_type = shape.ud ? IBV_QPT_UD : IBV_QPT_DRIVER;
     attr.sq_sig_all = !signalled();
     attr.cap.max_recv_sge = shape.sges;
     attr.cap.max_inline_data = shape.max_inline;
-    REQUIRE_EQUAL(efadv_query_device(session.context, &device, sizeof(device)), 0);
+    CHECK(efadv_query_device(session.context, &device, sizeof(device)), ==, 0);
     if (!shape.ud && device.device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_WRITE)
         attr.send_ops_flags |= IBV_QP_EX_WITH_RDMA_WRITE;
     for (unsigned i = 0; i < shape.qps; i++)
         qps[i] = efa_qp_create(attr);
-    REQUIRE_EQUAL(efadv_query_ah(session.ah, &ah, sizeof(ah)), 0);
+    CHECK(efadv_query_ah(session.ah, &ah, sizeof(ah)), ==, 0);
     ah_number = ah.ahn;
 }
 
@@ -116,7 +115,7 @@ static void build_requests(const struct task *task, unsigned batch)
             .num_sge = shape.sges,
             .opcode = IBV_WR_SEND,
             .send_flags = signalled() | (task->inline_bytes ? IBV_SEND_INLINE : 0),
-            .wr.ud = {session.ah, DESTINATION, SESSION_QKEY},
+            .wr.ud = {session.ah, DESTINATION, QKEY},
         };
         receives[i] =
             (struct ibv_recv_wr){wr_id_of(i), last ? NULL : &receives[i + 1], sges[i], shape.sges};
@@ -155,7 +154,7 @@ SPECIALISED int post_by_wr_calls(unsigned calls, unsigned batch, bool writes, en
             else
                 ibv_wr_set_inline_data_list(
                     qp, 1, &(struct ibv_data_buf){(void *)(uintptr_t)sge->addr, sge->length});
-            ibv_wr_set_ud_addr(qp, ah, DESTINATION, SESSION_QKEY);
+            ibv_wr_set_ud_addr(qp, ah, DESTINATION, QKEY);
         }
         errors |= ibv_wr_complete(qp);
     }
@@ -191,7 +190,7 @@ static void post(const struct task *task, bool receiving, bool measured, unsigne
         for (unsigned call = 0; call < calls; call++)
             errors |= ibv_post_send(targets[call], &sends[call * batch % TEMPLATES], &bad_send);
     region_end(measured, calls);
-    REQUIRE_EQUAL(errors, 0);
+    CHECK(errors, ==, 0);
 }
 
 static struct efa_cqe take_send(const struct task *task, struct efa_qp *qp, unsigned request)
@@ -200,7 +199,7 @@ static struct efa_cqe take_send(const struct task *task, struct efa_qp *qp, unsi
     const bool second_lap = qp->sq.consumed & qp->sq.depth;
     const struct efa_wqe *wqe = efa_queue_take(&qp->sq);
 
-    REQUIRE(wqe);
+    CHECK(wqe);
     struct efa_wqe expected = {
         .id = wqe->id,
         .control1 = WQE_META,
@@ -208,7 +207,7 @@ static struct efa_cqe take_send(const struct task *task, struct efa_qp *qp, unsi
         .destination = DESTINATION,
         .length = shape.sges,
         .ah = ah_number,
-        .qkey = SESSION_QKEY,
+        .qkey = QKEY,
     };
     struct efa_buffer *buffer = expected.buffers;
     if (qp->wide_ids)
@@ -226,8 +225,8 @@ static struct efa_cqe take_send(const struct task *task, struct efa_qp *qp, unsi
         for (unsigned i = 0; i < shape.sges; i++)
             buffer[i] = (struct efa_buffer){sge[i].length, sge[i].lkey, sge[i].addr};
     }
-    REQUIRE_EQUAL(qp->sq.entry_size, shape.max_inline > 32 ? 128 : 64);
-    REQUIRE(memcmp(wqe, &expected, qp->sq.entry_size) == 0);
+    CHECK(qp->sq.entry_size, ==, shape.max_inline > 32 ? 128 : 64);
+    CHECK(memcmp(wqe, &expected, qp->sq.entry_size) == 0);
     return efa_send_completion(qp, wqe);
 }
 
@@ -238,11 +237,12 @@ static struct efa_cqe take_receive(struct efa_qp *qp, unsigned request)
 
     for (unsigned i = 0; i < shape.sges; i++) {
         const struct efa_descriptor *descriptor = efa_queue_take(&qp->rq);
-        REQUIRE(descriptor);
-        REQUIRE_EQUAL(descriptor->address, sge[i].addr);
-        REQUIRE_EQUAL(descriptor->length, sge[i].length);
-        REQUIRE_EQUAL(descriptor->key_and_flags, sge[i].lkey | (i == 0 ? DESCRIPTOR_FIRST : 0) |
-                                                     (i + 1 == shape.sges ? DESCRIPTOR_LAST : 0));
+        CHECK(descriptor);
+        CHECK(descriptor->address, ==, sge[i].addr);
+        CHECK(descriptor->length, ==, sge[i].length);
+        CHECK(descriptor->key_and_flags, ==,
+              sge[i].lkey | (i == 0 ? DESCRIPTOR_FIRST : 0) |
+                  (i + 1 == shape.sges ? DESCRIPTOR_LAST : 0));
         if (i == 0)
             cqe = efa_recv_completion(qp, descriptor, 1 + request % LENGTH_SENT);
     }
@@ -339,7 +339,7 @@ static void reap(const struct task *task, bool receiving, bool measured, unsigne
                                       : is(task, "wr_write") ? IBV_WC_RDMA_WRITE
                                                              : IBV_WC_SEND;
 
-    REQUIRE(task->arriving <= 1 || task->arriving == 16);
+    CHECK(task->arriving <= 1 || task->arriving == 16);
     memset(completions, 0xff, total * sizeof(*completions));
     region_start(measured);
     int polled = task->arriving == 0   ? take_all(calls, batch, 0, iterator, receiving)
@@ -347,20 +347,20 @@ static void reap(const struct task *task, bool receiving, bool measured, unsigne
                                        : take_all(calls, batch, 16, iterator, receiving);
     region_end(measured, calls);
 
-    REQUIRE_EQUAL(polled, total);
+    CHECK(polled, ==, total);
     for (unsigned i = 0; i < total; i++) {
-        REQUIRE_EQUAL(completions[i].wr_id, outcomes[i].wr_id);
-        REQUIRE_EQUAL(completions[i].status, IBV_WC_SUCCESS);
-        REQUIRE_EQUAL(completions[i].opcode, opcode);
+        CHECK(completions[i].wr_id, ==, outcomes[i].wr_id);
+        CHECK(completions[i].status, ==, IBV_WC_SUCCESS);
+        CHECK(completions[i].opcode, ==, opcode);
         if (receiving)
-            REQUIRE_EQUAL(completions[i].byte_len, outcomes[i].cqe.length);
+            CHECK(completions[i].byte_len, ==, outcomes[i].cqe.length);
         if (!iterator)
-            REQUIRE_EQUAL(completions[i].qp_num, outcomes[i].cqe.qpn);
+            CHECK(completions[i].qp_num, ==, outcomes[i].cqe.qpn);
         if (!iterator || shape.stack == LIBFABRIC)
-            REQUIRE_EQUAL(completions[i].wc_flags, 0);
+            CHECK(completions[i].wc_flags, ==, 0);
     }
     if (cq.doorbell)
-        REQUIRE_EQUAL(*cq.doorbell, (uint16_t)cq.produced[0]);
+        CHECK(*cq.doorbell, ==, (uint16_t)cq.produced[0]);
 }
 
 static void poll_nothing(const struct task *task)
@@ -378,7 +378,7 @@ static void poll_nothing(const struct task *task)
         for (unsigned call = 0; call < EMPTY_POLLS; call++)
             results += ibv_poll_cq(ibv_cq_ex_to_cq(extended), 16, completions);
     region_end(true, EMPTY_POLLS);
-    REQUIRE_EQUAL(results, iterator ? EMPTY_POLLS * ENOENT : 0);
+    CHECK(results, ==, iterator ? EMPTY_POLLS * ENOENT : 0);
 }
 
 /* Uses both queues of every QP, and the CQ. */
@@ -403,8 +403,8 @@ void efa_round(const struct task *task)
         pthread_t other;
         build_queues(task);
         if (shape.moved)
-            REQUIRE(!pthread_create(&other, NULL, use_unmeasured, NULL) &&
-                    !pthread_join(other, NULL));
+            CHECK(!pthread_create(&other, NULL, use_unmeasured, NULL) &&
+                  !pthread_join(other, NULL));
     }
     if (task->batch == 0) {
         poll_nothing(task);

@@ -2,15 +2,14 @@
  * Runs the cases that standard input names, one a line, and answers each with a line of figures.
  * Staying alive between cases lets the driver interleave several providers' processes.
  */
-#include "heap.h"
 #include "measure.h"
-#include "require.h"
+#include "rig/heap.h"
 
 #include <inttypes.h>
 #include <time.h>
 #include <valgrind/callgrind.h>
 
-struct session session;
+struct endpoint session;
 struct tally tally;
 
 static uint64_t started, allocations_before;
@@ -70,7 +69,7 @@ static double run(const struct task *task, unsigned rounds)
 {
     double times[rounds];
 
-    REQUIRE(rounds > 0);
+    CHECK(rounds > 0);
     memset(times, 0, sizeof(times));
 
     /* The first round pays for lazy binding and first touches. */
@@ -93,7 +92,7 @@ int main(void)
     struct shape *shape = &task.shape;
     unsigned rounds;
 
-    session = session_open();
+    session = *open_rig();
     while (scanf("%31s %u %u %u %u %u %u %u %u %u %u %u %u", task.operation, &task.batch,
                  &task.arriving, &task.inline_bytes, &shape->qps, &shape->depth, &shape->sges,
                  &shape->max_inline, &shape->ud, &shape->thread_domain, &shape->moved,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "session.h"
+#include "rig/rig.h"
 
 enum stack { VERBS, LIBFABRIC, UCX };
 
@@ -34,7 +34,7 @@ struct task {
     struct shape shape;
 };
 
-extern struct session session;
+extern struct endpoint session;
 
 /* What the measured regions of the current case have added up to. */
 extern struct tally {

@@ -3,8 +3,7 @@
  * without libc's wrapper.
  */
 #include "measure.h"
-#include "require.h"
-#include "rvt_device.h"
+#include "rig/rvt_device.h"
 
 enum { MAX_DEPTH = 4096, TEMPLATES = 64, EMPTY_POLLS = 4096, REMOTE_KEY = 0x4321 };
 
@@ -29,11 +28,11 @@ static uint64_t wr_id_of(unsigned request)
 static void build_queues(const struct task *task)
 {
     if (qp) {
-        REQUIRE_EQUAL(ibv_destroy_qp(qp), 0);
-        REQUIRE_EQUAL(ibv_destroy_cq(cq), 0);
+        CHECK(ibv_destroy_qp(qp), ==, 0);
+        CHECK(ibv_destroy_cq(cq), ==, 0);
     }
     shape = task->shape;
-    REQUIRE(shape.depth <= MAX_DEPTH);
+    CHECK(shape.depth <= MAX_DEPTH);
     struct ibv_pd *pd = shape.thread_domain ? thread_domain(session.pd) : session.pd;
     if (shape.thread_domain)
         cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(
@@ -42,12 +41,12 @@ static void build_queues(const struct task *task)
                                                            .parent_domain = pd}));
     else
         cq = ibv_create_cq(session.context, shape.depth, NULL, NULL, 0);
-    REQUIRE(cq);
+    CHECK(cq);
     cq_ring = rvt_cq_adopt(cq);
     struct ibv_qp_init_attr attr = rvt_qp_attributes(cq, shape.depth);
     attr.cap.max_recv_sge = 1;
     qp = ibv_create_qp(pd, &attr);
-    REQUIRE(qp);
+    CHECK(qp);
     rq_ring = rvt_rq_adopt(attr.cap.max_recv_wr, attr.cap.max_recv_sge);
     make_ready(qp);
 }
@@ -79,18 +78,17 @@ static bool same_sge(const struct ibv_sge *left, const struct ibv_sge *right)
 /* Runs inside the measured region, so it must call no library. */
 static int accept_sends(struct command *command)
 {
-    REQUIRE_EQUAL(command->number, IB_USER_VERBS_CMD_POST_SEND);
+    CHECK(command->number, ==, IB_USER_VERBS_CMD_POST_SEND);
     struct rvt_sends posted = rvt_sends(command);
 
-    REQUIRE_EQUAL(posted.qp_handle, qp->handle);
+    CHECK(posted.qp_handle, ==, qp->handle);
     for (unsigned i = 0; i < posted.count; i++) {
         const struct ibv_send_wr *expected = &sends[sends_seen++ % TEMPLATES];
         const struct ib_uverbs_send_wr *request = &posted.requests[i];
-        REQUIRE(request->wr_id == expected->wr_id && request->num_sge == 1 &&
-                request->opcode == IBV_WR_RDMA_WRITE && request->send_flags == IBV_SEND_SIGNALED &&
-                request->wr.rdma.remote_addr == expected->wr.rdma.remote_addr &&
-                request->wr.rdma.rkey == REMOTE_KEY &&
-                same_sge(&posted.sges[i], expected->sg_list));
+        CHECK(request->wr_id == expected->wr_id && request->num_sge == 1 &&
+              request->opcode == IBV_WR_RDMA_WRITE && request->send_flags == IBV_SEND_SIGNALED &&
+              request->wr.rdma.remote_addr == expected->wr.rdma.remote_addr &&
+              request->wr.rdma.rkey == REMOTE_KEY && same_sge(&posted.sges[i], expected->sg_list));
     }
     rvt_answer_sends(command, 0);
     tally.system_calls++;
@@ -109,8 +107,8 @@ static void post_sends(unsigned calls, unsigned batch)
         errors |= ibv_post_send(qp, &sends[call * batch % TEMPLATES], &bad);
     region_end(true, calls);
     tap.before_command = NULL;
-    REQUIRE_EQUAL(errors, 0);
-    REQUIRE_EQUAL(sends_seen, calls * batch);
+    CHECK(errors, ==, 0);
+    CHECK(sends_seen, ==, calls * batch);
 }
 
 static void post_receives(unsigned calls, unsigned batch)
@@ -122,13 +120,13 @@ static void post_receives(unsigned calls, unsigned batch)
     for (unsigned call = 0; call < calls; call++)
         errors |= ibv_post_recv(qp, &receives[call * batch % TEMPLATES], &bad);
     region_end(true, calls);
-    REQUIRE_EQUAL(errors, 0);
+    CHECK(errors, ==, 0);
     for (unsigned i = 0; i < calls * batch; i++) {
         const struct rvt_receive *receive = rvt_rq_take(&rq_ring);
-        REQUIRE(receive && receive->wr_id == wr_id_of(i) && receive->sge_count == 1 &&
-                same_sge(receive->sges, &sges[i % TEMPLATES]));
+        CHECK(receive && receive->wr_id == wr_id_of(i) && receive->sge_count == 1 &&
+              same_sge(receive->sges, &sges[i % TEMPLATES]));
     }
-    REQUIRE_EQUAL(rvt_ring_pending(&rq_ring), 0);
+    CHECK(rvt_ring_pending(&rq_ring), ==, 0);
 }
 
 static void poll_completions(unsigned calls, unsigned batch, bool backlog)
@@ -141,11 +139,11 @@ static void poll_completions(unsigned calls, unsigned batch, bool backlog)
 
     memset(completions, 0xff, calls * batch * sizeof(*completions));
     for (unsigned i = 0; i < calls * batch; i++) {
-        REQUIRE(rvt_cq_push(&cq_ring, &(struct ib_uverbs_wc){.wr_id = wr_id_of(i),
-                                                             .opcode = IBV_WC_RECV,
-                                                             .byte_len = i,
-                                                             .qp_num = qp->qp_num,
-                                                             .slid = 5}));
+        CHECK(rvt_cq_push(&cq_ring, &(struct ib_uverbs_wc){.wr_id = wr_id_of(i),
+                                                           .opcode = IBV_WC_RECV,
+                                                           .byte_len = i,
+                                                           .qp_num = qp->qp_num,
+                                                           .slid = 5}));
         heads[i / batch] = *head;
     }
     if (!backlog)
@@ -160,13 +158,13 @@ static void poll_completions(unsigned calls, unsigned batch, bool backlog)
             polled += ibv_poll_cq(cq, batch, &completions[call * batch]);
         }
     region_end(true, calls);
-    REQUIRE_EQUAL(polled, calls * batch);
-    REQUIRE_EQUAL(rvt_ring_pending(&cq_ring), 0);
+    CHECK(polled, ==, calls * batch);
+    CHECK(rvt_ring_pending(&cq_ring), ==, 0);
     for (int i = 0; i < polled; i++) {
         const struct ibv_wc *wc = &completions[i];
-        REQUIRE(wc->wr_id == wr_id_of(i) && wc->status == IBV_WC_SUCCESS &&
-                wc->opcode == IBV_WC_RECV && wc->byte_len == (unsigned)i &&
-                wc->qp_num == qp->qp_num && wc->slid == 5);
+        CHECK(wc->wr_id == wr_id_of(i) && wc->status == IBV_WC_SUCCESS &&
+              wc->opcode == IBV_WC_RECV && wc->byte_len == (unsigned)i &&
+              wc->qp_num == qp->qp_num && wc->slid == 5);
     }
 }
 

@@ -2,9 +2,8 @@
  * One thread posts single sends while another polls the same QP. The poller also plays the device,
  * so that two cores are enough; that cost is in every provider's figure.
  */
-#include "efa_device.h"
 #include "measure.h"
-#include "require.h"
+#include "rig/efa_device.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -34,7 +33,7 @@ static void pin(const cpu_set_t *allowed, int index)
         if (CPU_ISSET(core, allowed) && index-- == 0) {
             CPU_ZERO(&one);
             CPU_SET(core, &one);
-            REQUIRE(sched_setaffinity(0, sizeof(one), &one) == 0);
+            CHECK(sched_setaffinity(0, sizeof(one), &one) == 0);
         }
     }
 }
@@ -52,9 +51,9 @@ static void *poll_all(void *cores)
             efa_cq_push(&ring, 0, efa_send_completion(&qp, wqe));
         while (done != ring.produced[0] - cq.produced[0]) {
             int polled = ibv_poll_cq(ring.verbs, LENGTH(completions), completions);
-            REQUIRE(polled > 0);
+            CHECK(polled > 0);
             for (int i = 0; i < polled; i++)
-                REQUIRE_EQUAL(completions[i].wr_id, done++);
+                CHECK(completions[i].wr_id, ==, done++);
             atomic_store_explicit(&completed, done, memory_order_release);
             idle = 0;
         }
@@ -73,7 +72,7 @@ static void post_all(struct ibv_qp *verbs)
                                  .num_sge = 1,
                                  .opcode = IBV_WR_SEND,
                                  .send_flags = IBV_SEND_SIGNALED,
-                                 .wr.ud = {session.ah, verbs->qp_num, SESSION_QKEY},
+                                 .wr.ud = {session.ah, verbs->qp_num, QKEY},
                              };
 
     for (unsigned posted = 0, limit = 0, idle = 0; posted < REQUESTS; posted++) {
@@ -82,7 +81,7 @@ static void post_all(struct ibv_qp *verbs)
             wait_a_little(&idle);
         }
         request.wr_id = posted;
-        REQUIRE_EQUAL(ibv_post_send(verbs, &request, &bad), 0);
+        CHECK(ibv_post_send(verbs, &request, &bad), ==, 0);
     }
 }
 
@@ -97,12 +96,12 @@ void threads_round(const struct task *task)
         qp = efa_qp_create(efa_qp_attributes(&session, cq.verbs, window));
     }
     completed = 0;
-    REQUIRE(sched_getaffinity(0, sizeof(cores), &cores) == 0);
-    REQUIRE_EQUAL(pthread_create(&poller, NULL, poll_all, &cores), 0);
+    CHECK(sched_getaffinity(0, sizeof(cores), &cores) == 0);
+    CHECK(pthread_create(&poller, NULL, poll_all, &cores), ==, 0);
     pin(&cores, 0);
     region_start(true);
     post_all(qp.verbs);
-    REQUIRE_EQUAL(pthread_join(poller, NULL), 0);
+    CHECK(pthread_join(poller, NULL), ==, 0);
     region_end(true, REQUESTS);
-    REQUIRE(sched_setaffinity(0, sizeof(cores), &cores) == 0);
+    CHECK(sched_setaffinity(0, sizeof(cores), &cores) == 0);
 }

@@ -57,7 +57,7 @@ fn prefix() -> PathBuf {
 /// conda-forge has no headers, so it is built with the distribution's, and meets the newer library
 /// when it runs.
 fn program() -> PathBuf {
-    let flags = ["-Itests/harness/c", "-lfabric", "-Wl,--no-as-needed", "-lefa"];
+    let flags = ["-lfabric", "-Wl,--no-as-needed", "-lefa"];
     flags.into_iter().fold(CProgram::new("benches/libfabric/messages.c"), CProgram::flag).build()
 }
 

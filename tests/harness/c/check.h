@@ -24,7 +24,7 @@
     ({                                                                                             \
         __auto_type value_ = (condition);                                                          \
         if (__builtin_expect(!value_, 0))                                                          \
-            FAIL("failed: %s (errno %d)", text, errno);                                            \
+            FAIL("failed: %s (errno %d, %m)", text, errno);                                        \
         value_;                                                                                    \
     })
 #define COMPARE_(text, actual, relation, expected)                                                 \

@@ -106,12 +106,13 @@ void add_to_batch(struct endpoint *end, const struct ibv_send_wr *wr)
     for (struct ibv_qp_ex *qp = end->qp_ex; wr; wr = wr->next) {
         const struct ibv_sge *sge = wr->sg_list;
         start_request(qp, wr);
-        if (wr->num_sge != 1)
-            ibv_wr_set_sge_list(qp, wr->num_sge, sge);
-        else if (wr->send_flags & IBV_SEND_INLINE)
+        /* One SGE can be set in two ways, which take turns. */
+        if (wr->num_sge == 1 && wr->send_flags & IBV_SEND_INLINE)
             ibv_wr_set_inline_data(qp, (void *)(uintptr_t)sge->addr, sge->length);
-        else
+        else if (wr->num_sge == 1 && wr->wr_id % 2)
             ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
+        else
+            ibv_wr_set_sge_list(qp, wr->num_sge, sge);
         if (names_a_qp(end, wr->opcode))
             ibv_wr_set_ud_addr(qp, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
         else if (takes_addresses(end->qp))

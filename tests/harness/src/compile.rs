@@ -25,7 +25,8 @@ impl CProgram {
     }
 
     pub(crate) fn of(sources: Vec<PathBuf>) -> Self {
-        Self { sources, flags: Vec::new(), release: Release::System, compiler: None }
+        let flags = vec!["-Itests/harness/c".into()];
+        Self { sources, flags, release: Release::System, compiler: None }
     }
 
     /// Adds a source file.
@@ -46,7 +47,7 @@ impl CProgram {
 
     /// Adds what `kit.h` declares: the endpoint fixture, `CHECK`, and the registry of scenarios.
     pub fn kit(self) -> Self {
-        let flags = ["-D_GNU_SOURCE", "-Itests/harness/c", "-lefa"];
+        let flags = ["-D_GNU_SOURCE", "-lefa"];
         flags.into_iter().fold(self.sources_in("tests/harness/c"), Self::flag)
     }
 

@@ -24,7 +24,6 @@ pub const BASICS: &[&str] = &[
     "local_error_stops_sends",
     "datagram",
     "one_event_for_each_arming",
-    "source_gid",
     "exact_port_counters",
     "keep_alives",
 ];
@@ -33,8 +32,13 @@ pub const BASICS: &[&str] = &[
 pub const FAILED_BY_44: &[&str] = &["receive_of_64_kib", "cqs_leak_no_mapping", "reused_qp_number"];
 
 /// Scenarios of `features` that Linux 6.12 can run.
-pub const FEATURES: &[&str] =
-    &["write_with_immediate", "unsolicited_write", "peer_lacks_feature", "dmabuf_region"];
+pub const FEATURES: &[&str] = &[
+    "write_with_immediate",
+    "unsolicited_write",
+    "peer_lacks_feature",
+    "dmabuf_region",
+    "source_gid",
+];
 
 /// Scenarios of `features` that need Linux 7.3.
 pub const NEWEST_FEATURES: &[&str] =
@@ -42,6 +46,8 @@ pub const NEWEST_FEATURES: &[&str] =
 
 /// Builds `basics`, `features` or `commands`.
 pub fn program(name: &str, release: Release) -> PathBuf {
-    let program = CProgram::new(format!("tests/suite/efa_model/c/{name}.c"));
-    program.source("tests/suite/efa_model/c/endpoint.c").flag("-lefa").release(release).build()
+    match name {
+        "commands" => CProgram::folder("tests/suite/efa_model/c").release(release).build(),
+        _ => crate::scenario::program("tests/suite/efa_model/scenarios", release),
+    }
 }

@@ -13,11 +13,8 @@ use crate::{CProgram, Device, Provider, paths};
 
 /// Builds the scenario program.
 pub fn program() -> PathBuf {
-    let parts = "datagrams ends errors extended interpose objects peers posting queues report requests \
-                 transfers";
-    let main = CProgram::new("tests/suite/rdmavt/c/scenarios.c").flag("-rdynamic");
-    let add = |program: CProgram, part| program.source(format!("tests/suite/rdmavt/c/{part}.c"));
-    parts.split_whitespace().fold(main, add).build()
+    let program = CProgram::folder("tests/suite/rdmavt/c").source("tests/harness/c/rig/tap.c");
+    program.flag("-rdynamic").build()
 }
 
 /// The lines that each scenario printed.

@@ -1,13 +1,12 @@
 //! Examines providers from C, with the program playing the device.
 //!
 //! The simulator answers commands and supplies mappings, but its engine is off, so the queues
-//! belong to the program alone. The library in `c/` finds them and states their layouts on its
+//! belong to the program alone. The library in `c/rig` finds them and states their layouts on its
 //! own. The benchmark, the differential tests and the robustness tests are all built on it.
 
 use std::ffi::OsStr;
 use std::fmt::{self, Display};
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use crate::{CProgram, Device, Provider, Release, Sim, paths};
@@ -66,23 +65,11 @@ impl Display for Subject {
     }
 }
 
-/// Compiles every C file in `folder`, of which one is `main.c`, with the rig's library.
+/// Compiles every C file in `folder` with the kit and the rig.
 ///
 /// The result has the newest release's headers and the system's libraries, so one program serves
 /// every [`Subject`].
 pub fn program(folder: &str) -> PathBuf {
-    let main = paths::repository().join(folder).join("main.c");
-    let others = c_files(folder).chain(c_files("tests/harness/c/rig")).filter(|file| *file != main);
-    let mut sources: Vec<_> = others.collect();
-    sources.sort();
-    let flags = ["-D_GNU_SOURCE", "-rdynamic", "-Itests/harness/c/rig", "-lefa", "-isystem"];
-    let program = sources.iter().fold(CProgram::new(&main), CProgram::source);
-    let program = flags.into_iter().fold(program, CProgram::flag);
-    program.flag(Release::NEWEST.prefix().join("include")).build()
-}
-
-fn c_files(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir(paths::repository().join(folder)).expect("list the C sources");
-    let files = entries.map(|entry| entry.expect("list the C sources").path());
-    files.filter(|file| file.extension().is_some_and(|extension| extension == "c"))
+    let program = CProgram::folder(folder).sources_in("tests/harness/c/rig").flag("-rdynamic");
+    program.flag("-isystem").flag(Release::NEWEST.prefix().join("include")).build()
 }

@@ -12,10 +12,7 @@ pub const STAT: &str = "sh $FERRULE stat --json";
 
 /// The program `c/steps.c`.
 pub fn steps_program() -> PathBuf {
-    CProgram::new("tests/harness/programs/steps.c")
-        .source("tests/harness/programs/link.c")
-        .flag("-lefa")
-        .build()
+    CProgram::new("tests/harness/programs/steps.c").kit().build()
 }
 
 /// Completes a `ferrule run` or `ferrule trace` with `c/steps.c` and a script for it: the kind of

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ferrule_harness::efa_model::{BASICS, FAILED_BY_44, FEATURES, NEWEST_FEATURES, program};
+use ferrule_harness::efa_model::program;
 use ferrule_harness::{Device, Pair, Provider, Release, Run, Sim};
 
 fn efa(provider: Provider) -> Sim {
@@ -21,34 +21,6 @@ fn basic(sim: &Sim, name: &str) -> Command {
 
 fn feature(sim: &Sim, name: &str) -> Command {
     scenario(sim, "features", Release::NEWEST, name)
-}
-
-#[test]
-fn the_basic_rules_hold_with_both_providers() {
-    for provider in Provider::BOTH {
-        for name in BASICS {
-            basic(&efa(provider), name).succeeds();
-        }
-    }
-}
-
-#[test]
-fn the_simulator_hides_none_of_libefa_44s_defects() {
-    for name in FAILED_BY_44 {
-        let run = |provider| scenario(&efa(provider), "basics", Release::System, name).finishes();
-        run(Provider::System).failure().says("basics.c");
-        run(Provider::Ferrule).success();
-    }
-}
-
-#[test]
-fn every_feature_works_between_two_devices() {
-    for provider in Provider::BOTH {
-        let sim = efa(provider).option("--devices", 2);
-        for name in FEATURES.iter().chain(NEWEST_FEATURES) {
-            feature(&sim, name).succeeds();
-        }
-    }
 }
 
 #[test]
@@ -74,23 +46,6 @@ fn a_trace_gives_the_reasons_that_completions_do_not() {
     for (name, reason) in reasons {
         let mut trace = efa(Provider::System).launcher("trace");
         trace.arg("--").arg(program("basics", Release::NEWEST)).arg(name).succeeds().says(reason);
-    }
-}
-
-#[test]
-fn a_peer_that_has_gone_silent_gives_status_13() {
-    for provider in Provider::BOTH {
-        let sim = efa(provider)
-            .set("retransmits", 2)
-            .option("--fault", "drop tx opcode=send_only after=1");
-        basic(&sim, "peer_went_silent").succeeds();
-    }
-}
-
-#[test]
-fn address_handles_run_out_and_none_leaks() {
-    for provider in Provider::BOTH {
-        basic(&efa(provider).set("max_ah", 8), "address_handles_run_out").succeeds();
     }
 }
 

@@ -1,4 +1,4 @@
-//! The scenarios in `c/`.
+//! The scenarios that need more than their own checks.
 
 use std::fs;
 use std::process::Command;
@@ -7,38 +7,13 @@ use ferrule_harness::rig::{Subject, program};
 use ferrule_harness::{Device, Release, Run, elf, paths};
 
 fn scenario(subject: Subject, device: Device, name: &str) -> Command {
-    let mut command = subject.command(device, &[], program("tests/suite/efadv/c"));
+    let mut command = subject.command(device, &[], program("tests/suite/efadv/scenarios"));
     command.arg(name);
     command
 }
 
 fn ours(name: &str) -> Command {
     scenario(Subject::OURS_NEWEST, Device::Efa, name)
-}
-
-#[test]
-fn a_qp_can_be_created_reset_and_destroyed_during_a_walk_of_its_cq() {
-    ours("manage_qps_during_a_walk").succeeds();
-}
-
-#[test]
-fn a_program_that_writes_its_own_wqes_can_poll_for_their_64_bit_ids() {
-    ours("poll_for_raw_posts").succeeds();
-}
-
-#[test]
-fn an_operation_that_the_qp_was_not_created_for_fails_the_batch() {
-    ours("unrequested_operation").succeeds();
-}
-
-#[test]
-fn the_extension_of_a_null_qp_or_cq_is_null() {
-    ours("extensions_of_nothing").succeeds();
-}
-
-#[test]
-fn damaged_kernel_replies_cause_errors_and_never_a_crash() {
-    ours("damaged_replies").succeeds().says("rounds made a QP");
 }
 
 /// Our library is opened beside the C provider, which already has the device.

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Command;
 
-use ferrule_harness::{CProgram, Run, Running, Sim, wait_until};
+use ferrule_harness::{CProgram, Release, Run, Running, Sim, wait_until};
 use ferrule_protocol::{FOLDER_VARIABLE, SOCKET};
 use rustix::process::Pid;
 
@@ -14,9 +14,14 @@ pub fn program(name: &str) -> PathBuf {
     CProgram::new(format!("tests/suite/fabric/c/{name}.c")).build()
 }
 
-/// One scenario of `c/NAME.c` on a simulated device.
-pub fn scenario(sim: &Sim, name: &str, scenario: &str) -> Command {
-    let mut command = sim.command(sim.readable(&program(name)));
+/// The program of `scenarios/`.
+pub fn scenarios() -> PathBuf {
+    ferrule_harness::scenario::program("tests/suite/fabric/scenarios", Release::System)
+}
+
+/// One of them on a simulated device.
+pub fn scenario(sim: &Sim, scenario: &str) -> Command {
+    let mut command = sim.command(sim.readable(&scenarios()));
     command.arg(scenario);
     command
 }

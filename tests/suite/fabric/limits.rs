@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use super::held::{Held, program, scenario};
+use super::held::{Held, scenario, scenarios};
 use ferrule_harness::{Device, Run};
 
 use super::sim;
@@ -11,7 +11,7 @@ use super::sim;
 #[test]
 fn past_the_devices_limits_calls_fail_under_a_cap_on_memory_and_time() {
     for device in [Device::Efa, Device::Qib] {
-        let run = sim(device).command(program("scale"));
+        let run = sim(device).command(scenarios());
         let mut capped = Command::new("prlimit");
         capped.args(["--as=300000000", "--cpu=20"]).arg(run.get_program()).args(run.get_args());
         capped.arg("limits").succeeds();
@@ -29,7 +29,7 @@ fn cost(device: Device, count: u32) -> u64 {
             .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
             .unwrap()
     };
-    let mut client = scenario(&sim, "scale", "many").env("COUNT", count.to_string()).start();
+    let mut client = scenario(&sim, "many").env("COUNT", count.to_string()).start();
     client.wait_for_output("ready");
     figure("RssAnon:") + figure("RssShmem:")
 }
@@ -47,7 +47,7 @@ fn closed_completion_channels_are_freed_while_their_context_lives() {
     let sim = sim(Device::Hfi1);
     let fabric = Held::new(&sim);
     let (descriptors, _) = fabric.resources();
-    let mut client = scenario(&sim, "scale", "channels").start();
+    let mut client = scenario(&sim, "channels").start();
     client.wait_for_output("ready");
     fabric.wait_for_release((descriptors + 10, usize::MAX));
 }

@@ -20,7 +20,7 @@ fn assert_served(output: &Output, provider: Provider) {
 
 fn with_rpath() -> CProgram {
     CProgram::new("tests/suite/fabric/c/direct.c")
-        .flag("-lefa")
+        .kit()
         .flag("-Wl,--disable-new-dtags")
         .release(Release::NEWEST)
 }
@@ -28,7 +28,7 @@ fn with_rpath() -> CProgram {
 #[test]
 fn a_program_that_links_libefa_gets_the_chosen_one_even_with_an_rpath_to_the_newest() {
     for program in
-        [CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build(), with_rpath().build()]
+        [CProgram::new("tests/suite/fabric/c/direct.c").kit().build(), with_rpath().build()]
     {
         for provider in Provider::BOTH {
             assert_served(
@@ -58,7 +58,7 @@ fn a_program_that_opens_the_newest_libibverbs_keeps_it_and_gets_the_chosen_provi
 
 #[test]
 fn the_innermost_run_chooses_the_provider() {
-    let program = CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build();
+    let program = CProgram::new("tests/suite/fabric/c/direct.c").kit().build();
     let inner = ["run", "--provider", "system", "--sim", "efa"];
     assert_served(
         &Sim::new(Device::Efa).command(paths::ferrule()).args(inner).arg(program).succeeds(),
@@ -85,7 +85,7 @@ fn the_newest_release_is_served_from_a_path_with_a_space() {
 
 #[test]
 fn valgrind_finds_nothing_that_the_simulator_put_there() {
-    let program = CProgram::new("tests/suite/fabric/c/direct.c").flag("-lefa").build();
+    let program = CProgram::new("tests/suite/fabric/c/direct.c").kit().build();
     let output =
         Sim::new(Device::Efa).line("valgrind -q --error-exitcode=9").arg(program).succeeds();
     assert_served(&output, Provider::Ferrule);

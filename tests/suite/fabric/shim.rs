@@ -2,7 +2,6 @@
 
 use std::process::Command;
 
-use super::held::scenario;
 use ferrule_harness::{CProgram, Device, Release, Run};
 
 use super::sim;
@@ -89,10 +88,14 @@ fn a_process_that_is_not_dumpable_is_told_so_in_one_line() {
 
 #[test]
 fn programs_built_with_other_forms_of_libcs_calls_work() {
-    let fortified = CProgram::new("tests/suite/fabric/c/descriptors.c")
+    let fortified = CProgram::new("tests/suite/fabric/scenarios/descriptors.c")
+        .kit()
         .flag("-D_FORTIFY_SOURCE=2")
         .flag("-D_FILE_OFFSET_BITS=64");
-    sim(Device::Efa).command(fortified.build()).arg("duplication").succeeds();
+    sim(Device::Efa)
+        .command(fortified.build())
+        .arg("a_duplicate_of_a_device_is_the_device")
+        .succeeds();
 }
 
 /// conda-forge builds against a glibc that has only `__xstat`.
@@ -103,34 +106,4 @@ fn the_newest_releases_programs_find_the_devices_by_an_old_glibcs_calls() {
         .command("ibv_devinfo")
         .succeeds()
         .says("PORT_ACTIVE");
-}
-
-#[test]
-fn a_duplicate_of_a_device_is_the_device() {
-    scenario(&sim(Device::Hfi1), "descriptors", "duplication").succeeds();
-}
-
-#[test]
-fn a_mapping_made_through_syscall_reaches_the_device() {
-    scenario(&sim(Device::Efa), "descriptors", "raw_mmap").succeeds();
-}
-
-#[test]
-fn a_reused_number_is_no_longer_the_device_however_it_was_closed() {
-    scenario(&sim(Device::Efa), "descriptors", "reuse").succeeds();
-}
-
-#[test]
-fn what_a_vfork_child_closes_stays_open_in_its_parent() {
-    scenario(&sim(Device::Hfi1), "descriptors", "vforking").succeeds();
-}
-
-#[test]
-fn a_child_forked_beside_threads_in_commands_can_use_the_device() {
-    scenario(&sim(Device::Hfi1), "descriptors", "forking_beside_threads").succeeds();
-}
-
-#[test]
-fn a_thread_that_waits_for_an_event_can_be_cancelled() {
-    scenario(&sim(Device::Hfi1), "descriptors", "cancellation").succeeds();
 }

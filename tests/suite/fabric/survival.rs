@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 use super::sim;
 
 fn ready(sim: &Sim, name: &str) -> Running {
-    let mut program = scenario(sim, "survival", name).start();
+    let mut program = scenario(sim, name).start();
     program.wait_for_output("ready");
     program
 }
@@ -22,7 +22,7 @@ fn leaves_nothing(device: Device, name: &str) {
     let sim = sim(device);
     let fabric = Held::new(&sim);
     let before = fabric.resources();
-    scenario(&sim, "survival", name).succeeds();
+    scenario(&sim, name).succeeds();
     fabric.wait_for_release(before);
 }
 
@@ -69,7 +69,7 @@ fn beside_a_bystander(device: Device, mischief: impl FnOnce(&Sim, &Held)) {
 #[test]
 fn a_client_that_scribbles_on_its_rings_and_mailbox_harms_only_itself() {
     for device in [Device::Efa, Device::Hfi1] {
-        beside_a_bystander(device, |sim, _| drop(scenario(sim, "survival", "scribble").succeeds()));
+        beside_a_bystander(device, |sim, _| drop(scenario(sim, "scribble").succeeds()));
     }
 }
 

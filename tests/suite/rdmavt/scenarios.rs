@@ -4,7 +4,8 @@ use ferrule_harness::rdmavt::{Transcript, program};
 use ferrule_harness::{Device, Provider, Run, Sim};
 
 fn matches_the_kernel(device: Device, provider: Provider) {
-    let output = Sim::new(device).provider(provider).command(program()).finishes();
+    let output =
+        Sim::new(device).provider(provider).command(program()).arg("--transcript").finishes();
     Transcript::parse(&output.stdout).assert_is_recorded(device, provider);
     output.success();
 }

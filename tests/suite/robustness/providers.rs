@@ -1,4 +1,4 @@
-//! The scenarios of `c/`, on each device.
+//! The scenarios of `scenarios/`, on each device.
 //!
 //! `FERRULE_REQUESTS=10000000` sets the length of the runs with threads.
 
@@ -15,7 +15,7 @@ const DEVICES: [Device; 2] = [Device::Efa, Device::Hfi1];
 const OURS: Subject = Subject::OURS_NEWEST;
 
 static PROGRAM: LazyLock<PathBuf> =
-    LazyLock::new(|| ferrule_harness::rig::program("tests/suite/robustness/c"));
+    LazyLock::new(|| ferrule_harness::rig::program("tests/suite/robustness/scenarios"));
 
 fn scenario(subject: Subject, device: Device, name: &str) -> Command {
     let mut command = subject.command(device, &[], &*PROGRAM);

@@ -38,6 +38,6 @@ fn empty_messages_and_an_empty_region_end_as_with_the_c_provider() {
 
 #[test]
 fn nothing_is_written_past_the_struct_of_an_older_efadv_header() {
-    let program = CProgram::new("tests/suite/tools/c/short_structs.c").flag("-lefa").build();
+    let program = CProgram::new("tests/suite/tools/c/short_structs.c").kit().build();
     Sim::new(Device::Efa).command(program).succeeds();
 }

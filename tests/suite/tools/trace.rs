@@ -222,9 +222,8 @@ fn other_uses_of_dlvsym_still_see_their_own_caller() {
 
 #[test]
 fn the_extended_api_is_traced_on_the_newest_libibverbs() {
-    let program =
-        CProgram::new("tests/harness/programs/steps.c").source("tests/harness/programs/link.c");
-    let program = program.flag("-lefa").release(Release::NEWEST).build();
+    let program = CProgram::new("tests/harness/programs/steps.c").kit();
+    let program = program.release(Release::NEWEST).build();
     for provider in Provider::BOTH {
         let mut command = json_tracer(&Sim::new(Device::Efa).provider(provider));
         let output =

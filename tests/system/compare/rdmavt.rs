@@ -11,11 +11,9 @@ pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
     let program = scenario_program(program);
     let recorded = Provider::BOTH.map(|provider| Transcript::recorded(adapter.kind, provider));
     for name in recorded[0].scenarios().keys().filter(|name| choice.includes(name)) {
-        // One run each, as the program stops at the first scenario that gives up.
         let [system, ferrule] = Provider::BOTH.map(|provider| {
             let output = command(provider, &program).args(["-d", &adapter.name, name]).finishes();
-            let lines = Transcript::parse(&output.stdout).scenarios().get(name).cloned();
-            lines.unwrap_or_else(|| outcome(&output))
+            if output.status.success() { output.stdout.trim_end().into() } else { outcome(&output) }
         });
         let expected = recorded.each_ref().map(|transcript| transcript.scenarios()[name].clone());
         report.add(&Comparison {

@@ -12,7 +12,9 @@ use ferrule_harness::{Device, Provider};
 #[test]
 fn the_real_rdmavt_gives_the_recorded_transcripts() {
     let program = program();
-    let job = |provider| Job::new(&command(provider, &program)).timeout(Duration::from_secs(600));
+    let job = |provider| {
+        Job::new(command(provider, &program).arg("--transcript")).timeout(Duration::from_secs(600))
+    };
     for device in Device::RDMAVT {
         let outputs = Guest::new(device).run(&Provider::BOTH.map(job));
         for (provider, output) in Provider::BOTH.into_iter().zip(outputs) {

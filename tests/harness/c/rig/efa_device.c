@@ -1,6 +1,5 @@
 #include "efa_device.h"
 
-#include "require.h"
 #include "tap.h"
 
 static void *mapped_at(uint64_t key, uint32_t offset)
@@ -13,7 +12,7 @@ struct efa_cq efa_cq_adopt(struct ibv_cq *cq, uint8_t *own_ring)
     const struct efa_cq_request *request = (void *)tap_last.request;
     const struct efa_cq_reply *reply = (void *)tap_last.reply;
 
-    REQUIRE(request->sub_cqs <= EFA_MAX_SUB_CQS);
+    CHECK(request->sub_cqs <= EFA_MAX_SUB_CQS);
     return (struct efa_cq){
         .verbs = cq,
         .ring = own_ring ? own_ring : tap_mapping(reply->ring_key),
@@ -50,7 +49,7 @@ struct efa_qp efa_qp_adopt(struct ibv_qp *verbs, const struct ibv_qp_cap *grante
     return qp;
 }
 
-struct efa_cq efa_cq_create(const struct session *session, uint32_t depth, struct ibv_pd *parent)
+struct efa_cq efa_cq_create(const struct endpoint *session, uint32_t depth, struct ibv_pd *parent)
 {
     struct ibv_cq_init_attr_ex attr = {
         .cqe = depth,
@@ -58,44 +57,22 @@ struct efa_cq efa_cq_create(const struct session *session, uint32_t depth, struc
         .comp_mask = parent ? IBV_CQ_INIT_ATTR_MASK_PD : 0,
         .parent_domain = parent,
     };
-    struct ibv_cq_ex *extended = ibv_create_cq_ex(session->context, &attr);
-    REQUIRE(extended);
+    struct ibv_cq_ex *extended = CHECK(ibv_create_cq_ex(session->context, &attr));
     struct efa_cq cq = efa_cq_adopt(ibv_cq_ex_to_cq(extended), NULL);
     cq.extended = extended;
     return cq;
 }
 
-struct ibv_qp_init_attr_ex efa_qp_attributes(const struct session *session, struct ibv_cq *cq,
+struct ibv_qp_init_attr_ex efa_qp_attributes(const struct endpoint *session, struct ibv_cq *cq,
                                              uint32_t depth)
 {
-    return (struct ibv_qp_init_attr_ex){
-        .send_cq = cq,
-        .recv_cq = cq,
-        .cap = {.max_send_wr = depth,
-                .max_recv_wr = depth,
-                .max_send_sge = 2,
-                .max_recv_sge = 1,
-                .max_inline_data = 32},
-        .qp_type = IBV_QPT_DRIVER,
-        .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-        .pd = session->pd,
-        .send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM,
-    };
-}
-
-struct ibv_qp *efa_try_create_qp(struct ibv_qp_init_attr_ex *attr)
-{
-    struct efadv_qp_init_attr srd = {.driver_qp_type = EFADV_QP_DRIVER_TYPE_SRD};
-
-    if (attr->qp_type == IBV_QPT_DRIVER)
-        return efadv_create_qp_ex(attr->pd->context, attr, &srd, sizeof(srd));
-    return ibv_create_qp_ex(attr->pd->context, attr);
+    return init_attr(OPTIONS(.pd = session->pd, .cq = cq, .depth = depth, .max_inline = 32,
+                             .send_ops = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM));
 }
 
 struct efa_qp efa_qp_create(struct ibv_qp_init_attr_ex attr)
 {
-    struct ibv_qp *verbs = efa_try_create_qp(&attr);
-    REQUIRE(verbs);
+    struct ibv_qp *verbs = CHECK(try_qp(&attr));
     struct efa_qp qp = efa_qp_adopt(verbs, &attr.cap);
     make_ready(verbs);
     return qp;

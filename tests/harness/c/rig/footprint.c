@@ -1,32 +1,26 @@
 #include "footprint.h"
 
 #include "heap.h"
-#include "require.h"
+#include "kit.h"
 #include "tap.h"
 
 #include <dirent.h>
 
 static int64_t mapped_bytes(void)
 {
-    FILE *maps = fopen("/proc/self/maps", "r");
-    unsigned long start, end;
-    char permissions[5];
     int64_t bytes = 0;
 
-    REQUIRE(maps);
-    while (fscanf(maps, "%lx-%lx %4s%*[^\n]", &start, &end, permissions) == 3)
-        if (permissions[3] == 's')
-            bytes += end - start;
-    fclose(maps);
+    for (struct mapping mapping = {0}; next_mapping(&mapping);)
+        if (mapping.permissions[3] == 's')
+            bytes += mapping.end - mapping.start;
     return bytes;
 }
 
 static int64_t descriptors(void)
 {
-    DIR *folder = opendir("/proc/self/fd");
+    DIR *folder = CHECK(opendir("/proc/self/fd"));
     int64_t count = 0;
 
-    REQUIRE(folder);
     while (readdir(folder))
         count++;
     closedir(folder);

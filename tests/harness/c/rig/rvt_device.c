@@ -1,6 +1,6 @@
 #include "rvt_device.h"
 
-#include "require.h"
+#include "check.h"
 
 struct rvt_ring rvt_cq_adopt(const struct ibv_cq *cq)
 {
@@ -15,7 +15,7 @@ struct rvt_ring rvt_rq_adopt(uint32_t max_wr, uint32_t max_sge)
 
 static void *entry(const struct rvt_ring *ring, uint32_t index)
 {
-    REQUIRE(index < ring->slots);
+    CHECK(index < ring->slots);
     return (uint8_t *)(ring->indexes + 1) + index * ring->entry_size;
 }
 
@@ -50,16 +50,16 @@ struct rvt_sends rvt_sends(const struct command *command)
     const struct ib_uverbs_post_send *header = (void *)command->core_in.data;
     const struct ib_uverbs_send_wr *requests = (void *)(header + 1);
 
-    REQUIRE_EQUAL(header->wqe_size, sizeof(*requests));
-    REQUIRE(command->core_in.length >= sizeof(*header) + header->wr_count * sizeof(*requests) +
-                                           header->sge_count * sizeof(struct ibv_sge));
+    CHECK(header->wqe_size, ==, sizeof(*requests));
+    CHECK(command->core_in.length >= sizeof(*header) + header->wr_count * sizeof(*requests) +
+                                         header->sge_count * sizeof(struct ibv_sge));
     return (struct rvt_sends){header->qp_handle, header->wr_count, requests,
                               (void *)(requests + header->wr_count)};
 }
 
 void rvt_answer_sends(struct command *command, uint32_t bad_wr)
 {
-    REQUIRE(command->core_out.length >= sizeof(struct ib_uverbs_post_send_resp));
+    CHECK(command->core_out.length >= sizeof(struct ib_uverbs_post_send_resp));
     ((struct ib_uverbs_post_send_resp *)command->core_out.data)->bad_wr = bad_wr;
 }
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "session.h"
+#include "rig.h"
 #include "tap.h"
 
 struct rvt_indexes {

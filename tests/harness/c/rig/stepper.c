@@ -1,6 +1,6 @@
 #include "stepper.h"
 
-#include "require.h"
+#include "check.h"
 
 #include <signal.h>
 #include <stdbool.h>
@@ -25,7 +25,7 @@ void stepper_watch(const volatile void *start, size_t length)
 {
     const uintptr_t mask = sysconf(_SC_PAGESIZE) - 1;
 
-    REQUIRE(watched_count < LENGTH(watched));
+    CHECK(watched_count < LENGTH(watched));
     watched[watched_count].start = (uintptr_t)start & ~mask;
     watched[watched_count++].end = ((uintptr_t)start + length + mask) & ~mask;
 }
@@ -48,7 +48,7 @@ static void protect(int protection)
 
 static struct event *record(enum event_kind kind, const void *address)
 {
-    REQUIRE(recorded_count < LENGTH(recorded));
+    CHECK(recorded_count < LENGTH(recorded));
     recorded[recorded_count] = (struct event){kind, address, 0};
     return &recorded[recorded_count++];
 }

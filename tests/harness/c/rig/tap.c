@@ -1,14 +1,13 @@
 #include "tap.h"
 
-#include "require.h"
+#include "kit.h"
 
-#include <dlfcn.h>
 #include <stdarg.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 struct tap_hooks tap;
+__thread int tap_commands;
+int tap_command_error;
+unsigned tap_mappings_to_fail;
 __thread bool tap_below;
 __thread struct tap_exchange tap_last;
 
@@ -31,24 +30,20 @@ static __thread unsigned mapped;
         next;                                                                                      \
     })
 
+#define SIZES(name) sizeof(struct ib_uverbs_##name), sizeof(struct ib_uverbs_##name##_resp)
 /* A plain write() doesn't say where the core's part ends and the driver's begins. */
 static const struct {
     uint16_t in, out;
 } core_sizes[IB_USER_VERBS_CMD_OPEN_QP + 1] = {
-#define SIZES(name)                                                                                \
-    {                                                                                              \
-        sizeof(struct ib_uverbs_##name), sizeof(struct ib_uverbs_##name##_resp)                    \
-    }
-    [IB_USER_VERBS_CMD_GET_CONTEXT] = SIZES(get_context),
-    [IB_USER_VERBS_CMD_ALLOC_PD] = SIZES(alloc_pd),
-    [IB_USER_VERBS_CMD_REG_MR] = SIZES(reg_mr),
-    [IB_USER_VERBS_CMD_CREATE_AH] = SIZES(create_ah),
-    [IB_USER_VERBS_CMD_CREATE_CQ] = SIZES(create_cq),
-    [IB_USER_VERBS_CMD_RESIZE_CQ] = SIZES(resize_cq),
-    [IB_USER_VERBS_CMD_CREATE_QP] = SIZES(create_qp),
-    [IB_USER_VERBS_CMD_CREATE_SRQ] = SIZES(create_srq),
-    [IB_USER_VERBS_CMD_MODIFY_SRQ] = {sizeof(struct ib_uverbs_modify_srq), 0},
-#undef SIZES
+    [WRITE(GET_CONTEXT)] = {SIZES(get_context)},
+    [WRITE(ALLOC_PD)] = {SIZES(alloc_pd)},
+    [WRITE(REG_MR)] = {SIZES(reg_mr)},
+    [WRITE(CREATE_AH)] = {SIZES(create_ah)},
+    [WRITE(CREATE_CQ)] = {SIZES(create_cq)},
+    [WRITE(RESIZE_CQ)] = {SIZES(resize_cq)},
+    [WRITE(CREATE_QP)] = {SIZES(create_qp)},
+    [WRITE(CREATE_SRQ)] = {SIZES(create_srq)},
+    [WRITE(MODIFY_SRQ)] = {sizeof(struct ib_uverbs_modify_srq), 0},
 };
 
 static struct bytes split_off(struct bytes *whole, size_t keep)
@@ -142,6 +137,8 @@ static int execute(int fd, struct command *command, const void *buffer, size_t l
 {
     int error = tap.before_command ? tap.before_command(command) : TAP_FORWARD;
 
+    tap_commands++;
+    error = tap_command_error ?: error;
     if (error == TAP_FORWARD) {
         tap_below = true;
         long result = buffer ? NEXT(write)(fd, buffer, length)
@@ -191,6 +188,10 @@ void *mmap(void *hint, size_t length, int protection, int flags, int fd, off_t k
 
     void *address = MAP_FAILED;
     int error = tap.before_mmap ? tap.before_mmap(key, length) : TAP_FORWARD;
+    if (tap_mappings_to_fail) {
+        tap_mappings_to_fail--;
+        error = ENOMEM;
+    }
     if (error == TAP_FORWARD) {
         tap_below = true;
         address = NEXT(mmap)(hint, length, protection, flags, fd, key);
@@ -198,7 +199,7 @@ void *mmap(void *hint, size_t length, int protection, int flags, int fd, off_t k
         tap_below = false;
     }
     if (address != MAP_FAILED) {
-        REQUIRE(mprotect(address, length, PROT_READ | PROT_WRITE) == 0);
+        CHECK(mprotect(address, length, PROT_READ | PROT_WRITE), ==, 0);
         recent[mapped % RECENT].key = key;
         recent[mapped++ % RECENT].address = address;
     }
@@ -230,6 +231,6 @@ void *tap_mapping(uint64_t key)
 
 void *tap_latest_mapping(void)
 {
-    REQUIRE(mapped);
+    CHECK(mapped);
     return recent[(mapped - 1) % RECENT].address;
 }

@@ -17,6 +17,10 @@
 /* Ioctl methods share a number space with the write commands. */
 #define METHOD_FLAG 0x40000000u
 #define METHOD(object, method) (METHOD_FLAG | (uint32_t)(object) << 16 | (method))
+#define WRITE(name) IB_USER_VERBS_CMD_##name
+#define IOCTL(object, method) METHOD(UVERBS_OBJECT_##object, UVERBS_METHOD_##method)
+/* Linux 6.1's headers end before it. */
+enum { OBJECT_COUNTER = 19 };
 
 struct bytes {
     uint8_t *data;
@@ -43,6 +47,13 @@ struct tap_hooks {
 };
 
 extern struct tap_hooks tap;
+
+/* The commands that this thread has issued. */
+extern __thread int tap_commands;
+/* Unless it is 0, every command fails with this errno. */
+extern int tap_command_error;
+/* This many of the next mappings fail with ENOMEM. */
+extern unsigned tap_mappings_to_fail;
 
 /* True while this thread is below the tap, where nothing is the provider's doing. */
 extern __thread bool tap_below;

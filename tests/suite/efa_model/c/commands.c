@@ -2,19 +2,12 @@
  * Gives the driver commands that no provider would, and prints each errno and then the rise in
  * the driver's counters. The real efa.ko and the model must print the same.
  */
-#include "endpoint.h"
+#include "../scenarios/model.h"
 
-#include <fcntl.h>
 #include <rdma/efa-abi.h>
 #include <rdma/ib_user_ioctl_cmds.h>
 #include <rdma/rdma_user_ioctl_cmds.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
-static struct endpoint self;
 static long page;
 
 /* The driver's input as Linux 7.3 has it, with room after it for bytes that no driver knows. */
@@ -66,9 +59,9 @@ static int command(int fd, uint32_t code, const void *body, size_t size, void *r
 static struct qp_request valid_qp(void)
 {
     return (struct qp_request){
-        .core = {.pd_handle = self.pd->handle,
-                 .send_cq_handle = self.cq->handle,
-                 .recv_cq_handle = self.cq->handle,
+        .core = {.pd_handle = a->pd->handle,
+                 .send_cq_handle = a->cq->handle,
+                 .recv_cq_handle = a->cq->handle,
                  .max_send_wr = 128,
                  .max_recv_wr = 16,
                  .qp_type = IBV_QPT_DRIVER},
@@ -79,7 +72,7 @@ static struct qp_request valid_qp(void)
 
 static int create_raw_qp(struct qp_request *request)
 {
-    return command(self.context->cmd_fd, IB_USER_VERBS_CMD_CREATE_QP, request,
+    return command(a->context->cmd_fd, IB_USER_VERBS_CMD_CREATE_QP, request,
                    sizeof(request->core) + request->input_size, &request->reply,
                    sizeof(request->reply));
 }
@@ -103,27 +96,27 @@ static int create_raw_cq(struct cq_request *request)
     struct ib_uverbs_ioctl_hdr header = {.length = sizeof(header) + sizeof(attrs),
                                          .object_id = UVERBS_OBJECT_CQ,
                                          .method_id = UVERBS_METHOD_CQ_CREATE,
-                                         .num_attrs = COUNT(attrs),
+                                         .num_attrs = LENGTH(attrs),
                                          .driver_id = RDMA_DRIVER_EFA};
     _Alignas(8) uint8_t message[sizeof(header) + sizeof(attrs)];
     memcpy(message, &header, sizeof(header));
     memcpy(message + sizeof(header), attrs, sizeof(attrs));
-    return ioctl(self.context->cmd_fd, RDMA_VERBS_IOCTL, message) < 0 ? errno : 0;
+    return ioctl(a->context->cmd_fd, RDMA_VERBS_IOCTL, message) < 0 ? errno : 0;
 }
 
 /* Each spoils a valid request `r` in one way. */
 #define QP(change)                                                                                 \
-    do {                                                                                           \
+    ({                                                                                             \
         struct qp_request r = valid_qp();                                                          \
         change;                                                                                    \
         report("QP with " #change, create_raw_qp(&r));                                             \
-    } while (0)
+    })
 #define CQ(change)                                                                                 \
-    do {                                                                                           \
+    ({                                                                                             \
         struct cq_request r = {16, 0, {.entry_size = 32, .sub_cqs = 1}, sizeof(r.input)};          \
         change;                                                                                    \
         report("CQ with " #change, create_raw_cq(&r));                                             \
-    } while (0)
+    })
 
 static void queues(void)
 {
@@ -166,7 +159,7 @@ static void queues(void)
 
 static void map(const char *what, uint64_t key, long pages, int flags)
 {
-    void *address = mmap(NULL, pages * page, PROT_WRITE, flags, self.context->cmd_fd, key);
+    void *address = mmap(NULL, pages * page, PROT_WRITE, flags, a->context->cmd_fd, key);
     report(what, address == MAP_FAILED ? errno : munmap(address, pages * page));
 }
 
@@ -175,7 +168,7 @@ static void mappings(void)
     struct qp_request request = valid_qp();
     request.core.max_send_wr = 2 * page / 64;
     request.input.sq_ring_size = 2 * page;
-    EQUAL(create_raw_qp(&request), 0);
+    CHECK(create_raw_qp(&request), ==, 0);
     uint64_t key = request.reply.efa.llq_desc_mmap_key;
     map("mmap of a ring", key, 2, MAP_SHARED);
     map("mmap of it again", key, 2, MAP_SHARED);
@@ -188,21 +181,22 @@ static void mappings(void)
     map("mmap of nothing", key, 0, MAP_SHARED);
     struct ib_uverbs_destroy_qp destroy = {.qp_handle = request.reply.core.qp_handle};
     uint32_t events;
-    EQUAL(command(self.context->cmd_fd, IB_USER_VERBS_CMD_DESTROY_QP, &destroy, sizeof(destroy),
+    CHECK(command(a->context->cmd_fd, IB_USER_VERBS_CMD_DESTROY_QP, &destroy, sizeof(destroy),
                   &events, sizeof(events)),
-          0);
+          ==, 0);
     map("mmap of a destroyed ring", key, 2, MAP_SHARED);
 }
 
 #define MODIFY(mask, ...)                                                                          \
     report("modify " #mask " " #__VA_ARGS__,                                                       \
-           ibv_modify_qp(self.qp, &(struct ibv_qp_attr){__VA_ARGS__}, IBV_QP_STATE | (mask)))
+           ibv_modify_qp(a->qp, &(struct ibv_qp_attr){__VA_ARGS__}, IBV_QP_STATE | (mask)))
 
 static void transitions(bool datagram)
 {
     enum { BINDING = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY };
-    self.options.datagram = datagram;
-    create_qp(&self, NULL, 0);
+    a->options.type = datagram ? IBV_QPT_UD : SRD;
+    a->options.send_ops = datagram ? IBV_QP_EX_WITH_SEND : SENDS_AND_READS;
+    add_qp(a);
     MODIFY(0, .qp_state = IBV_QPS_ERR);
     MODIFY(IBV_QP_PORT, .qp_state = IBV_QPS_INIT, .port_num = 1);
     MODIFY(BINDING | IBV_QP_ACCESS_FLAGS, .qp_state = IBV_QPS_INIT, .port_num = 1);
@@ -216,8 +210,8 @@ static void transitions(bool datagram)
     MODIFY(IBV_QP_EN_SQD_ASYNC_NOTIFY, .qp_state = IBV_QPS_SQD);
     struct ibv_qp_attr attr;
     struct ibv_qp_init_attr init;
-    report("query of the MTU", ibv_query_qp(self.qp, &attr, IBV_QP_PATH_MTU, &init));
-    EQUAL(ibv_query_qp(self.qp, &attr, IBV_QP_STATE, &init), 0);
+    report("query of the MTU", ibv_query_qp(a->qp, &attr, IBV_QP_PATH_MTU, &init));
+    CHECK(ibv_query_qp(a->qp, &attr, IBV_QP_STATE, &init), ==, 0);
     printf("state %d, current %d, qkey %u, psn %u, retry %u, port %u, depth %u, signal all %d\n",
            attr.qp_state, attr.cur_qp_state, attr.qkey, attr.sq_psn, attr.rnr_retry, attr.port_num,
            attr.cap.max_send_wr, init.sq_sig_all);
@@ -225,28 +219,29 @@ static void transitions(bool datagram)
 
 #define REGION(address, length, access)                                                            \
     report("region " #address " " #length " " #access,                                             \
-           ibv_reg_mr_iova2(self.pd, address, length, (uintptr_t)(address), access) ? 0 : errno)
+           ibv_reg_mr_iova2(a->pd, address, length, (uintptr_t)(address), access) ? 0 : errno)
 
 static void regions_and_handles(void)
 {
-    REGION(self.buffer, 8, IBV_ACCESS_RELAXED_ORDERING);
+    REGION(a->buffer, 8, IBV_ACCESS_RELAXED_ORDERING);
     REGION((uint8_t *)aligned_alloc(page, page) + 1, 0, 0);
     REGION(aligned_alloc(page, page), 0, 0);
     REGION((void *)4096, 8, 0);
-    REGION(self.buffer, 8, IBV_ACCESS_REMOTE_WRITE);
-    REGION(self.buffer, 8, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
-    REGION(self.buffer, 8, IBV_ACCESS_MW_BIND);
-    REGION(self.buffer, 8, IBV_ACCESS_ON_DEMAND);
-    struct ibv_ah *first = create_ah(&self, self.gid), *second = create_ah(&self, self.gid);
+    REGION(a->buffer, 8, IBV_ACCESS_REMOTE_WRITE);
+    REGION(a->buffer, 8, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
+    REGION(a->buffer, 8, IBV_ACCESS_MW_BIND);
+    REGION(a->buffer, 8, IBV_ACCESS_ON_DEMAND);
+    struct ibv_ah *first = ibv_create_ah(a->pd, &a->address),
+                  *second = ibv_create_ah(a->pd, &a->address);
     CHECK(first && second && ibv_destroy_ah(first) == 0 && ibv_destroy_ah(second) == 0);
     report("AH without a GRH",
-           ibv_create_ah(self.pd, &(struct ibv_ah_attr){.port_num = 1}) ? 0 : errno);
+           ibv_create_ah(a->pd, &(struct ibv_ah_attr){.port_num = 1}) ? 0 : errno);
     uint64_t unknown_input[] = {0, 1}, reply[2];
     report("PD with unknown input",
-           command(self.context->cmd_fd, IB_USER_VERBS_CMD_ALLOC_PD, unknown_input,
+           command(a->context->cmd_fd, IB_USER_VERBS_CMD_ALLOC_PD, unknown_input,
                    sizeof(unknown_input), reply, sizeof(reply)));
-    report("freeing a PD in use", ibv_dealloc_pd(self.pd));
-    report("resizing a CQ", ibv_resize_cq(self.cq, 16));
+    report("freeing a PD in use", ibv_dealloc_pd(a->pd));
+    report("resizing a CQ", ibv_resize_cq(a->cq, 16));
 }
 
 static void context_without_handshake(void)
@@ -267,9 +262,9 @@ int main(void)
         "hw_counters/reg_mr_err",     "hw_counters/create_ah_err",  "hw_counters/mmap_err",
     };
     const char *contexts = "hw_counters/alloc_ucontext_err";
-    long long before[COUNT(counters)];
+    long long before[LENGTH(counters)];
     page = sysconf(_SC_PAGESIZE);
-    self = open_endpoint(false, (struct options){0});
+    a = add_cq(new_domain());
 
     /* Counters lag. Once a refused context shows in them, so does all that came before it. */
     for (int pass = 0; pass < 2; pass++) {
@@ -281,12 +276,12 @@ int main(void)
             regions_and_handles();
         }
         for (int twice = 0; twice < 2; twice++) {
-            long long refused = read_counter(self.context, contexts) + 1;
+            long long refused = read_counter(a, contexts) + 1;
             context_without_handshake();
-            EQUAL(await_counter(self.context, contexts, refused), refused);
+            CHECK(EVENTUALLY(read_counter(a, contexts) == refused));
         }
-        for (size_t i = 0; i < COUNT(counters); i++) {
-            long long value = read_counter(self.context, counters[i]);
+        for (size_t i = 0; i < LENGTH(counters); i++) {
+            long long value = read_counter(a, counters[i]);
             if (pass == 1)
                 printf("%s: +%lld\n", counters[i], value - before[i]);
             before[i] = value;

@@ -23,7 +23,7 @@ int main(int argc, char **argv)
     const struct ibv_context *context = devices && devices[0] ? open_device(devices[0]) : NULL;
     if (!context)
         return 1;
-    describe("libibverbs", list);
+    describe("libibverbs", dlsym(library, "ibv_get_device_name"));
     describe("provider", context->ops.post_send);
     describe("poll", context->ops.poll_cq);
     return 0;

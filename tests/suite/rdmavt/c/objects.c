@@ -1,7 +1,5 @@
 /* Creating, modifying, querying and destroying. */
-#include <inttypes.h>
-
-#include "scenario.h"
+#include "report.h"
 
 SCENARIO(device_and_port)
 {
@@ -10,7 +8,7 @@ SCENARIO(device_and_port)
     union ibv_gid gid;
     __be16 pkey;
 
-    MUST(ibv_query_device(context, &d) == 0);
+    CHECK(ibv_query_device(context, &d), ==, 0);
     printf("firmware %s, vendor %#x, part %#x, flags %#x, atomics %d, ports %d\n", d.fw_ver,
            d.vendor_id, d.vendor_part_id, d.device_cap_flags, d.atomic_cap, d.phys_port_cnt);
     printf("qp %d, qp_wr %d, sge %d, sge_rd %d, rd_atom %d, init_rd_atom %d, res_rd_atom %d\n",
@@ -20,11 +18,11 @@ SCENARIO(device_and_port)
            d.max_cqe, d.max_mr, d.max_mr_size, d.max_mw, d.max_pd, d.max_ah, d.max_pkeys);
     printf("srq %d, srq_wr %d, srq_sge %d, groups %d of %d, vectors %d\n", d.max_srq, d.max_srq_wr,
            d.max_srq_sge, d.max_mcast_grp, d.max_mcast_qp_attach, context->num_comp_vectors);
-    MUST(ibv_query_port(context, PORT, &p) == 0);
+    CHECK(ibv_query_port(context, PORT, &p), ==, 0);
     printf("state %d, physical %d, mtu %d of %d, message %#x, link %d, width %d, speed %d\n",
            p.state, p.phys_state, p.active_mtu, p.max_mtu, p.max_msg_sz, p.link_layer,
            p.active_width, p.active_speed);
-    MUST(ibv_query_pkey(context, PORT, 0, &pkey) == 0);
+    CHECK(ibv_query_pkey(context, PORT, 0, &pkey), ==, 0);
     printf("gids %d, pkeys %d, first pkey %#x, lanes %d, lmc %d, flags %#x\n", p.gid_tbl_len,
            p.pkey_tbl_len, pkey, p.max_vl_num, p.lmc, p.port_cap_flags);
     show_result("query port 0", ibv_query_port(context, 0, &p));
@@ -32,8 +30,8 @@ SCENARIO(device_and_port)
     show_result("query GID 9", ibv_query_gid(context, PORT, 9, &gid));
 }
 
-static void try_qp(const char *what, struct ibv_cq *cq, enum ibv_qp_type type,
-                   struct ibv_qp_cap cap)
+static void show_qp(const char *what, struct ibv_cq *cq, enum ibv_qp_type type,
+                    struct ibv_qp_cap cap)
 {
     struct ibv_qp_init_attr init = {.send_cq = cq, .recv_cq = cq, .cap = cap, .qp_type = type};
     const struct ibv_qp *qp = ibv_create_qp(pd, &init);
@@ -47,16 +45,16 @@ static void try_qp(const char *what, struct ibv_cq *cq, enum ibv_qp_type type,
 
 SCENARIO(create_qp)
 {
-    struct ibv_cq *cq = new_cq(1);
+    struct ibv_cq *cq = CHECK(ibv_create_cq(context, 1, NULL, NULL, 0));
 
-    try_qp("odd sizes", cq, IBV_QPT_RC, (struct ibv_qp_cap){5, 7, 2, 3, 64});
-    try_qp("no receives", cq, IBV_QPT_UD, (struct ibv_qp_cap){1, 0, 0, 0, 0});
-    try_qp("nothing", cq, IBV_QPT_RC, (struct ibv_qp_cap){0});
-    try_qp("too many sends", cq, IBV_QPT_RC, (struct ibv_qp_cap){0x4000, 1, 1, 1, 0});
-    try_qp("too many receives", cq, IBV_QPT_RC, (struct ibv_qp_cap){1, 0x4000, 1, 1, 0});
-    try_qp("too many send SGEs", cq, IBV_QPT_RC, (struct ibv_qp_cap){1, 1, 97, 1, 0});
-    try_qp("too many receive SGEs", cq, IBV_QPT_RC, (struct ibv_qp_cap){1, 1, 1, 97, 0});
-    try_qp("a driver's type", cq, IBV_QPT_DRIVER, (struct ibv_qp_cap){1, 1, 1, 1, 0});
+    show_qp("odd sizes", cq, IBV_QPT_RC, (struct ibv_qp_cap){5, 7, 2, 3, 64});
+    show_qp("no receives", cq, IBV_QPT_UD, (struct ibv_qp_cap){1, 0, 0, 0, 0});
+    show_qp("nothing", cq, IBV_QPT_RC, (struct ibv_qp_cap){0});
+    show_qp("too many sends", cq, IBV_QPT_RC, (struct ibv_qp_cap){0x4000, 1, 1, 1, 0});
+    show_qp("too many receives", cq, IBV_QPT_RC, (struct ibv_qp_cap){1, 0x4000, 1, 1, 0});
+    show_qp("too many send SGEs", cq, IBV_QPT_RC, (struct ibv_qp_cap){1, 1, 97, 1, 0});
+    show_qp("too many receive SGEs", cq, IBV_QPT_RC, (struct ibv_qp_cap){1, 1, 1, 97, 0});
+    show_qp("a driver's type", cq, IBV_QPT_DRIVER, (struct ibv_qp_cap){1, 1, 1, 1, 0});
     show_result("destroy_cq under a QP", ibv_destroy_cq(cq));
     show_result("dealloc_pd under a QP", ibv_dealloc_pd(pd));
 }
@@ -74,7 +72,7 @@ SCENARIO(create_queues)
     show_created("CQ of -1", ibv_create_cq(context, -1, NULL, NULL, 0));
     show_created("CQ past the limit", ibv_create_cq(context, 0x300000, NULL, NULL, 0));
     show_created("CQ on vector 1000", ibv_create_cq(context, 1, NULL, NULL, 1000));
-    printf("cqe %d\n", new_cq(7)->cqe);
+    printf("cqe %d\n", CHECK(ibv_create_cq(context, 7, NULL, NULL, 0))->cqe);
     try_srq("SRQ of 0", 0, 1);
     try_srq("SRQ with no SGEs", 1, 0);
     try_srq("SRQ past the limit", 0x20000, 1);
@@ -94,57 +92,56 @@ SCENARIO(create_regions)
     show_created("a window", ibv_alloc_mw(pd, IBV_MW_TYPE_1));
 }
 
-static void try_step(const char *what, struct end *end, enum ibv_qp_state state,
-                     struct ibv_qp_attr attr, int toggled)
+static void try_step(const char *what, enum ibv_qp_state state, struct ibv_qp_attr attr,
+                     int toggled)
 {
     attr.qp_state = state;
-    show_result(what, ibv_modify_qp(end->qp, &attr, mask_for(end->qp->qp_type, state) ^ toggled));
+    show_result(what, ibv_modify_qp(a->qp, &attr, mask_for(a->qp, state) ^ toggled));
 }
 
 /* Tries the step to `state` with one attribute out of range. */
-#define TRY_VALUE(end, state, field, value)                                                        \
+#define TRY_VALUE(state, field, value)                                                             \
     do {                                                                                           \
-        struct ibv_qp_attr changed = (end)->attr;                                                  \
+        struct ibv_qp_attr changed = a->attr;                                                      \
         changed.field = (value);                                                                   \
-        try_step(#field " " #value, end, state, changed, 0);                                       \
+        try_step(#field " " #value, state, changed, 0);                                            \
     } while (0)
 
 SCENARIO(modify_qp_refusals)
 {
-    struct end *a = new_end("a", (struct shape){0});
-
-    try_step("RESET to RTR", a, IBV_QPS_RTR, a->attr, 0);
-    try_step("RESET to ERR", a, IBV_QPS_ERR, a->attr, 0);
-    try_step("without the port", a, IBV_QPS_INIT, a->attr, IBV_QP_PORT);
-    try_step("with a Q_Key", a, IBV_QPS_INIT, a->attr, IBV_QP_QKEY);
-    TRY_VALUE(a, IBV_QPS_INIT, port_num, 2);
-    TRY_VALUE(a, IBV_QPS_INIT, pkey_index, 1000);
-    advance(a, IBV_QPS_INIT);
-    TRY_VALUE(a, IBV_QPS_RTR, path_mtu, 0);
-    TRY_VALUE(a, IBV_QPS_RTR, path_mtu, 9);
-    TRY_VALUE(a, IBV_QPS_RTR, dest_qp_num, 0x1000000);
-    TRY_VALUE(a, IBV_QPS_RTR, min_rnr_timer, 32);
-    TRY_VALUE(a, IBV_QPS_RTR, max_dest_rd_atomic, 17);
-    TRY_VALUE(a, IBV_QPS_RTR, ah_attr.dlid, 0xc000);
-    TRY_VALUE(a, IBV_QPS_RTR, ah_attr.port_num, 0);
-    TRY_VALUE(a, IBV_QPS_RTR, ah_attr.static_rate, 1);
+    a = new_endpoint();
+    try_step("RESET to RTR", IBV_QPS_RTR, a->attr, 0);
+    try_step("RESET to ERR", IBV_QPS_ERR, a->attr, 0);
+    try_step("without the port", IBV_QPS_INIT, a->attr, IBV_QP_PORT);
+    try_step("with a Q_Key", IBV_QPS_INIT, a->attr, IBV_QP_QKEY);
+    TRY_VALUE(IBV_QPS_INIT, port_num, 2);
+    TRY_VALUE(IBV_QPS_INIT, pkey_index, 1000);
+    move_to(a, IBV_QPS_INIT);
+    TRY_VALUE(IBV_QPS_RTR, path_mtu, 0);
+    TRY_VALUE(IBV_QPS_RTR, path_mtu, 9);
+    TRY_VALUE(IBV_QPS_RTR, dest_qp_num, 0x1000000);
+    TRY_VALUE(IBV_QPS_RTR, min_rnr_timer, 32);
+    TRY_VALUE(IBV_QPS_RTR, max_dest_rd_atomic, 17);
+    TRY_VALUE(IBV_QPS_RTR, ah_attr.dlid, 0xc000);
+    TRY_VALUE(IBV_QPS_RTR, ah_attr.port_num, 0);
+    TRY_VALUE(IBV_QPS_RTR, ah_attr.static_rate, 1);
     show_state(a, IBV_QPS_INIT);
-    advance(a, IBV_QPS_RTR);
-    TRY_VALUE(a, IBV_QPS_RTS, retry_cnt, 8);
-    TRY_VALUE(a, IBV_QPS_RTS, rnr_retry, 8);
-    TRY_VALUE(a, IBV_QPS_RTS, timeout, 200);
-    try_step("RTS to SQE", a, IBV_QPS_SQE, a->attr, 0);
-    try_step("a new capacity", a, IBV_QPS_SQD, a->attr, IBV_QP_CAP);
-    try_step("a state that does not exist", a, 9, a->attr, 0);
+    move_to(a, IBV_QPS_RTR);
+    TRY_VALUE(IBV_QPS_RTS, retry_cnt, 8);
+    TRY_VALUE(IBV_QPS_RTS, rnr_retry, 8);
+    TRY_VALUE(IBV_QPS_RTS, timeout, 200);
+    try_step("RTS to SQE", IBV_QPS_SQE, a->attr, 0);
+    try_step("a new capacity", IBV_QPS_SQD, a->attr, IBV_QP_CAP);
+    try_step("a state that does not exist", 9, a->attr, 0);
     show_state(a, IBV_QPS_RTS);
 }
 
-static void show_attributes(const struct end *end)
+static void show_attributes(const struct endpoint *end)
 {
     struct ibv_qp_init_attr init;
     struct ibv_qp_attr q;
 
-    MUST(ibv_query_qp(end->qp, &q, IBV_QP_STATE | IBV_QP_CAP, &init) == 0);
+    CHECK(ibv_query_qp(end->qp, &q, IBV_QP_STATE | IBV_QP_CAP, &init), ==, 0);
     printf("state %d, mtu %d, qkey %#x, psns %u %u, has peer %d, access %#x, port %d, sl %d\n",
            q.qp_state, q.path_mtu, q.qkey, q.sq_psn, q.rq_psn, q.dest_qp_num != 0,
            q.qp_access_flags, q.port_num, q.ah_attr.sl);
@@ -158,46 +155,40 @@ static void show_attributes(const struct end *end)
 
 SCENARIO(query_qp)
 {
-    struct end *a = new_end("a", (struct shape){.signal_all = true});
-    struct end *b = new_end("b", (struct shape){.type = IBV_QPT_UD, .srq = new_srq(4, 0)});
-
+    a = new_endpoint(.signal_all = true);
+    b = new_endpoint(.name = "b", .type = IBV_QPT_UD, .srq = new_srq(4, 0));
     show_attributes(a);
     a->attr.sq_psn = 11;
     a->attr.rq_psn = 22;
     a->attr.ah_attr.sl = 5;
     connect_both(a, b);
     show_attributes(a);
-    set_state(a, IBV_QPS_RESET);
+    move_to(a, IBV_QPS_RESET);
     show_attributes(a);
     show_attributes(b);
 }
 
 SCENARIO(modify_qp_to_sqd_holds_sends)
 {
-    struct end *a, *b;
-
-    new_pair(&a, &b, (struct shape){0});
-    set_state(a, IBV_QPS_SQD);
-    issue(1, IBV_WR_RDMA_WRITE, a, b, 8);
+    open_pair();
+    move_to(a, IBV_QPS_SQD);
+    issue(a, 1, IBV_WR_RDMA_WRITE, 8);
     show_attributes(a);
     puts("back in RTS");
-    set_state(a, IBV_QPS_RTS);
+    move_to(a, IBV_QPS_RTS);
     show_leftovers();
     puts("after another post");
-    issue(2, IBV_WR_RDMA_WRITE, a, b, 8);
+    issue(a, 2, IBV_WR_RDMA_WRITE, 8);
     show_completions(a, 2);
 }
 
 SCENARIO(modify_qp_to_reset_discards_sends)
 {
-    struct end *a, *b;
-
-    new_pair(&a, &b, (struct shape){0});
-    issue(1, IBV_WR_SEND, a, b, 8);
-    set_state(a, IBV_QPS_RESET);
+    open_pair();
+    issue(a, 1, IBV_WR_SEND, 8);
+    move_to(a, IBV_QPS_RESET);
     connect_to(a, b);
     receive(b, 101, 100);
-    issue(2, IBV_WR_SEND, a, b, 9);
-    show_completions(a, 1);
-    show_completions(b, 1);
+    issue(a, 2, IBV_WR_SEND, 9);
+    show_both(1, 1);
 }

@@ -1,34 +1,89 @@
-/* Waiting for results, and printing them in a form that is the same on every run. */
-#define _GNU_SOURCE
-#include <arpa/inet.h>
-#include <inttypes.h>
-#include <poll.h>
-#include <sched.h>
-#include <time.h>
-#include <unistd.h>
+#include "report.h"
 
-#include "scenario.h"
+enum { SCENARIO_SECONDS = 100, SETTLE_MICROSECONDS = 5000 };
 
-/* Only a failing run waits for the first. The second gives stray results time to show. */
-enum { PATIENCE_SECONDS = 20, SETTLE_MICROSECONDS = 5000 };
+struct ibv_context *context;
+struct ibv_pd *pd;
+uint16_t lid;
 
-double now(void)
+/* Some legal calls crash the C providers, and that belongs in the transcript. */
+static void report_crash(int signal)
 {
-    struct timespec time;
+    static const char line[] = "crashed\n";
 
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
+    (void)signal;
+    _exit(write(STDOUT_FILENO, line, sizeof(line) - 1) < 0);
 }
 
-bool in_time(double start)
+void observe(void (*run)(void))
 {
-    sched_yield();
-    return now() - start < PATIENCE_SECONDS;
+    signal(SIGSEGV, report_crash);
+    alarm(SCENARIO_SECONDS);
+    context = CHECK(ibv_open_device(find_device(false)));
+    pd = CHECK(ibv_alloc_pd(context));
+    lid = own_address(context).dlid;
+    CHECK(fcntl(context->async_fd, F_SETFL, O_NONBLOCK), ==, 0);
+    run();
+    show_leftovers();
 }
 
-uint8_t pattern(const struct end *end, int offset)
+struct ibv_srq *new_srq(int max_wr, int limit)
 {
-    return (uint8_t)(offset % 251 + end->name[0] * 7);
+    return CHECK(ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {max_wr, 2, limit}}));
+}
+
+static void show_refusal(const char *call, const struct endpoint *end, const uint64_t *bad_id,
+                         int error)
+{
+    if (bad_id)
+        printf("%s: %s stops at id %" PRIu64, end->options.name, call, *bad_id);
+    else
+        printf("%s: %s names no request", end->options.name, call);
+    show_result("", error);
+}
+
+void submit(struct endpoint *end, struct ibv_send_wr *list)
+{
+    int error = try_send(end, list);
+
+    if (error)
+        show_refusal("post_send", end, end->bad_send ? &end->bad_send->wr_id : NULL, error);
+}
+
+void issue(struct endpoint *end, uint64_t id, enum ibv_wr_opcode opcode, uint32_t length)
+{
+    submit(end, request(end, id, opcode, length));
+}
+
+void receive_into(struct endpoint *end, uint64_t id, struct ibv_sge *sges, int count)
+{
+    struct ibv_recv_wr wr = {id, NULL, sges, count};
+    int error = try_receive(end, &wr);
+
+    if (error)
+        show_refusal("post_recv", end, end->bad_receive ? &end->bad_receive->wr_id : NULL, error);
+}
+
+void receive(struct endpoint *end, uint64_t id, uint32_t length)
+{
+    receive_into(end, id, (struct ibv_sge[]){piece(end, 0, length)}, 1);
+}
+
+void receive_with_a_bad_key(struct endpoint *end, uint64_t id, uint32_t length)
+{
+    receive_into(end, id, &(struct ibv_sge){(uintptr_t)end->buffer, length, BAD_KEY}, 1);
+}
+
+void receive_many(struct endpoint *end, uint64_t first_id, int count)
+{
+    for (int i = 0; i < count; i++)
+        receive(end, first_id + i, BUFFER_BYTES);
+}
+
+struct ibv_send_wr *write_with_a_bad_key(struct endpoint *end)
+{
+    request(end, 1, IBV_WR_RDMA_WRITE, 8)->wr.rdma.rkey = BAD_KEY;
+    return end->sends;
 }
 
 void show_result(const char *what, int error)
@@ -48,68 +103,33 @@ void show_created(const char *what, const void *object)
 
 static const char *qp_name(uint32_t number)
 {
-    for (int i = 0; end_at(i); i++)
-        if (end_at(i)->qp && end_at(i)->qp->qp_num == number)
-            return end_at(i)->name;
+    for (const struct endpoint *end = endpoints; end; end = end->next)
+        if (end->qp && end->qp->qp_num == number)
+            return end->options.name;
     return "unknown";
 }
 
-#define NAMED(prefix, name)                                                                        \
-    case prefix##name:                                                                             \
-        return #name
+#define WC(name) [IBV_WC_##name] = #name
+#define NAME(names, value, otherwise)                                                              \
+    (value < LENGTH(names) && names[value] ? names[value] : otherwise)
 
-static const char *status_name(enum ibv_wc_status status)
-{
-    switch (status) {
-        NAMED(IBV_WC_, SUCCESS);
-        NAMED(IBV_WC_, LOC_LEN_ERR);
-        NAMED(IBV_WC_, LOC_QP_OP_ERR);
-        NAMED(IBV_WC_, LOC_PROT_ERR);
-        NAMED(IBV_WC_, WR_FLUSH_ERR);
-        NAMED(IBV_WC_, REM_INV_REQ_ERR);
-        NAMED(IBV_WC_, REM_ACCESS_ERR);
-        NAMED(IBV_WC_, REM_OP_ERR);
-        NAMED(IBV_WC_, RETRY_EXC_ERR);
-        NAMED(IBV_WC_, RNR_RETRY_EXC_ERR);
-    default:
-        return ibv_wc_status_str(status);
-    }
-}
-
-static const char *opcode_name(enum ibv_wc_opcode opcode)
-{
-    switch (opcode) {
-        NAMED(IBV_WC_, SEND);
-        NAMED(IBV_WC_, RDMA_WRITE);
-        NAMED(IBV_WC_, RDMA_READ);
-        NAMED(IBV_WC_, COMP_SWAP);
-        NAMED(IBV_WC_, FETCH_ADD);
-        NAMED(IBV_WC_, RECV);
-        NAMED(IBV_WC_, RECV_RDMA_WITH_IMM);
-    default:
-        return "another opcode";
-    }
-}
-
-static const char *state_name(enum ibv_qp_state state)
-{
-    switch (state) {
-        NAMED(IBV_QPS_, RESET);
-        NAMED(IBV_QPS_, INIT);
-        NAMED(IBV_QPS_, RTR);
-        NAMED(IBV_QPS_, RTS);
-        NAMED(IBV_QPS_, SQD);
-        NAMED(IBV_QPS_, ERR);
-    default:
-        return "another state";
-    }
-}
+static const char *const statuses[] = {
+    WC(SUCCESS),       WC(LOC_LEN_ERR),       WC(LOC_QP_OP_ERR),  WC(LOC_PROT_ERR),
+    WC(WR_FLUSH_ERR),  WC(REM_INV_REQ_ERR),   WC(REM_ACCESS_ERR), WC(REM_OP_ERR),
+    WC(RETRY_EXC_ERR), WC(RNR_RETRY_EXC_ERR),
+};
+static const char *const opcodes[] = {
+    WC(SEND),      WC(RDMA_WRITE), WC(RDMA_READ),          WC(COMP_SWAP),
+    WC(FETCH_ADD), WC(RECV),       WC(RECV_RDMA_WITH_IMM),
+};
+static const char *const states[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
 
 /* Fields that are zero are left out. */
 void show_completion(const struct ibv_wc *wc)
 {
     printf("%s: id %" PRIu64 " %s %s, %u bytes", qp_name(wc->qp_num), wc->wr_id,
-           opcode_name(wc->opcode), status_name(wc->status), wc->byte_len);
+           NAME(opcodes, wc->opcode, "another opcode"),
+           NAME(statuses, wc->status, ibv_wc_status_str(wc->status)), wc->byte_len);
     if (wc->src_qp)
         printf(", from %s", qp_name(wc->src_qp));
     if (wc->slid)
@@ -130,27 +150,28 @@ void show_completion(const struct ibv_wc *wc)
     printf("\n");
 }
 
-bool await_completion(struct ibv_cq *cq, struct ibv_wc *wc)
+static bool await_completion(struct ibv_cq *cq, struct ibv_wc *wc)
 {
     int found;
 
-    for (double start = now(); !(found = ibv_poll_cq(cq, 1, wc)) && in_time(start);)
-        continue;
-    if (found != 1)
+    if (!EVENTUALLY(found = ibv_poll_cq(cq, 1, wc)) || found != 1)
         printf("no completion: poll_cq returns %d\n", found);
     return found == 1;
 }
 
-void show_completions(const struct end *end, int count)
+void show_completions(struct endpoint *end, int count)
 {
-    struct ibv_wc wc;
-
-    for (int i = 0; i < count && await_completion(end->cq, &wc); i++)
+    for (struct ibv_wc wc; count-- && await_completion(end->cq, &wc);)
         show_completion(&wc);
 }
 
-/* As show_completions(), with one line for those that differ only by a rising id. */
-void show_run(const struct end *end, int count)
+void show_both(int at_a, int at_b)
+{
+    show_completions(a, at_a);
+    show_completions(b, at_b);
+}
+
+void show_run(struct endpoint *end, int count)
 {
     struct ibv_wc wc, previous = {0};
     int alike = 0;
@@ -178,9 +199,9 @@ static bool show_event(int milliseconds)
 {
     struct ibv_async_event event;
 
-    if (poll(&(struct pollfd){.fd = context->async_fd, .events = POLLIN}, 1, milliseconds) != 1)
+    if (!is_readable(context->async_fd, milliseconds))
         return false;
-    MUST(ibv_get_async_event(context, &event) == 0);
+    CHECK(ibv_get_async_event(context, &event), ==, 0);
     printf("event: %s", ibv_event_type_str(event.event_type));
     if (event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
         printf(" on %s", qp_name(event.element.qp->qp_num));
@@ -193,23 +214,18 @@ void show_events(int count)
 {
     for (int i = 0; i < count; i++)
         if (!show_event(PATIENCE_SECONDS * 1000))
-            printf("no event\n");
+            puts("no event");
 }
 
-void show_state(const struct end *end, enum ibv_qp_state awaited)
+void show_state(const struct endpoint *end, enum ibv_qp_state awaited)
 {
-    struct ibv_qp_init_attr init;
-    struct ibv_qp_attr attr;
-    double start = now();
+    enum ibv_qp_state state;
 
-    do
-        MUST(ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &init) == 0);
-    while (attr.qp_state != awaited && in_time(start));
-    printf("%s: state %s\n", end->name, state_name(attr.qp_state));
+    EVENTUALLY((state = query_qp(end, IBV_QP_STATE).qp_state) == awaited);
+    printf("%s: state %s\n", end->options.name, NAME(states, state, "another state"));
 }
 
-/* Says whether `to` has the start of `from`'s pattern at `offset`, and its own everywhere else. */
-void show_copied(const struct end *from, const struct end *to, int offset, int length)
+void show_copied(const struct endpoint *from, const struct endpoint *to, int offset, int length)
 {
     int wrong = 0;
 
@@ -219,21 +235,20 @@ void show_copied(const struct end *from, const struct end *to, int offset, int l
         wrong += to->buffer[i] != (inside ? pattern(from, i - offset) : pattern(to, i));
         to->buffer[i] = pattern(to, i);
     }
+    printf("%s: ", to->options.name);
     if (wrong)
-        printf("%s: %d bytes are wrong\n", to->name, wrong);
+        printf("%d bytes are wrong\n", wrong);
     else if (length)
-        printf("%s: has %d bytes of %s, and no other changed\n", to->name, length, from->name);
+        printf("has %d bytes of %s, and no other changed\n", length, from->options.name);
     else
-        printf("%s: no byte changed\n", to->name);
+        puts("no byte changed");
 }
 
 void show_leftovers(void)
 {
-    struct ibv_wc wc;
-
     usleep(SETTLE_MICROSECONDS);
-    for (int i = 0; end_at(i); i++) {
-        while (ibv_poll_cq(end_at(i)->cq, 1, &wc) == 1) {
+    for (const struct endpoint *end = endpoints; end; end = end->next) {
+        for (struct ibv_wc wc; ibv_poll_cq(end->cq, 1, &wc) == 1;) {
             printf("also ");
             show_completion(&wc);
         }

@@ -1,15 +1,10 @@
 /* Queries an EFA device as programs built against every older efadv.h would. */
-#include "link.h"
-
-#include <infiniband/efadv.h>
-#include <stddef.h>
-#include <string.h>
+#include "kit.h"
 
 int main(void)
 {
     enum { UNTOUCHED = 0xa5 };
-    struct ibv_context *context = ibv_open_device(ibv_get_device_list(NULL)[0]);
-    CHECK(context);
+    struct ibv_context *context = CHECK(ibv_open_device(find_device(false)));
     struct efadv_device_attr whole;
     CHECK(!efadv_query_device(context, &whole, sizeof whole));
 

@@ -3,11 +3,10 @@
  * library's calls fares on objects that another provider made.
  */
 #define _GNU_SOURCE
+#include "check.h"
+
 #include <dlfcn.h>
-#include <err.h>
-#include <errno.h>
 #include <infiniband/efadv.h>
-#include <stdio.h>
 #include <string.h>
 
 static void *libefa;
@@ -26,13 +25,6 @@ static void show(const char *call, int error)
 static int depth_error(int depth)
 {
     return depth > 0 ? 0 : depth ? -depth : ERANGE;
-}
-
-static void *made(void *object, const char *what)
-{
-    if (!object)
-        err(1, "making %s", what);
-    return object;
 }
 
 static void query_device(struct ibv_context *context)
@@ -58,9 +50,9 @@ static void query_objects(struct ibv_pd *pd, struct ibv_cq *cq)
     struct efadv_wq_attr send, receive;
 
     ibv_query_gid(pd->context, 1, 0, &address.grh.dgid);
-    struct ibv_ah *ah = made(ibv_create_ah(pd, &address), "an AH");
-    struct ibv_mr *mr = made(ibv_reg_mr(pd, buffer, sizeof(buffer), 0), "an MR");
-    struct ibv_qp *qp = made(ibv_create_qp(pd, &datagram), "a QP");
+    struct ibv_ah *ah = CHECK(ibv_create_ah(pd, &address));
+    struct ibv_mr *mr = CHECK(ibv_reg_mr(pd, buffer, sizeof(buffer), 0));
+    struct ibv_qp *qp = CHECK(ibv_create_qp(pd, &datagram));
 
     STATUS(efadv_query_ah, ah, &ah_attr, sizeof(ah_attr));
     STATUS(efadv_query_mr, mr, &mr_attr, sizeof(mr_attr));
@@ -94,15 +86,14 @@ static void create_objects(struct ibv_pd *pd, struct ibv_cq *cq)
 
 int main(int argc, char **argv)
 {
-    if (argc != 2)
-        errx(2, "usage: foreign_device LIBEFA");
-    struct ibv_device **devices = made(ibv_get_device_list(NULL), "a list");
-    struct ibv_context *context = made(ibv_open_device(made(*devices, "a list")), "a context");
-    struct ibv_pd *pd = made(ibv_alloc_pd(context), "a PD");
-    struct ibv_cq *cq = made(ibv_create_cq(context, 256, NULL, NULL, 0), "a CQ");
+    CHECK(argc, ==, 2);
+    struct ibv_device **devices = CHECK(ibv_get_device_list(NULL));
+    struct ibv_context *context = CHECK(ibv_open_device(CHECK(*devices)));
+    struct ibv_pd *pd = CHECK(ibv_alloc_pd(context));
+    struct ibv_cq *cq = CHECK(ibv_create_cq(context, 256, NULL, NULL, 0));
 
     if (!(libefa = dlopen(argv[1], RTLD_NOW)))
-        errx(1, "%s", dlerror());
+        FAIL("%s", dlerror());
     query_device(context);
     query_objects(pd, cq);
     create_objects(pd, cq);

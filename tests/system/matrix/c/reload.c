@@ -3,38 +3,26 @@
  *
  * It is not linked to libibverbs, which therefore comes and goes with the provider if it can.
  */
+#include "check.h"
+
 #include <dlfcn.h>
-#include <err.h>
 #include <infiniband/verbs.h>
-#include <stdio.h>
 
 #define VERB(name) ((__typeof__(name) *)dlsym(verbs, #name))
 
-static void *load(const char *name)
-{
-    void *library = dlopen(name, RTLD_NOW);
-
-    if (!library)
-        errx(1, "%s", dlerror());
-    return library;
-}
-
 int main(int argc, char **argv)
 {
-    if (argc != 2)
-        errx(2, "usage: reload PROVIDER");
+    CHECK(argc, ==, 2);
     for (int round = 0; round < 3; round++) {
-        dlclose(load(argv[1]));
+        dlclose(CHECK(dlopen(argv[1], RTLD_NOW)));
 
-        void *verbs = load("libibverbs.so.1");
+        void *verbs = CHECK(dlopen("libibverbs.so.1", RTLD_NOW));
         int count = 0;
         struct ibv_device **devices = VERB(ibv_get_device_list)(&count);
-        if (count != 1)
-            errx(1, "found %d devices", count);
-        struct ibv_context *context = VERB(ibv_open_device)(devices[0]);
-        struct ibv_pd *pd = context ? VERB(ibv_alloc_pd)(context) : NULL;
-        if (!pd || VERB(ibv_dealloc_pd)(pd) || VERB(ibv_close_device)(context))
-            err(1, "using the device");
+        CHECK(count, ==, 1);
+        struct ibv_context *context = CHECK(VERB(ibv_open_device)(devices[0]));
+        CHECK(VERB(ibv_dealloc_pd)(CHECK(VERB(ibv_alloc_pd)(context))), ==, 0);
+        CHECK(VERB(ibv_close_device)(context), ==, 0);
         puts(devices[0]->name);
         VERB(ibv_free_device_list)(devices);
         dlclose(verbs);

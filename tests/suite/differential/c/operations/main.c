@@ -2,17 +2,10 @@
  * Tries every verbs operation with valid arguments, and prints a line for each: its name, a tab,
  * and "yes" if it worked or "no" if it is not supported. Any other outcome is a failure.
  */
-#include "efa_device.h"
-#include "require.h"
-#include "rvt_device.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
+#include "kit.h"
+#include "rig/rig.h"
 
 enum { DEPTH = 16 };
-
-static struct session session;
-static bool efa;
 
 static bool report(const char *name, int error)
 {
@@ -35,7 +28,6 @@ static void try_device(struct ibv_context *context)
 {
     struct ibv_device_attr_ex device;
     struct ibv_port_attr port;
-    struct ibv_ah_attr address = own_address(context);
     uint64_t speed;
 
     TRY(true, ibv_query_device_ex, context, NULL, &device);
@@ -45,22 +37,21 @@ static void try_device(struct ibv_context *context)
     struct ibv_td *td = CREATE(ibv_alloc_td, context, &(struct ibv_td_init_attr){0});
     struct ibv_pd *parent =
         CREATE(ibv_alloc_parent_domain, context, &(struct ibv_parent_domain_init_attr){.pd = pd});
-    REQUIRE(!parent || ibv_dealloc_pd(parent) == 0);
+    CHECK(!parent || ibv_dealloc_pd(parent) == 0);
     TRY(td, ibv_dealloc_td, td);
     TRY(pd, ibv_dealloc_pd, pd);
-    struct ibv_ah *ah = CREATE(ibv_create_ah, session.pd, &address);
+    struct ibv_ah *ah = CREATE(ibv_create_ah, a->pd, &a->address);
     TRY(ah, ibv_destroy_ah, ah);
 }
 
 static void try_memory(struct ibv_pd *pd)
 {
     const int access = IBV_ACCESS_LOCAL_WRITE;
-    int dmabuf = memfd_create("dmabuf", 0);
+    int dmabuf = memory_file(4096, NULL);
 
-    REQUIRE(dmabuf >= 0 && ftruncate(dmabuf, 4096) == 0);
-    struct ibv_mr *mr = CREATE(ibv_reg_mr, pd, session.buffer, 4096, access | IBV_ACCESS_ON_DEMAND);
+    struct ibv_mr *mr = CREATE(ibv_reg_mr, pd, a->buffer, 4096, access | IBV_ACCESS_ON_DEMAND);
     CREATE(ibv_reg_dmabuf_mr, pd, 0, 4096, 0, dmabuf, access);
-    struct ibv_sge range = {(uintptr_t)session.buffer, 4096, mr->lkey};
+    struct ibv_sge range = {(uintptr_t)a->buffer, 4096, mr->lkey};
     TRY(true, ibv_advise_mr, pd, IBV_ADVISE_MR_ADVICE_PREFETCH, IBV_ADVISE_MR_FLAG_FLUSH, &range,
         1);
     TRY(mr, ibv_dereg_mr, mr);
@@ -86,7 +77,7 @@ static void try_shared_receive_queues(struct ibv_recv_wr *receive)
     struct ibv_srq_attr attr = {.max_wr = 2 * DEPTH};
     struct ibv_recv_wr *bad;
 
-    struct ibv_srq *srq = CREATE(ibv_create_srq, session.pd, &init);
+    struct ibv_srq *srq = CREATE(ibv_create_srq, a->pd, &init);
     TRY(srq, ibv_modify_srq, srq, &attr, IBV_SRQ_MAX_WR);
     TRY(srq, ibv_query_srq, srq, &attr);
     TRY(srq, ibv_post_srq_recv, srq, receive, &bad);
@@ -112,21 +103,20 @@ static void try_counters(struct ibv_context *context, struct ibv_qp *qp)
     TRY(counter, ibv_qp_attach_comp_cntr, qp, ibv_create_comp_cntr(context, &init), &attach);
 }
 
-static void try_queue_pairs(struct ibv_cq *cq, struct ibv_recv_wr *receive)
+static void try_queue_pairs(struct ibv_recv_wr *receive)
 {
-    struct ibv_qp_init_attr init = rvt_qp_attributes(cq, DEPTH);
-    struct ibv_send_wr *bad_send, send = {.opcode = IBV_WR_SEND,
-                                          .send_flags = IBV_SEND_SIGNALED,
-                                          .wr.ud = {session.ah, 1, SESSION_QKEY}};
+    struct ibv_qp_init_attr init = {NULL,       a->cq, a->cq, NULL, {DEPTH, DEPTH, 2, 2, 0},
+                                    IBV_QPT_UD, 0};
+    struct ibv_send_wr *bad_send,
+        send = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED, .wr.ud = {a->ah, 1, QKEY}};
     const union ibv_gid group = {.raw = {0xff, [15] = 1}};
     struct ibv_recv_wr *bad_receive;
-    struct ibv_qp_attr attr;
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RTS};
 
-    init.qp_type = IBV_QPT_UD;
-    struct ibv_qp *qp = CREATE(ibv_create_qp, session.pd, &init);
-    try_counters(session.context, ibv_create_qp(session.pd, &init));
+    struct ibv_qp *qp = CREATE(ibv_create_qp, a->pd, &init);
+    try_counters(a->context, ibv_create_qp(a->pd, &init));
     make_ready(qp);
-    TRY(qp, ibv_modify_qp, qp, &attr, transition(qp, IBV_QPS_RTS, &attr));
+    TRY(qp, ibv_modify_qp, qp, &attr, IBV_QP_STATE);
     TRY(qp, ibv_query_qp, qp, &attr, IBV_QP_STATE, &init);
     report("ibv_query_qp_data_in_order",
            ibv_query_qp_data_in_order(qp, IBV_WR_SEND, IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS)
@@ -139,7 +129,7 @@ static void try_queue_pairs(struct ibv_cq *cq, struct ibv_recv_wr *receive)
     TRY(qp, ibv_destroy_qp, qp);
 }
 
-static void try_wr_calls(struct ibv_cq *cq)
+static void try_wr_calls(void)
 {
     static const char *const names[] = {
         "ibv_wr_rdma_write",       "ibv_wr_rdma_write_imm", "ibv_wr_send",
@@ -149,28 +139,21 @@ static void try_wr_calls(struct ibv_cq *cq)
     };
 
     for (unsigned bit = 0; bit < LENGTH(names); bit++) {
-        struct ibv_qp_init_attr_ex attr = efa_qp_attributes(&session, cq, DEPTH);
-        attr.qp_type = efa ? IBV_QPT_DRIVER : IBV_QPT_RC;
-        attr.cap.max_inline_data = 0;
-        attr.send_ops_flags = 1 << bit;
-        report(names[bit], efa_try_create_qp(&attr) ? 0 : errno);
+        struct ibv_qp_init_attr_ex attr =
+            init_attr(OPTIONS(.pd = a->pd, .cq = a->cq, .send_ops = 1 << bit));
+        report(names[bit], try_qp(&attr) ? 0 : errno);
     }
 }
 
 int main(void)
 {
-    session = session_open();
-    efa = is_efa(session.context);
-    struct ibv_sge sge = {(uintptr_t)session.buffer, 64, session.mr->lkey};
-    struct ibv_recv_wr receive = {1, NULL, &sge, 1};
-    struct ibv_cq *cq = ibv_create_cq(session.context, DEPTH, NULL, NULL, 0);
+    struct ibv_recv_wr *receive = receive_list(add_cq(open_rig()), 1, 1, 64);
 
-    REQUIRE(cq);
-    try_device(session.context);
-    try_memory(session.pd);
-    try_completion_queues(session.context);
-    try_shared_receive_queues(&receive);
-    try_queue_pairs(cq, &receive);
-    try_wr_calls(cq);
+    try_device(a->context);
+    try_memory(a->pd);
+    try_completion_queues(a->context);
+    try_shared_receive_queues(receive);
+    try_queue_pairs(receive);
+    try_wr_calls();
     return 0;
 }

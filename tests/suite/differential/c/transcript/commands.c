@@ -2,13 +2,10 @@
  * Decodes commands for the transcript. A command and its ioctl method come out as the same text,
  * and a field that is zero, absent or ignored by the kernel is left out.
  */
-#include "require.h"
 #include "transcript.h"
 
-#include <infiniband/verbs.h>
-
 /* Linux 6.1's headers end before these. */
-enum { OBJECT_COUNTER = 19, METHOD_QP_ATTACH_COUNTER = 2, DRIVER_SPACE = 1 << UVERBS_ID_NS_SHIFT };
+enum { METHOD_QP_ATTACH_COUNTER = 2, DRIVER_SPACE = 1 << UVERBS_ID_NS_SHIFT };
 enum { CQ_BUFFER_LENGTH = 9, CQ_BUFFER_FD = 10, CQ_BUFFER_OFFSET = 11 };
 
 enum source {
@@ -33,32 +30,22 @@ struct field {
 };
 
 #define SIZE_OF(type, member) sizeof(((struct type *)0)->member)
+#define ROW(name, source, place, offset, size, mask)                                               \
+    ((struct field){name, source, place, offset, size, mask})
+#define PLACE(type, member) offsetof(struct ib_uverbs_##type, member)
 #define MASKED(type, member, bit)                                                                  \
-    {                                                                                              \
-#member, MEMBER, offsetof(struct ib_uverbs_##type, member), 0,                             \
-            SIZE_OF(ib_uverbs_##type, member), bit                                                 \
-    }
+    ROW(#member, MEMBER, PLACE(type, member), 0, SIZE_OF(ib_uverbs_##type, member), bit)
 #define FIELD(type, member) MASKED(type, member, 0)
-#define ATTRIBUTE(name, source, id)                                                                \
-    {                                                                                              \
-#name, source, id, 0, 0, 0                                                                 \
-    }
+#define ATTRIBUTE(name, source, id) ROW(#name, source, id, 0, 0, 0)
 #define QP(member, bit) MASKED(modify_qp, member, IBV_QP_##bit)
 #define CAP(member)                                                                                \
-    {                                                                                              \
-#member, PAYLOAD, UVERBS_ATTR_CREATE_QP_CAP, offsetof(struct ibv_qp_cap, member), 4, 0     \
-    }
+    ROW(#member, PAYLOAD, UVERBS_ATTR_CREATE_QP_CAP, offsetof(struct ibv_qp_cap, member), 4, 0)
 #define USER_HANDLE(id) ATTRIBUTE(user_handle, PAYLOAD, UVERBS_ATTR_CREATE_##id##_USER_HANDLE)
-#define BUFFER(name, id)                                                                           \
-    {                                                                                              \
-#name ".type", PAYLOAD, id, 0, 4, 0                                                        \
-    }
+#define BUFFER(name, id) ROW(#name ".type", PAYLOAD, id, 0, 4, 0)
 
 #define CREATE_CQ(type)                                                                            \
     FIELD(type, user_handle), FIELD(type, cqe), FIELD(type, comp_vector),                          \
-    {                                                                                              \
-        "channel", MEMBER_FD, offsetof(struct ib_uverbs_##type, comp_channel), 0, 4, 0             \
-    }
+        ROW("channel", MEMBER_FD, PLACE(type, comp_channel), 0, 4, 0)
 #define CREATE_QP(type)                                                                            \
     FIELD(type, user_handle), FIELD(type, pd_handle), FIELD(type, send_cq_handle),                 \
         FIELD(type, recv_cq_handle), FIELD(type, srq_handle), FIELD(type, qp_type),                \
@@ -76,9 +63,6 @@ struct field {
         QP(max_dest_rd_atomic, MAX_DEST_RD_ATOMIC), QP(path_mig_state, PATH_MIG_STATE),            \
         QP(dest_qp_num, DEST_QPN)
 #define MULTICAST(type) FIELD(type, qp_handle), FIELD(type, mlid), FIELD(type, gid)
-
-#define WRITE(name) IB_USER_VERBS_CMD_##name
-#define IOCTL(object, method) METHOD(UVERBS_OBJECT_##object, UVERBS_METHOD_##method)
 
 static const struct format {
     uint32_t number;

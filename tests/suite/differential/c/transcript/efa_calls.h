@@ -1,8 +1,8 @@
 /* The EFA objects of a random sequence, shared by its control-path and data-path calls. */
 #pragma once
 
-#include "efa_device.h"
-#include "verbs_calls.h"
+#include "rig/efa_device.h"
+#include "transcript.h"
 
 enum { CQS = 3, QPS = 4, MAX_IN_FLIGHT = 256 };
 
@@ -35,7 +35,7 @@ void drain(struct cq_slot *cq);
 /* Completes and polls everything that `qp` has posted. */
 void settle(struct qp_slot *qp);
 
-void post_send(void);
+void efa_post_send(void);
 void post_by_wr_calls(void);
 void post_recv(void);
 void complete(void);

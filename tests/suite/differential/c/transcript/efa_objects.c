@@ -1,9 +1,5 @@
 /* Random creation, change and destruction of EFA's CQs and QPs. */
 #include "efa_calls.h"
-#include "require.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
 
 struct cq_slot cqs[CQS];
 struct qp_slot qps[QPS];
@@ -29,7 +25,7 @@ static void toggle_thread_domain(void)
     if (old_api)
         return;
     if (!*slot)
-        say_created(*slot = ibv_alloc_td(session.context, &attr));
+        say_created(*slot = ibv_alloc_td(a->context, &attr));
     else if (say_result(ibv_dealloc_td(*slot)))
         *slot = NULL;
 }
@@ -42,12 +38,12 @@ static void create_parent_domain(void)
     if (old_api || *slot)
         return;
     /* Over the session's PD, or nested over another parent domain. */
-    if (attr.pd->handle != session.pd->handle)
-        attr.pd = ONE_IN(2) ? session.pd : NULL;
+    if (attr.pd->handle != a->pd->handle)
+        attr.pd = ONE_IN(2) ? a->pd : NULL;
     attr.td = thread_domains[BELOW(LENGTH(thread_domains))];
     attr.comp_mask = MOSTLY(0, IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS,
                             IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT, 1 << 10);
-    say_created(*slot = ibv_alloc_parent_domain(session.context, &attr));
+    say_created(*slot = ibv_alloc_parent_domain(a->context, &attr));
 }
 
 /* The size that a caller claims for a struct: its own, an older one's, or a newer one's. */
@@ -74,9 +70,7 @@ static struct ibv_cq_ex *create_efa_cq(struct ibv_cq_init_attr_ex *attr, struct 
     efa.tail[7] = ONE_IN(3);
     /* On a kernel without the feature, ours says so before anything else can be wrong. */
     if (length >= sizeof(efa.attr) && attr->cqe - 1 < 1000 && !attr->comp_vector && ONE_IN(5)) {
-        fd = memfd_create("cq", 0);
-        REQUIRE(fd >= 0 && ftruncate(fd, OWN_RING_SIZE) == 0);
-        *own_ring = mmap(NULL, OWN_RING_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        fd = memory_file(OWN_RING_SIZE, own_ring);
         efa.attr.flags = EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF;
         efa.attr.ext_mem_dmabuf.buffer = *own_ring;
         efa.attr.ext_mem_dmabuf.length = MOSTLY(OWN_RING_SIZE, 16);
@@ -85,9 +79,9 @@ static struct ibv_cq_ex *create_efa_cq(struct ibv_cq_init_attr_ex *attr, struct 
     say("with %u bytes of efadv's, the last %d", length, efa.tail[7]);
     say_bytes("of which the first", &efa, 24);
     cq->efa_wc_flags = efa.attr.wc_flags;
-    struct ibv_cq_ex *extended = efadv_create_cq(session.context, attr, &efa.attr, length);
+    struct ibv_cq_ex *extended = efadv_create_cq(a->context, attr, &efa.attr, length);
     if (fd >= 0)
-        REQUIRE(close(fd) == 0);
+        CHECK(close(fd), ==, 0);
     return extended;
 }
 
@@ -99,7 +93,7 @@ static void create_cq(struct cq_slot *cq)
     uint8_t *own_ring = NULL;
 
     attr.cqe = MOSTLY(PICK(1, 4, 7, 16, 33, 100), 0, 1 << 28);
-    attr.channel = ONE_IN(3) ? channel : NULL;
+    attr.channel = ONE_IN(3) ? a->channel : NULL;
     attr.comp_vector = MOSTLY(0, 10000);
     attr.wc_flags = rng_next(&rng) & IBV_WC_STANDARD_FLAGS;
     attr.wc_flags |= MOSTLY(0, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, 1ll << 40);
@@ -118,10 +112,10 @@ static void create_cq(struct cq_slot *cq)
     *cq = (struct cq_slot){.wc_flags = attr.wc_flags};
     switch (BELOW(3)) {
     case 0:
-        verbs = ibv_create_cq(session.context, attr.cqe, cq, attr.channel, attr.comp_vector);
+        verbs = ibv_create_cq(a->context, attr.cqe, cq, attr.channel, attr.comp_vector);
         break;
     case 1:
-        extended = ibv_create_cq_ex(session.context, &attr);
+        extended = ibv_create_cq_ex(a->context, &attr);
         break;
     default:
         extended = create_efa_cq(&attr, cq, &own_ring);
@@ -131,7 +125,7 @@ static void create_cq(struct cq_slot *cq)
         return;
     cq->device = efa_cq_adopt(verbs, own_ring);
     cq->device.extended = extended;
-    say("%d entries, its context %d", verbs->cqe, verbs->context == session.context);
+    say("%d entries, its context %d", verbs->cqe, verbs->context == a->context);
 }
 
 static bool is_in_use(const struct cq_slot *cq)
@@ -186,7 +180,7 @@ static struct ibv_qp *create_srd_qp(struct ibv_qp_init_attr_ex *attr, struct qp_
     say_bytes("with efadv's", &efa, length);
     qp->hints = efa.attr.wr_flags;
     qp->unsolicited = efa.attr.flags & EFADV_QP_FLAGS_UNSOLICITED_WRITE_RECV;
-    return efadv_create_qp_ex(session.context, attr, &efa.attr, length);
+    return efadv_create_qp_ex(a->context, attr, &efa.attr, length);
 }
 
 static uint64_t some_operations(bool ud)
@@ -231,7 +225,7 @@ static void create_qp(struct qp_slot *qp)
     if (way == 0)
         verbs = ibv_create_qp(attr.pd, (struct ibv_qp_init_attr *)&attr);
     else if (way == 1)
-        verbs = ibv_create_qp_ex(session.context, &attr);
+        verbs = ibv_create_qp_ex(a->context, &attr);
     else if (way == 2)
         verbs = efadv_create_driver_qp(attr.pd, (struct ibv_qp_init_attr *)&attr, MOSTLY(0, 1));
     else
@@ -291,7 +285,7 @@ static void modify_qp(void)
     }
 }
 
-static void query_qp(void)
+static void query_some_qp(void)
 {
     struct qp_slot *qp = some_qp();
 
@@ -304,9 +298,9 @@ static void query_qp(void)
     }
 }
 
-void efa_transcribe(uint64_t seed, unsigned steps)
+void efa_transcribe(void)
 {
-    static const struct action actions[] = {
+    const struct action actions[] = {
         ACTION(toggle_pd, 2),
         ACTION(toggle_thread_domain, 1),
         ACTION(create_parent_domain, 2),
@@ -315,7 +309,7 @@ void efa_transcribe(uint64_t seed, unsigned steps)
         ACTION(toggle_cq, 6),
         ACTION(toggle_qp, 16),
         ACTION(modify_qp, 8),
-        ACTION(query_qp, 2),
+        ACTION(query_some_qp, 2),
         ACTION(query_device, 1),
         ACTION(query_port, 1),
         ACTION(query_efa_device, 1),
@@ -324,7 +318,7 @@ void efa_transcribe(uint64_t seed, unsigned steps)
         ACTION(query_region, 1),
         ACTION(query_queues, 2),
         ACTION(use_counter, 3),
-        ACTION(post_send, 30),
+        ACTION(efa_post_send, 30),
         ACTION(post_by_wr_calls, 40),
         ACTION(post_recv, 25),
         ACTION(complete, 45),
@@ -334,6 +328,5 @@ void efa_transcribe(uint64_t seed, unsigned steps)
         ACTION(deliver_event, 4),
     };
 
-    open_transcribed_session();
-    transcribe(actions, LENGTH(actions), seed, steps);
+    transcribe(actions, LENGTH(actions));
 }

@@ -1,8 +1,5 @@
 /* The device completes requests in random order and ways, and the program polls for them. */
 #include "efa_calls.h"
-#include "require.h"
-
-#include <unistd.h>
 
 enum { MAX_POLL = 40, UNKNOWN_QPN = 0xfff0 };
 
@@ -188,10 +185,10 @@ void deliver_event(void)
     if (!cq || !cq->device.doorbell)
         return;
     struct ib_uverbs_comp_event_desc event = {(uintptr_t)cq->device.verbs};
-    REQUIRE(pipe(ends) == 0 && write(ends[1], &event, sizeof(event)) == sizeof(event));
+    CHECK(pipe(ends) == 0 && write(ends[1], &event, sizeof(event)) == sizeof(event));
     /* The kernel doesn't know of this event, so it must not be acknowledged. */
-    struct ibv_comp_channel stand_in = {.context = session.context, .fd = ends[0]};
+    struct ibv_comp_channel stand_in = {.context = a->context, .fd = ends[0]};
     say_result(ibv_get_cq_event(&stand_in, &named, &cq_context));
     say("its CQ %d", named == cq->device.verbs);
-    REQUIRE(close(ends[0]) == 0 && close(ends[1]) == 0);
+    CHECK(close(ends[0]) == 0 && close(ends[1]) == 0);
 }

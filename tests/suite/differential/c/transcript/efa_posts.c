@@ -1,12 +1,11 @@
 /* Random posts on EFA. After each, the device says what it was given. */
 #include "efa_calls.h"
-#include "require.h"
 
-enum { MAX_LIST = 40, MAX_SGES = 4 };
+enum { LONGEST = 40, MAX_SGES = 4 };
 
 static void hold(struct qp_slot *qp, struct efa_cqe cqe)
 {
-    REQUIRE(qp->in_flight_count < MAX_IN_FLIGHT);
+    CHECK(qp->in_flight_count < MAX_IN_FLIGHT);
     qp->in_flight[qp->in_flight_count++] = cqe;
 }
 
@@ -43,7 +42,7 @@ static void take_receives(struct qp_slot *qp)
 
 static unsigned some_count(void)
 {
-    return ONE_IN(2) ? 1 : 1 + BELOW(ONE_IN(5) ? MAX_LIST : 5);
+    return ONE_IN(2) ? 1 : 1 + BELOW(ONE_IN(5) ? LONGEST : 5);
 }
 
 /* Lists are long, so a fault in any one request has to be rare. */
@@ -77,11 +76,11 @@ static unsigned some_buffers(unsigned limit, struct ibv_sge *sges)
     return count;
 }
 
-void post_send(void)
+void efa_post_send(void)
 {
     struct qp_slot *qp = some_qp();
-    struct ibv_send_wr list[MAX_LIST], *bad = NULL;
-    struct ibv_sge sges[MAX_LIST][MAX_SGES];
+    struct ibv_send_wr list[LONGEST], *bad = NULL;
+    struct ibv_sge sges[LONGEST][MAX_SGES];
     unsigned count = some_count();
 
     if (!qp)
@@ -204,8 +203,8 @@ void post_by_wr_calls(void)
 void post_recv(void)
 {
     struct qp_slot *qp = some_qp();
-    struct ibv_recv_wr list[MAX_LIST], *bad = NULL;
-    struct ibv_sge sges[MAX_LIST][MAX_SGES];
+    struct ibv_recv_wr list[LONGEST], *bad = NULL;
+    struct ibv_sge sges[LONGEST][MAX_SGES];
     unsigned count = some_count();
 
     if (!qp)

@@ -1,6 +1,5 @@
 /* Random calls of efadv's queries, with structs of every length, and of the completion counters. */
 #include "efa_calls.h"
-#include "require.h"
 
 /* A caller's struct, with room behind it to see what else is written. */
 union output {
@@ -29,8 +28,7 @@ void query_efa_device(void)
 {
     union output output = dirty_output();
 
-    say_result(
-        efadv_query_device(session.context, &output.device, some_length(sizeof(output.device))));
+    say_result(efadv_query_device(a->context, &output.device, some_length(sizeof(output.device))));
     say_bytes("attributes", &output, sizeof(output));
 }
 
@@ -48,8 +46,8 @@ void query_region(void)
     union output output = dirty_output();
     struct ibv_mr *mr = regions[BELOW(REGIONS)];
 
-    if (!old_api && say_result(efadv_query_mr(mr ? mr : session.mr, &output.mr,
-                                              some_length(sizeof(output.mr)))))
+    if (!old_api &&
+        say_result(efadv_query_mr(mr ? mr : a->mr, &output.mr, some_length(sizeof(output.mr)))))
         say_bytes("attributes", &output, sizeof(output));
 }
 
@@ -64,10 +62,10 @@ void query_depths(void)
     send.max_send_sge = BELOW(4);
     send.max_rdma_sge = MOSTLY(BELOW(2), 2);
     send.max_inline_data = PICK(0, 32, 33, 80, 81);
-    say_result(efadv_get_max_sq_depth(session.context, &send, MOSTLY(sizeof(send), 16)));
+    say_result(efadv_get_max_sq_depth(a->context, &send, MOSTLY(sizeof(send), 16)));
     receive.comp_mask = MOSTLY(0, 1);
     receive.max_recv_sge = 1 + BELOW(4);
-    say_result(efadv_get_max_rq_depth(session.context, &receive, MOSTLY(sizeof(receive), 8)));
+    say_result(efadv_get_max_rq_depth(a->context, &receive, MOSTLY(sizeof(receive), 8)));
 }
 
 /* Replaces a pointer by 1 if it is the one that the device has. */
@@ -113,17 +111,17 @@ static struct ibv_comp_cntr *create_counter(void)
     struct efadv_comp_cntr_init_attr efa = {0};
     struct ibv_comp_cntr_caps caps = {0};
 
-    say_result(ibv_query_comp_cntr_caps(session.context, &caps));
+    say_result(ibv_query_comp_cntr_caps(a->context, &caps));
     say_bytes("capabilities", &caps, sizeof(caps));
     attr.flags = MOSTLY(0, 1);
     if (ONE_IN(2))
-        return ibv_create_comp_cntr(session.context, &attr);
+        return ibv_create_comp_cntr(a->context, &attr);
     efa.comp_mask = MOSTLY(0, 1);
     efa.flags = MOSTLY(BELOW(4), 4);
     efa.comp_cntr_ext_mem.ptr = (uint8_t *)&values[0] + MOSTLY(0, 1);
     efa.err_cntr_ext_mem.ptr = (uint8_t *)&values[1];
     efa.err_cntr_ext_mem.type = MOSTLY(EFADV_MEMORY_LOCATION_VA, 7);
-    return efadv_create_comp_cntr(session.context, &attr, &efa, MOSTLY(sizeof(efa), 16));
+    return efadv_create_comp_cntr(a->context, &attr, &efa, MOSTLY(sizeof(efa), 16));
 }
 
 void use_counter(void)

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "rvt_device.h"
-#include "verbs_calls.h"
+#include "rig/rvt_device.h"
+#include "transcript.h"
 
 enum { CQS = 3, QPS = 4, SRQS = 2, MAX_SGES = 5 };
 

@@ -1,5 +1,4 @@
 /* Random creation, change and destruction of hfi1's and qib's queues. */
-#include "require.h"
 #include "rvt_calls.h"
 
 struct rvt_cq_slot rvt_cqs[CQS];
@@ -16,17 +15,17 @@ static struct ibv_cq *create_cq(struct rvt_cq_slot *cq, int entries,
                                        .wc_flags = IBV_WC_STANDARD_FLAGS};
 
     cq->may_iterate = ONE_IN(2);
-    cq->extended = cq->may_iterate ? ibv_create_cq_ex(session.context, &attr) : NULL;
+    cq->extended = cq->may_iterate ? ibv_create_cq_ex(a->context, &attr) : NULL;
     if (cq->extended)
         return ibv_cq_ex_to_cq(cq->extended);
-    return ibv_create_cq(session.context, entries, cq, events, attr.comp_vector);
+    return ibv_create_cq(a->context, entries, cq, events, attr.comp_vector);
 }
 
 static void toggle_cq(void)
 {
     struct rvt_cq_slot *cq = &rvt_cqs[BELOW(CQS)];
     int entries = MOSTLY(PICK(1, 4, 7, 85, 200), 0, -1, 1 << 28);
-    struct ibv_comp_channel *events = ONE_IN(3) ? channel : NULL;
+    struct ibv_comp_channel *events = ONE_IN(3) ? a->channel : NULL;
 
     if (cq->verbs) {
         if (ONE_IN(2) && say_result(ibv_destroy_cq(cq->verbs)))
@@ -162,7 +161,7 @@ static void modify_qp(void)
     modify_this_qp(qp->verbs, state);
 }
 
-static void query_qp(void)
+static void query_some_qp(void)
 {
     const struct rvt_qp_slot *qp = SOME(rvt_qps);
 
@@ -182,19 +181,18 @@ static void multicast(void)
     say_result(ibv_detach_mcast(qp->verbs, &group, lid));
 }
 
-void rvt_transcribe(uint64_t seed, unsigned steps)
+void rvt_transcribe(void)
 {
-    static const struct action actions[] = {
+    const struct action actions[] = {
         ACTION(toggle_pd, 2),      ACTION(toggle_region, 2),      ACTION(toggle_address, 2),
         ACTION(toggle_cq, 6),      ACTION(resize_cq, 3),          ACTION(arm, 2),
         ACTION(toggle_srq, 3),     ACTION(modify_srq, 3),         ACTION(toggle_qp, 12),
-        ACTION(modify_qp, 8),      ACTION(query_qp, 2),           ACTION(multicast, 2),
+        ACTION(modify_qp, 8),      ACTION(query_some_qp, 2),      ACTION(multicast, 2),
         ACTION(query_device, 1),   ACTION(query_port, 1),         ACTION(rvt_post_send, 30),
         ACTION(rvt_post_recv, 25), ACTION(rvt_post_srq_recv, 15), ACTION(rvt_complete, 20),
         ACTION(rvt_poll_cq, 30),
     };
 
-    open_transcribed_session();
     tap.before_command = accept_sends;
-    transcribe(actions, LENGTH(actions), seed, steps);
+    transcribe(actions, LENGTH(actions));
 }

@@ -2,10 +2,9 @@
  * Random posts and polls on hfi1 or qib. Sends are said without regard to how they were split
  * into commands.
  */
-#include "require.h"
 #include "rvt_calls.h"
 
-enum { MAX_LIST = 150, BAD_KEY = 0xbad };
+enum { LONGEST = 150, BAD_KEY = 0xbad };
 
 void rvt_complete(void)
 {
@@ -29,32 +28,6 @@ void rvt_complete(void)
     }
 }
 
-static int poll_by_iterator(struct ibv_cq_ex *cq, int wanted, struct ibv_wc *completions)
-{
-    int polled = 0;
-
-    if (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}))
-        return 0;
-    do
-        completions[polled++] = (struct ibv_wc){
-            .wr_id = cq->wr_id,
-            .status = cq->status,
-            .opcode = ibv_wc_read_opcode(cq),
-            .vendor_err = ibv_wc_read_vendor_err(cq),
-            .byte_len = ibv_wc_read_byte_len(cq),
-            .imm_data = ibv_wc_read_imm_data(cq),
-            .qp_num = ibv_wc_read_qp_num(cq),
-            .src_qp = ibv_wc_read_src_qp(cq),
-            .wc_flags = ibv_wc_read_wc_flags(cq),
-            .slid = ibv_wc_read_slid(cq),
-            .sl = ibv_wc_read_sl(cq),
-            .dlid_path_bits = ibv_wc_read_dlid_path_bits(cq),
-        };
-    while (polled < wanted && ibv_next_poll(cq) == 0);
-    ibv_end_poll(cq);
-    return polled;
-}
-
 void rvt_poll_cq(void)
 {
     struct rvt_cq_slot *cq = SOME(rvt_cqs);
@@ -64,7 +37,7 @@ void rvt_poll_cq(void)
     if (!cq)
         return;
     int polled = ONE_IN(2) && cq->extended && wanted > 0
-                     ? poll_by_iterator(cq->extended, wanted, completions)
+                     ? poll_by_iterator(cq->extended, IBV_WC_STANDARD_FLAGS, wanted, completions)
                      : ibv_poll_cq(cq->verbs, wanted, completions);
     say("polled %d of %d, tail %u", polled, wanted, cq->ring.indexes->tail);
     for (int i = 0; i < polled; i++)
@@ -82,8 +55,8 @@ void take_receives(struct rvt_ring *ring, unsigned most)
 static void post_receives(struct ibv_qp *qp, struct ibv_srq *srq, struct rvt_ring *ring,
                           uint32_t max_sge)
 {
-    struct ibv_recv_wr list[MAX_LIST], *bad = NULL;
-    struct ibv_sge sges[MAX_LIST][MAX_SGES];
+    struct ibv_recv_wr list[LONGEST], *bad = NULL;
+    struct ibv_sge sges[LONGEST][MAX_SGES];
     unsigned count = ONE_IN(2) ? 1 : 1 + BELOW(20);
 
     for (unsigned i = 0; i < count; i++) {
@@ -148,7 +121,7 @@ int accept_sends(struct command *command)
     struct rvt_sends posted = rvt_sends(command);
     const struct ibv_sge *sges = posted.sges;
 
-    REQUIRE_EQUAL(posted.qp_handle, sending->handle);
+    CHECK(posted.qp_handle, ==, sending->handle);
     /* A bad opcode refuses the whole command, before any reply is written. */
     for (unsigned i = 0; i < posted.count; i++)
         if (posted.requests[i].opcode > IBV_WR_ATOMIC_FETCH_AND_ADD &&
@@ -176,65 +149,12 @@ static enum ibv_wr_opcode some_opcode(const struct ibv_qp *qp)
     return BELOW(IBV_WR_ATOMIC_FETCH_AND_ADD + 1);
 }
 
-static void start_request(struct ibv_qp_ex *qp, const struct ibv_send_wr *request)
-{
-    const uint32_t key = request->wr.rdma.rkey;
-    const uint64_t address = request->wr.rdma.remote_addr;
-
-    qp->wr_id = request->wr_id;
-    qp->wr_flags = request->send_flags;
-    switch (request->opcode) {
-    case IBV_WR_RDMA_WRITE:
-        ibv_wr_rdma_write(qp, key, address);
-        break;
-    case IBV_WR_RDMA_WRITE_WITH_IMM:
-        ibv_wr_rdma_write_imm(qp, key, address, request->imm_data);
-        break;
-    case IBV_WR_RDMA_READ:
-        ibv_wr_rdma_read(qp, key, address);
-        break;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-        ibv_wr_atomic_cmp_swp(qp, request->wr.atomic.rkey, address, request->wr.atomic.compare_add,
-                              request->wr.atomic.swap);
-        break;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        ibv_wr_atomic_fetch_add(qp, request->wr.atomic.rkey, address,
-                                request->wr.atomic.compare_add);
-        break;
-    case IBV_WR_SEND_WITH_IMM:
-        ibv_wr_send_imm(qp, request->imm_data);
-        break;
-    case IBV_WR_SEND_WITH_INV:
-        ibv_wr_send_inv(qp, request->invalidate_rkey);
-        break;
-    default:
-        ibv_wr_send(qp);
-    }
-}
-
-static int post_by_wr_calls(struct ibv_qp_ex *qp, const struct ibv_send_wr *request)
-{
-    ibv_wr_start(qp);
-    for (; request; request = request->next) {
-        const struct ibv_sge *sge = request->sg_list;
-        start_request(qp, request);
-        if (qp->qp_base.qp_type == IBV_QPT_UD)
-            ibv_wr_set_ud_addr(qp, request->wr.ud.ah, request->wr.ud.remote_qpn,
-                               request->wr.ud.remote_qkey);
-        if (request->num_sge == 1)
-            ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
-        else
-            ibv_wr_set_sge_list(qp, request->num_sge, sge);
-    }
-    return ibv_wr_complete(qp);
-}
-
 void rvt_post_send(void)
 {
     const struct rvt_qp_slot *qp = SOME(rvt_qps);
-    struct ibv_send_wr list[MAX_LIST], *bad = NULL;
-    struct ibv_sge sges[MAX_LIST][MAX_SGES];
-    unsigned count = ONE_IN(2) ? 1 : 1 + BELOW(ONE_IN(8) ? MAX_LIST : 14);
+    struct ibv_send_wr list[LONGEST], *bad = NULL;
+    struct ibv_sge sges[LONGEST][MAX_SGES];
+    unsigned count = ONE_IN(2) ? 1 : 1 + BELOW(ONE_IN(8) ? LONGEST : 14);
 
     if (!qp || qp->verbs->state != IBV_QPS_RTS)
         return;
@@ -260,7 +180,7 @@ void rvt_post_send(void)
     /* Further down a list, the outcome would depend on where the provider splits it. */
     if (!valid)
         list[0].opcode = MOSTLY(list[0].opcode, IBV_WR_LOCAL_INV, IBV_WR_TSO, 0xf0);
-    struct ibv_qp_ex *extended = valid ? qp->extended : NULL;
-    say_result(extended ? post_by_wr_calls(extended, list) : ibv_post_send(qp->verbs, list, &bad));
+    struct endpoint end = {.qp = qp->verbs, .qp_ex = valid ? qp->extended : NULL};
+    say_result(end.qp_ex ? try_batch(&end, list) : ibv_post_send(qp->verbs, list, &bad));
     say("bad_wr %d of %u", POSITION(bad, list), count);
 }

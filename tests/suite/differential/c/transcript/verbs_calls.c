@@ -1,44 +1,27 @@
-#include "verbs_calls.h"
+#include "transcript.h"
 
-#include "require.h"
-
-#include <sys/mman.h>
-#include <unistd.h>
-
-struct session session;
-struct ibv_comp_channel *channel;
 struct ibv_pd *domains[DOMAINS];
 struct ibv_mr *regions[REGIONS];
 static struct ibv_ah *addresses[ADDRESSES];
 
-void open_transcribed_session(void)
-{
-    tap.before_command = note_command;
-    tap.after_command = say_command;
-    printf("open\n");
-    session = session_open();
-    channel = ibv_create_comp_channel(session.context);
-    REQUIRE(channel);
-}
-
 struct ibv_pd *some_pd(void)
 {
     struct ibv_pd *pd = domains[BELOW(DOMAINS)];
-    return pd ? pd : session.pd;
+    return pd ? pd : a->pd;
 }
 
 struct ibv_ah *some_ah(void)
 {
     struct ibv_ah *ah = addresses[BELOW(ADDRESSES)];
-    return ah ? ah : session.ah;
+    return ah ? ah : a->ah;
 }
 
 struct ibv_sge some_sge(uint32_t max_length)
 {
-    struct ibv_sge sge = {.addr = (uintptr_t)session.buffer + BELOW(4096)};
+    struct ibv_sge sge = {.addr = (uintptr_t)a->buffer + BELOW(4096)};
 
     sge.length = ONE_IN(4) ? max_length : BELOW(max_length + 1);
-    sge.lkey = ONE_IN(4) ? (uint32_t)rng_next(&rng) : session.mr->lkey;
+    sge.lkey = ONE_IN(4) ? (uint32_t)rng_next(&rng) : a->mr->lkey;
     return sge;
 }
 
@@ -47,7 +30,7 @@ void toggle_pd(void)
     struct ibv_pd **slot = &domains[BELOW(DOMAINS)];
 
     if (!*slot)
-        say_created(*slot = ibv_alloc_pd(session.context));
+        say_created(*slot = ibv_alloc_pd(a->context));
     else if (say_result(ibv_dealloc_pd(*slot)))
         *slot = NULL;
 }
@@ -56,13 +39,12 @@ void toggle_pd(void)
 static struct ibv_pd *some_plain_pd(void)
 {
     struct ibv_pd *pd = some_pd();
-    return pd->handle == session.pd->handle ? session.pd : pd;
+    return pd->handle == a->pd->handle ? a->pd : pd;
 }
 
 static struct ibv_mr *register_dmabuf(struct ibv_pd *pd, size_t length, int access)
 {
-    int fd = memfd_create("dmabuf", 0);
-    REQUIRE(fd >= 0 && ftruncate(fd, 1 << 16) == 0);
+    int fd = memory_file(1 << 16, NULL);
     uint64_t offset = MOSTLY(4096, 0, 1 << 20);
     struct ibv_mr *mr = ibv_reg_dmabuf_mr(pd, offset, length, 1 << 20, MOSTLY(fd, -1), access);
     int error = errno;
@@ -81,14 +63,14 @@ void toggle_region(void)
         return;
     }
     struct ibv_pd *pd = some_plain_pd();
-    uint8_t *start = session.buffer + BELOW(8192);
+    uint8_t *start = a->buffer + BELOW(8192);
     size_t length = MOSTLY(1 + BELOW(8192), 0, SIZE_MAX);
     unsigned access = BELOW(8);
     access |=
         MOSTLY(0, IBV_ACCESS_REMOTE_ATOMIC, IBV_ACCESS_MW_BIND, IBV_ACCESS_ON_DEMAND, 1 << 15);
     /* Optional flags reach the kernel only if the context was opened by the ioctl. */
     access |= ONE_IN(4) ? IBV_ACCESS_RELAXED_ORDERING : 0;
-    if (is_efa(session.context) && ONE_IN(4))
+    if (is_efa(a->context) && ONE_IN(4))
         *slot = register_dmabuf(pd, length, access);
     else
         *slot =
@@ -106,7 +88,7 @@ void toggle_address(void)
             *slot = NULL;
         return;
     }
-    struct ibv_ah_attr attr = own_address(session.context);
+    struct ibv_ah_attr attr = a->address;
     attr.port_num = MOSTLY(1, 0, 2);
     attr.is_global ^= ONE_IN(6);
     attr.grh.dgid.raw[15] += BELOW(3);
@@ -126,8 +108,8 @@ void query_device(void)
     struct ibv_query_device_ex_input input = {.comp_mask = MOSTLY(0, 1)};
 
     memset(&attr, 0, sizeof(attr));
-    if (ONE_IN(2) ? say_result(ibv_query_device(session.context, &attr.orig_attr))
-                  : say_result(ibv_query_device_ex(session.context, &input, &attr)))
+    if (ONE_IN(2) ? say_result(ibv_query_device(a->context, &attr.orig_attr))
+                  : say_result(ibv_query_device_ex(a->context, &input, &attr)))
         say_bytes("attributes", &attr, sizeof(attr));
 }
 
@@ -138,10 +120,10 @@ void query_port(void)
     uint64_t speed = 0;
 
     memset(&attr, 0, sizeof(attr));
-    if (say_result(ibv_query_port(session.context, port, &attr)))
+    if (say_result(ibv_query_port(a->context, port, &attr)))
         say_bytes("attributes", &attr, old_api ? 52 : sizeof(attr));
-    if (!old_api && is_efa(session.context) &&
-        say_result(ibv_query_port_speed(session.context, port, &speed)))
+    if (!old_api && is_efa(a->context) &&
+        say_result(ibv_query_port_speed(a->context, port, &speed)))
         say("speed %llu", (unsigned long long)speed);
 }
 
@@ -196,9 +178,10 @@ enum ibv_qp_state some_next_state(const struct ibv_qp *qp)
 
 bool modify_this_qp(struct ibv_qp *qp, enum ibv_qp_state state)
 {
-    struct ibv_qp_attr attr;
-    int mask = transition(qp, state, &attr);
+    struct ibv_qp_attr attr = loop_attr(qp);
+    int mask = mask_for(qp, state);
 
+    attr.qp_state = state;
     attr.sq_psn = BELOW(1 << 24);
     attr.rq_psn = BELOW(1 << 24);
     attr.port_num = MOSTLY(1, 2);

@@ -13,6 +13,7 @@ pub mod rdmavt;
 pub mod release;
 pub mod uverbs;
 pub mod verbs;
+pub mod wire;
 
 pub use declare::CLayout;
 #[doc(hidden)]

@@ -3,9 +3,10 @@
 use std::io::{self, Write};
 
 use clap::{Args, Subcommand, ValueEnum};
+use ferrule_abi::wire::WireOpcode;
 use ferrule_protocol::client::Connection;
-use ferrule_sim::base::fault::{Rule, WireOpcode};
 use ferrule_sim::daemon::control::{FaultReport, Request};
+use ferrule_sim::models::parse_rule;
 
 use crate::Result;
 use crate::fabric::{FabricArg, ask};
@@ -84,7 +85,7 @@ enum LinkState {
 
 /// Checks a rule's spelling, so that a bad one is refused before any fabric is involved.
 pub fn check(rule: &str) -> Result<()> {
-    rule.parse::<Rule>().map(drop).map_err(|error| format!("bad fault rule: {error}").into())
+    parse_rule(rule).map(drop).map_err(|error| format!("bad fault rule: {error}").into())
 }
 
 fn add(fabric: &mut Connection, rules: Vec<String>, owner: Option<u32>) -> Result<Vec<u32>> {

@@ -7,5 +7,7 @@
 pub mod base;
 pub mod daemon;
 pub mod kernel;
+#[cfg(test)]
+mod layers;
 pub mod models;
 pub mod transport;

@@ -20,6 +20,12 @@ pub use crate::uverbs::QpCap;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, FromZeros)]
 pub struct Gid(pub [u8; 16]);
 
+impl core::fmt::Display for Gid {
+    fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        core::net::Ipv6Addr::from(self.0).fmt(formatter)
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromZeros)]
 pub struct GlobalRoute {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use ferrule_abi::verbs::{QpState, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode};
-use ferrule_sim::base::fault::WireOpcode;
+use ferrule_abi::wire::WireOpcode;
 use ferrule_trace::{Event, Value};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 

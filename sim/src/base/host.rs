@@ -48,3 +48,15 @@ pub struct Host {
     /// Events that the model has raised. They are delivered, in order, when its call returns.
     pub events: Vec<Event>,
 }
+
+/// What a step of the devices did.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// Whether anything happened. If so, the next step follows at once.
+    pub worked: bool,
+    /// When the earliest timer expires.
+    pub deadline: Option<Time>,
+    /// How many doorbells a client could ring by a store, with no command. While there are any, the
+    /// daemon naps between steps; otherwise it sleeps until a command or the deadline.
+    pub doorbells: u32,
+}

@@ -1,6 +1,7 @@
 //! A refused command: the errno that the kernel would return, and the reason that it would not give.
 
 use std::io;
+use std::ops::RangeInclusive;
 
 /// Why a command failed. The client sees the errno, and the reason too if it has logging on.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,4 +39,15 @@ macro_rules! require {
             return Err($crate::refusal!($errno, $($reason)+).into());
         }
     };
+}
+
+/// Refuses, with `EINVAL`, a value that is outside its range.
+pub fn check_range(name: &str, value: u32, range: RangeInclusive<u32>) -> Result<()> {
+    let (least, most) = (range.start(), range.end());
+    require!(
+        range.contains(&value),
+        EINVAL,
+        "{name} is {value}, but must be from {least} to {most}"
+    );
+    Ok(())
 }

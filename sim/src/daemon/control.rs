@@ -156,7 +156,7 @@ impl Fabric<'_> {
     }
 
     fn check_rule(&self, text: &str) -> Outcome<Rule> {
-        let rule: Rule = text.parse()?;
+        let rule = crate::models::parse_rule(text)?;
         self.check_device(rule.device.as_ref())?;
         let (kind, identity) = (&self.settings.kind, self.driver.identity(NodeId(0)));
         if matches!(rule.action, Action::Status { .. }) && !identity.forces_statuses {

@@ -12,9 +12,9 @@ use crate::{refusal, require};
 /// How a driver lets an entry be mapped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MmapRule {
-    /// Any number of times, with exactly the entry's pages, as EFA does. Key 0 is possible.
+    /// Any number of times, with exactly the entry's pages. Key 0 is possible.
     Exact,
-    /// Once, with at most the entry's pages, as rdmavt does. Key 0 is never used.
+    /// Once, with at most the entry's pages. Key 0 is never used.
     Once,
 }
 

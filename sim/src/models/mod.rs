@@ -10,7 +10,7 @@ mod rdmavt;
 
 use ferrule_abi::rdmavt::Driver::{Hfi1, Qib};
 
-use crate::base::fault::{Faults, Hooks};
+use crate::base::fault::{Faults, Hooks, Rule, RuleError};
 use crate::base::settings::{Setting, Settings};
 use crate::kernel::driver::Driver;
 
@@ -88,4 +88,12 @@ pub fn settings(
 pub fn build(settings: &Settings, faults: &Faults) -> Built {
     let hooks = settings.device_names().iter().map(|name| faults.device(name)).collect();
     (find(&settings.kind)?.build)(settings, hooks)
+}
+
+/// Reads a fault rule, which may name a status of any model that has its own.
+pub fn parse_rule(text: &str) -> Result<Rule, RuleError> {
+    Rule::parse(text, |word| {
+        let mut statuses = ferrule_abi::efa::status::ALL.iter();
+        statuses.find(|status| status.name.eq_ignore_ascii_case(word)).map(|status| status.code)
+    })
 }

@@ -1,62 +1,59 @@
-//! Which QP state transitions the verbs allow, and the attributes that each needs and accepts.
+//! How a QP starts, which state transitions the verbs allow, and the attributes that each needs
+//! and accepts. These hold for every model, whether or not it uses the rest of the transport.
 
-use ferrule_abi::verbs::QpAttrMask;
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QueryQpResp};
+use ferrule_abi::verbs::{QpAttrMask, QpState, QpType};
 
+use crate::base::ids::{Cqn, Pdn, Srqn};
 use crate::base::refusal::Result;
 use crate::{refusal, require};
 
-/// A QP's state, numbered as `ibv_qp_state`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum QpState {
-    /// Newly created or reset.
-    #[default]
-    Reset,
-    /// Initialised.
-    Init,
-    /// Ready to receive.
-    Rtr,
-    /// Ready to send.
-    Rts,
-    /// Send queue drained.
-    Sqd,
-    /// Send queue in error.
-    Sqe,
-    /// In error.
-    Err,
+/// What a QP is created with.
+#[allow(missing_docs, reason = "named as in `ibv_qp_init_attr`")]
+#[derive(Clone, Copy, Debug)]
+pub struct QpInit {
+    pub pd: Pdn,
+    pub send_cq: Cqn,
+    pub recv_cq: Cqn,
+    pub srq: Option<Srqn>,
+    pub qp_type: QpType,
+    pub cap: QpCap,
+    pub sq_sig_all: bool,
+    pub create_flags: u32,
 }
 
-impl QpState {
-    /// The state with this number.
-    pub fn from_wire(number: u8) -> Option<Self> {
-        [Self::Reset, Self::Init, Self::Rtr, Self::Rts, Self::Sqd, Self::Sqe, Self::Err]
-            .get(usize::from(number))
-            .copied()
+impl QpInit {
+    /// What a query reports of these.
+    pub fn attributes(&self) -> QueryQpResp {
+        let QpCap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } =
+            self.cap;
+        let mut attr = QueryQpResp { max_send_wr, max_recv_wr, max_send_sge, ..Default::default() };
+        (attr.max_recv_sge, attr.max_inline_data) = (max_recv_sge, max_inline_data);
+        QueryQpResp { sq_sig_all: self.sq_sig_all.into(), ..attr }
     }
 }
 
-/// A QP's transport, numbered as `ibv_qp_type`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QpType {
-    /// Reliable connection.
-    Rc = 2,
-    /// Unreliable connection.
-    Uc = 3,
-    /// Unreliable datagram.
-    Ud = 4,
-    /// A transport that the driver's own input names.
-    Driver = 0xff,
+/// The states before and after a modify. Drivers believe a caller who states the first.
+pub fn transition(present: QpState, change: &ModifyQp) -> (QpState, QpState) {
+    let named = |flag, state: u8| change.attr_mask.contains(flag).then_some(QpState(state.into()));
+    let from = named(QpAttrMask::CUR_STATE, change.cur_qp_state).unwrap_or(present);
+    (from, named(QpAttrMask::STATE, change.qp_state).unwrap_or(from))
 }
 
 /// The attributes that a transition needs, and those that it also accepts.
-fn attributes(kind: QpType, from: QpState, to: QpState) -> Option<(QpAttrMask, QpAttrMask)> {
+pub(super) fn attributes(
+    kind: QpType,
+    from: QpState,
+    to: QpState,
+) -> Option<(QpAttrMask, QpAttrMask)> {
     use QpAttrMask as M;
-    use QpState::{Err, Init, Reset, Rtr, Rts, Sqd, Sqe};
+    use QpState as S;
 
     let pick = |datagram: M, connected: M, reliable_too: M| match kind {
-        QpType::Ud => datagram,
-        QpType::Uc => connected,
-        QpType::Rc => connected | reliable_too,
-        QpType::Driver => M::empty(),
+        QpType::UD => datagram,
+        QpType::UC => connected,
+        QpType::RC => connected | reliable_too,
+        _ => M::empty(),
     };
     let none = M::empty();
     let binding =
@@ -67,18 +64,18 @@ fn attributes(kind: QpType, from: QpState, to: QpState) -> Option<(QpAttrMask, Q
     let responder = M::MAX_DEST_RD_ATOMIC | M::MIN_RNR_TIMER;
 
     Some(match (from, to) {
-        (Reset, Err) => return None,
-        (_, Reset | Err) => (none, none),
-        (Reset, Init) => (binding, none),
-        (Init, Init) => (none, binding),
-        (Init, Rtr) => (
+        (S::RESET, S::ERR) => return None,
+        (_, S::RESET | S::ERR) => (none, none),
+        (S::RESET, S::INIT) => (binding, none),
+        (S::INIT, S::INIT) => (none, binding),
+        (S::INIT, S::RTR) => (
             pick(none, M::AV | M::PATH_MTU | M::DEST_QPN | M::RQ_PSN, responder),
             pick(M::PKEY_INDEX | M::QKEY, M::ALT_PATH | M::ACCESS_FLAGS | M::PKEY_INDEX, none),
         ),
-        (Rtr, Rts) => (pick(M::SQ_PSN, M::SQ_PSN, retries), sending),
-        (Rts | Sqd, Rts) => (none, sending),
-        (Rts, Sqd) => (none, pick(M::EN_SQD_ASYNC_NOTIFY, M::EN_SQD_ASYNC_NOTIFY, none)),
-        (Sqd, Sqd) => (
+        (S::RTR, S::RTS) => (pick(M::SQ_PSN, M::SQ_PSN, retries), sending),
+        (S::RTS | S::SQD, S::RTS) => (none, sending),
+        (S::RTS, S::SQD) => (none, pick(M::EN_SQD_ASYNC_NOTIFY, M::EN_SQD_ASYNC_NOTIFY, none)),
+        (S::SQD, S::SQD) => (
             none,
             pick(
                 M::PKEY_INDEX | M::QKEY,
@@ -86,35 +83,26 @@ fn attributes(kind: QpType, from: QpState, to: QpState) -> Option<(QpAttrMask, Q
                 M::PORT | retries | responder,
             ),
         ),
-        (Sqe, Rts) if kind == QpType::Rc => (none, none),
-        (Sqe, Rts) => (none, pick(M::CUR_STATE | M::QKEY, M::CUR_STATE | M::ACCESS_FLAGS, none)),
+        (S::SQE, S::RTS) if kind == QpType::RC => (none, none),
+        (S::SQE, S::RTS) => {
+            (none, pick(M::CUR_STATE | M::QKEY, M::CUR_STATE | M::ACCESS_FLAGS, none))
+        }
         _ => return None,
     })
 }
 
 /// Checks a modify against the table, as the kernel's `ib_modify_qp_is_ok` does for its drivers.
 pub fn check_transition(kind: QpType, from: QpState, to: QpState, mask: QpAttrMask) -> Result<()> {
-    check_attributes(from, to, mask, attributes(kind, from, to))
-}
-
-/// Checks a modify against one row of a table: the attributes needed and those also accepted, or
-/// `None` where the transition does not exist. This serves transports with a table of their own.
-pub fn check_attributes(
-    from: QpState,
-    to: QpState,
-    mask: QpAttrMask,
-    row: Option<(QpAttrMask, QpAttrMask)>,
-) -> Result<()> {
-    let can_be_assumed = matches!(from, QpState::Rtr | QpState::Rts | QpState::Sqd | QpState::Sqe);
+    let can_be_assumed = matches!(from, QpState::RTR | QpState::RTS | QpState::SQD | QpState::SQE);
     require!(
         !mask.contains(QpAttrMask::CUR_STATE) || can_be_assumed,
         EINVAL,
-        "IBV_QP_CUR_STATE cannot be {from:?}"
+        "IBV_QP_CUR_STATE cannot be {from}"
     );
-    let (needed, accepted) =
-        row.ok_or_else(|| refusal!(EINVAL, "a QP cannot go from {from:?} to {to:?}"))?;
+    let (needed, accepted) = attributes(kind, from, to)
+        .ok_or_else(|| refusal!(EINVAL, "a QP cannot go from {from} to {to}"))?;
     let (missing, surplus) = (needed - mask, mask - needed - accepted - QpAttrMask::STATE);
-    require!(missing.is_empty(), EINVAL, "going from {from:?} to {to:?} also needs {missing:?}");
-    require!(surplus.is_empty(), EINVAL, "going from {from:?} to {to:?} does not take {surplus:?}");
+    require!(missing.is_empty(), EINVAL, "going from {from} to {to} also needs {missing:?}");
+    require!(surplus.is_empty(), EINVAL, "going from {from} to {to} does not take {surplus:?}");
     Ok(())
 }

@@ -4,7 +4,6 @@
 //! load. Rules are tried in the order in which they were added, and the first that fires wins.
 
 mod engine;
-mod opcode;
 mod parse;
 mod rule;
 mod sink;
@@ -16,12 +15,10 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use ferrule_trace::{DeviceName, Event, Reason};
-
 use engine::{Engine, Occasion};
 pub use engine::{Hit, MAX_RULES, RuleReport, TooManyRules};
 pub use ferrule_trace::Queue;
-pub use opcode::WireOpcode;
+use ferrule_trace::{DeviceName, Event, Reason};
 pub use parse::RuleError;
 pub use rule::{Action, Call, Direction, Rule};
 use sink::Sink;
@@ -70,9 +67,9 @@ impl Faults {
         Hooks { faults: self.clone(), device: DeviceName::new(name) }
     }
 
-    /// Adds a rule in the language of `ferrule fault add`, and returns its id.
+    /// Adds a rule in the language of `ferrule fault add`, with any status as a number, and returns its id.
     pub fn add(&self, rule: &str) -> Result<u32, Box<dyn std::error::Error>> {
-        let rule = rule.parse()?;
+        let rule = Rule::parse(rule, |_| None)?;
         Ok(self.update(|state| state.engine.add(vec![rule], None))?[0])
     }
 
@@ -145,7 +142,7 @@ impl Hooks {
         self.consult(active::LINK_DOWN, Occasion::Link).is_none()
     }
 
-    /// The EFA status with which a request must complete. Ask once for each request.
+    /// The device's own status with which a request must complete. Ask once for each request.
     #[inline]
     pub fn forced_status(&self, queue: Queue, qpn: u32) -> Option<u8> {
         match self.consult(active::STATUS, Occasion::Request { queue, qpn })? {

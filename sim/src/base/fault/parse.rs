@@ -4,13 +4,12 @@
 //! parser takes the words that it knows; a word that is left over is an error.
 
 use std::num::NonZeroU64;
-use std::str::FromStr;
 use std::time::Duration;
 
-use ferrule_abi::efa;
+use ferrule_abi::wire::{Operation, Service, WireOpcode};
 
 use super::rule::CERTAIN;
-use super::{Action, Call, Direction, Queue, Rule, WireOpcode};
+use super::{Action, Call, Direction, Queue, Rule};
 
 const MAX_LENGTH: usize = 1024;
 const MAX_ERRNO: u64 = 133;
@@ -57,6 +56,9 @@ fn blame(word: &str, problem: impl Into<String>) -> RuleError {
 
 /// Reads a lower-case value, or says what it should have been.
 type Parsed<T> = Result<T, String>;
+
+/// Finds the code of a device's own status by its name.
+type StatusNames = fn(&str) -> Option<u8>;
 
 /// The words of a rule that nothing has taken yet.
 struct Words<'a> {
@@ -167,11 +169,20 @@ fn errno(text: &str) -> Parsed<i32> {
 fn device(text: &str) -> Parsed<String> {
     let is_name =
         !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-    is_name.then(|| text.into()).ok_or_else(|| "a device's name, such as hfi1_0".into())
+    is_name
+        .then(|| text.into())
+        .ok_or_else(|| "a device's name, as `ibv_devices` lists them".into())
 }
 
+/// The value and mask of a service (`rc`), an operation (`ack`), both (`rc_ack`) or a number.
 fn opcode(text: &str) -> Parsed<(u8, u8)> {
-    WireOpcode::pattern(text)
+    const MASK: u8 = WireOpcode::SERVICE_MASK;
+    let services = Service::NAMED.iter().map(|(it, name)| (name.to_string(), (it.0, MASK)));
+    let operations = Operation::NAMED.iter().map(|(it, name)| (name.to_string(), (it.0, !MASK)));
+    let whole = (0..=u8::MAX).map(|value| (WireOpcode(value).to_string(), (value, u8::MAX)));
+    let mut names = services.chain(operations).chain(whole);
+    names
+        .find_map(|(name, pattern)| name.eq_ignore_ascii_case(text).then_some(pattern))
         .or(byte(text).ok().map(|value| (value, u8::MAX)))
         .ok_or_else(|| "a number from 0 to 255, or a name such as rc, send_only or rc_ack".into())
 }
@@ -191,17 +202,15 @@ fn drop_action(words: &mut Words) -> Result<Action, RuleError> {
     Ok(Action::Drop { direction: direction.unwrap_or(Direction::Rx), opcode: opcode & mask, mask })
 }
 
-fn status_action(words: &mut Words) -> Result<Action, RuleError> {
+fn status_action(words: &mut Words, named: StatusNames) -> Result<Action, RuleError> {
     let queue = words.operand(|word| match word {
         "send" => Some(Queue::Send),
         "recv" | "receive" => Some(Queue::Recv),
         _ => None,
     });
-    let expected = "an EFA error's number or name, as `ferrule explain efa` lists them";
-    let status = words.required(expected, |word| {
-        let named = efa::status::ALL.iter().find(|status| status.name.eq_ignore_ascii_case(word));
-        named.map(|status| status.code).or(byte(word).ok()).filter(|&code| code != efa::status::OK)
-    })?;
+    let expected = "the number or name of a device's error, as `ferrule explain` lists them";
+    let status = words
+        .required(expected, |word| named(word).or(byte(word).ok()).filter(|&code| code != 0))?;
     Ok(Action::Status { queue: queue.unwrap_or(Queue::Send), status })
 }
 
@@ -213,12 +222,12 @@ fn fail_action(words: &mut Words) -> Result<Action, RuleError> {
     Ok(Action::Fail { call, errno: words.option("errno", errno)?.unwrap_or(usual) })
 }
 
-fn action(words: &mut Words) -> Result<Action, RuleError> {
+fn action(words: &mut Words, statuses: StatusNames) -> Result<Action, RuleError> {
     match words.action.to_ascii_lowercase().as_str() {
         "drop" => drop_action(words),
         "suppress" => Ok(Action::Suppress),
         "stall" => Ok(Action::Stall { duration: words.option("for", duration)? }),
-        "status" => status_action(words),
+        "status" => status_action(words, statuses),
         "fail" => fail_action(words),
         "link" => words.required("\"down\" (`ferrule fault link up` ends it)", |word| {
             (word == "down").then_some(Action::LinkDown)
@@ -242,10 +251,9 @@ fn schedule(words: &mut Words, rule: &mut Rule) -> Result<(), RuleError> {
     Ok(())
 }
 
-impl FromStr for Rule {
-    type Err = RuleError;
-
-    fn from_str(text: &str) -> Result<Self, RuleError> {
+impl Rule {
+    /// Reads a rule.
+    pub fn parse(text: &str, statuses: StatusNames) -> Result<Self, RuleError> {
         if text.len() > MAX_LENGTH {
             return Err(RuleError::TooLong(text.len()));
         }
@@ -253,7 +261,7 @@ impl FromStr for Rule {
             text.split(|it: char| it.is_whitespace() || it == ',').filter(|word| !word.is_empty());
         let first = rest.next().ok_or(RuleError::Empty)?;
         let mut words = Words { action: first, rest: rest.collect(), known: Vec::new() };
-        let mut rule = Self::from(action(&mut words)?);
+        let mut rule = Self::from(action(&mut words, statuses)?);
         rule.device = words.option("device", device)?;
         if matches!(rule.action, Action::Drop { .. } | Action::Status { .. }) {
             rule.qp = words.option("qp", |text| number(text, 0, MAX_QPN))?.map(|qpn| qpn as u32);

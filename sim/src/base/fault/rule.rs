@@ -57,7 +57,7 @@ pub enum Action {
     Suppress,
     /// Stops the send engine, for `duration` or until the rule is cleared.
     Stall { duration: Option<Duration> },
-    /// Completes an EFA request on `queue` with the device status `status`.
+    /// Completes a request on `queue` with the device status `status`.
     Status { queue: Queue, status: u8 },
     /// Fails `call` with `errno`.
     Fail { call: Call, errno: i32 },

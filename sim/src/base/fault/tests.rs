@@ -2,6 +2,10 @@
 
 use super::*;
 
+fn parse(text: &str) -> Result<Rule, RuleError> {
+    Rule::parse(text, |name| (name == "remote_error_rnr").then_some(10))
+}
+
 fn hooks(seed: u64, rules: &[&str]) -> Hooks {
     let faults = Faults::new(seed);
     for rule in rules {
@@ -31,7 +35,7 @@ fn rules_as_people_type_them_mean_the_same_as_the_standard_spelling() {
         ("fail mmap errno=EIO", "fail mmap errno=5"),
         ("Link Down", "link down"),
     ] {
-        assert_eq!(typed.parse::<Rule>().unwrap().to_string(), standard);
+        assert_eq!(parse(typed).unwrap().to_string(), standard);
     }
 }
 
@@ -58,13 +62,13 @@ fn a_bad_rule_is_refused_with_the_word_at_fault() {
         ("fail qp qp=3", "qp=3"),
         ("link up", "up"),
     ] {
-        match rule.parse::<Rule>() {
+        match parse(rule) {
             Err(RuleError::Word { word, .. }) => assert_eq!(word, culprit, "in {rule:?}"),
             other => panic!("{rule:?} gave {other:?}"),
         }
     }
-    assert_eq!(" \n".parse::<Rule>(), Err(RuleError::Empty));
-    assert_eq!("drop ".repeat(300).parse::<Rule>(), Err(RuleError::TooLong(1500)));
+    assert_eq!(parse(" \n"), Err(RuleError::Empty));
+    assert_eq!(parse(&"drop ".repeat(300)), Err(RuleError::TooLong(1500)));
 }
 
 /// `FERRULE_FUZZ_SECONDS` lengthens the run.
@@ -99,9 +103,9 @@ fn fuzzed_rules_either_round_trip_or_blame_one_of_their_words() {
             bytes[index] = below(256) as u8;
             text = String::from_utf8_lossy(&bytes).into_owned();
         }
-        match text.parse::<Rule>() {
+        match parse(&text) {
             Ok(rule) => {
-                assert_eq!(rule.to_string().parse(), Ok(rule), "from {text:?}");
+                assert_eq!(parse(&rule.to_string()), Ok(rule), "from {text:?}");
                 drops(&hooks(cases, &[&text]), 1, 2);
                 accepted += 1;
             }

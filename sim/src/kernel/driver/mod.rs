@@ -15,16 +15,19 @@ mod call;
 pub use attributes::*;
 pub use call::{Call, Caller, Udata, read_padded};
 use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry, Method};
-use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp, QueryPortResp, QueryQpResp};
 use ferrule_abi::verbs::{CountedOps, QpAttrMask, SrqAttr, SrqAttrMask};
 
 use crate::base::fault::{self, Hooks};
+pub use crate::base::host::Progress;
 use crate::base::host::{Host, Time};
 use crate::base::ids::{Ahn, CounterNumber, Cqn, NodeId, Pdn, Qpn, Srqn};
 use crate::base::refusal::{Refusal, Result};
 use crate::base::region::{Key, Region};
 use crate::base::settings::Settings;
 use crate::refusal;
+use crate::transport::packet::SendWr;
+use crate::transport::qp_state::QpInit;
 
 /// The number of each device's only port.
 pub const PORT: u8 = 1;
@@ -41,18 +44,6 @@ pub(super) struct Devices<'a> {
     pub host: &'a mut Host,
     pub settings: &'a Settings,
     pub list: &'a [Device],
-}
-
-/// What a step of the devices did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Progress {
-    /// Whether anything happened. If so, the next step follows at once.
-    pub worked: bool,
-    /// When the earliest timer expires.
-    pub deadline: Option<Time>,
-    /// How many doorbells a client could ring by a store, with no command. While there are any, the
-    /// daemon naps between steps; otherwise it sleeps until a command or the deadline.
-    pub doorbells: u32,
 }
 
 /// A list of requests that was refused part of the way through.
@@ -92,9 +83,11 @@ pub trait Driver {
     fn set_link(&mut self, host: &mut Host, node: NodeId, up: bool);
 
     /// Opens a context.
-    fn alloc_context(&mut self, call: &mut Call) -> Result<()>;
+    fn alloc_context(&mut self, call: &mut Call) -> Result<()> {
+        Ok(())
+    }
     /// Closes a context, whose objects are all gone.
-    fn dealloc_context(&mut self, call: &mut Call);
+    fn dealloc_context(&mut self, call: &mut Call) {}
     /// Handles the driver's part of the extended device query.
     fn query_device(&mut self, call: &mut Call) -> Result<()> {
         Ok(())
@@ -103,10 +96,8 @@ pub trait Driver {
     fn query_port_speed(&mut self, call: &mut Call) -> Result<u64> {
         unsupported("port speed query")
     }
-    /// Notes an `mmap` that the driver would have refused.
-    fn mmap_refused(&mut self, node: NodeId) {}
-    /// Notes a create that the generic layer refused on the driver's behalf: an injected fault, or
-    /// memory that could not be pinned.
+    /// Notes a create or an `mmap` that the generic layer refused on the driver's behalf: an
+    /// injected fault, a bad key, or memory that could not be pinned.
     fn create_refused(&mut self, node: NodeId, what: fault::Call) {}
 
     /// Allocates a protection domain.
@@ -148,15 +139,9 @@ pub trait Driver {
     /// Creates a QP, and returns its number and the capacities granted.
     fn create_qp(&mut self, call: &mut Call, init: &QpInit) -> Result<(Qpn, QpCap)>;
     /// Modifies a QP. See [`check_transition`](crate::transport::qp_state::check_transition).
-    fn modify_qp(
-        &mut self,
-        call: &mut Call,
-        qp: Qpn,
-        attr: &QpAttr,
-        mask: QpAttrMask,
-    ) -> Result<()>;
+    fn modify_qp(&mut self, call: &mut Call, qp: Qpn, change: &ModifyQp) -> Result<()>;
     /// Queries a QP.
-    fn query_qp(&mut self, call: &mut Call, qp: Qpn, mask: QpAttrMask) -> Result<QpAttr>;
+    fn query_qp(&mut self, call: &mut Call, qp: Qpn, mask: QpAttrMask) -> Result<QueryQpResp>;
     /// Destroys a QP, which is in no multicast group.
     fn destroy_qp(&mut self, call: &mut Call, qp: Qpn);
     /// Posts sends by command.
@@ -171,13 +156,11 @@ pub trait Driver {
     fn attach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], lid: u16) -> Result<()> {
         unsupported("multicast")
     }
-    /// Takes a QP out of a group that it joined with this GID and LID.
-    fn detach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], lid: u16) -> Result<()> {
-        unsupported("multicast")
-    }
+    /// Takes a QP out of a group that it joined.
+    fn detach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16]) {}
 
     /// Creates an address handle.
-    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &AhAttr) -> Result<Ahn>;
+    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &QpDest) -> Result<Ahn>;
     /// Destroys an address handle.
     fn destroy_ah(&mut self, call: &mut Call, pd: Pdn, ah: Ahn);
 

@@ -1,94 +1,46 @@
-//! Addresses: their two wire forms, address handles and multicast groups.
+//! Address vectors, address handles and multicast groups.
 
-use ferrule_abi::uverbs::{self as wire, QpDest};
+use ferrule_abi::uverbs::{AhAttr, GlobalRoute, QpDest};
+use ferrule_abi::verbs::QpType;
 
 use super::command::Command;
 use super::handles::{Handle, Object};
 use crate::base::fault;
 use crate::base::refusal::Result;
-use crate::kernel::driver::{AhAttr, GlobalRoute};
-use crate::transport::qp_state::QpType;
+use crate::transport::packet::MULTICAST_LIDS;
 use crate::{refusal, require};
 
-const MULTICAST_LIDS: std::ops::Range<u16> = 0xc000..0xffff;
 const MULTICAST_GID_PREFIX: u8 = 0xff;
 
-impl From<wire::AhAttr> for AhAttr {
-    fn from(wire: wire::AhAttr) -> Self {
-        let wire::AhAttr { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } =
-            wire;
-        let wire::GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = grh;
-        let grh = GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class };
-        Self {
-            grh: (is_global != 0).then_some(grh),
-            dlid,
-            sl,
-            src_path_bits,
-            static_rate,
-            port_num,
-        }
-    }
-}
-
-impl From<QpDest> for AhAttr {
-    fn from(wire: QpDest) -> Self {
-        let QpDest { dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } = wire;
-        let QpDest { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = wire;
-        let grh = GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class };
-        Self {
-            grh: (is_global != 0).then_some(grh),
-            dlid,
-            sl,
-            src_path_bits,
-            static_rate,
-            port_num,
-        }
-    }
-}
-
-impl From<AhAttr> for QpDest {
-    fn from(attr: AhAttr) -> Self {
-        let AhAttr { grh, dlid, sl, src_path_bits, static_rate, port_num } = attr;
-        let GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class } =
-            grh.unwrap_or_default();
-        let is_global = grh.is_some().into();
-        Self {
-            dgid,
-            flow_label,
-            dlid,
-            reserved: 0,
-            sgid_index,
-            hop_limit,
-            traffic_class,
-            sl,
-            src_path_bits,
-            static_rate,
-            is_global,
-            port_num,
-        }
+/// An address vector as the kernel keeps it: with a route only if it is global.
+pub(super) fn normalise(path: QpDest) -> QpDest {
+    let QpDest { dlid, sl, src_path_bits, static_rate, port_num, .. } = path;
+    match path.is_global {
+        0 => QpDest { dlid, sl, src_path_bits, static_rate, port_num, ..QpDest::default() },
+        _ => QpDest { is_global: 1, reserved: 0, ..path },
     }
 }
 
 impl Command<'_> {
-    pub fn check_address(&self, address: &AhAttr) -> Result<()> {
-        self.check_port(address.port_num.into())?;
-        if let Some(grh) = address.grh {
-            require!(
-                self.gid(grh.sgid_index.into())?.is_some(),
-                ENODATA,
-                "GID {} of the port is empty",
-                grh.sgid_index
-            );
-        }
+    pub fn check_address(&self, path: &QpDest) -> Result<()> {
+        self.check_port(path.port_num.into())?;
+        let index = path.sgid_index;
+        let has_source = path.is_global == 0 || self.gid(index.into())?.is_some();
+        require!(has_source, ENODATA, "GID {index} of the port is empty");
         Ok(())
     }
 
-    pub fn create_ah(&mut self, pd_handle: Handle, address: &AhAttr) -> Result<Handle> {
-        self.check_port(address.port_num.into())?;
-        let pd = self.file.handles.pd(pd_handle)?;
-        self.check_address(address)?;
+    pub fn create_ah(&mut self, pd_handle: Handle, attr: AhAttr) -> Result<Handle> {
+        let AhAttr { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, .. } = attr;
+        let GlobalRoute { dgid, flow_label, sgid_index, hop_limit, traffic_class, .. } = grh;
+        let link = QpDest { dlid, sl, src_path_bits, static_rate, port_num, ..QpDest::default() };
+        let path =
+            QpDest { is_global, dgid, flow_label, sgid_index, hop_limit, traffic_class, ..link };
+        self.check_port(port_num.into())?;
+        let (pd, path) = (self.file.handles.pd(pd_handle)?, normalise(path));
+        self.check_address(&path)?;
         self.admit(fault::Call::Ah)?;
-        let ah = self.drive(|driver, call| driver.create_ah(call, pd, address))?;
+        let ah = self.drive(|driver, call| driver.create_ah(call, pd, &path))?;
         Ok(self.file.handles.insert(Object::Ah(pd, ah), &[pd_handle]))
     }
 
@@ -99,7 +51,7 @@ impl Command<'_> {
             return Ok(());
         }
         require!(has_multicast, EOPNOTSUPP, "this device has no multicast");
-        require!(qp.kind == QpType::Ud, EINVAL, "only UD QPs join multicast groups");
+        require!(qp.kind == QpType::UD, EINVAL, "only UD QPs join multicast groups");
         require!(
             gid[0] == MULTICAST_GID_PREFIX,
             EINVAL,
@@ -124,6 +76,7 @@ impl Command<'_> {
             refusal!(EINVAL, "the QP is in no group with this GID and LID {lid:#x}")
         })?);
         let number = qp.number;
-        self.drive(|driver, call| driver.detach_mcast(call, number, gid, lid))
+        self.drive(|driver, call| driver.detach_mcast(call, number, gid));
+        Ok(())
     }
 }

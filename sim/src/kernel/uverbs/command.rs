@@ -111,10 +111,7 @@ impl Command<'_> {
     /// Fails if a fault rule says that this call should.
     pub fn admit(&mut self, call: fault::Call) -> Result<()> {
         let Some(errno) = self.device.hooks.refuse(call) else { return Ok(()) };
-        match call {
-            fault::Call::Mmap => self.driver.mmap_refused(self.node()),
-            _ => self.driver.create_refused(self.node(), call),
-        }
+        self.driver.create_refused(self.node(), call);
         Err(Refusal { errno, reason: format!("a fault rule failed this {call:?} call") })
     }
 
@@ -178,9 +175,7 @@ impl Command<'_> {
                 }
             }
             Object::Qp(qp) => {
-                for (gid, lid) in qp.groups {
-                    let _ = driver.detach_mcast(call, qp.number, gid, lid);
-                }
+                qp.groups.iter().for_each(|&(gid, _)| driver.detach_mcast(call, qp.number, gid));
                 driver.destroy_qp(call, qp.number);
             }
         });

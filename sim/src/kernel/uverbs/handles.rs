@@ -5,12 +5,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ferrule_abi::verbs::CountedOps;
+use ferrule_abi::verbs::{CountedOps, QpType};
 
 use crate::base::ids::{Ahn, CounterNumber, Cqn, Pdn, Qpn, Srqn};
 use crate::base::refusal::{Refusal, Result};
 use crate::base::region::Key;
-use crate::transport::qp_state::QpType;
 use crate::{refusal, require};
 
 pub(super) type Handle = u32;

@@ -128,8 +128,9 @@ impl Command<'_> {
         } else {
             Err(refusal!(EINVAL, "queues must be mapped with MAP_SHARED"))
         };
+        let node = self.node();
         self.outcome.mapping =
-            Some(mapped.inspect_err(|_| self.driver.mmap_refused(self.file.caller.node))?);
+            Some(mapped.inspect_err(|_| self.driver.create_refused(node, fault::Call::Mmap))?);
         Ok(())
     }
 }

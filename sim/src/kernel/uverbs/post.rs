@@ -4,14 +4,14 @@
 //! posts nothing and reports no `bad_wr`.
 
 use ferrule_abi::uverbs::{self as wire, PostSend};
-use ferrule_abi::verbs::{Sge, WrOpcode};
+use ferrule_abi::verbs::{QpType, Sge, WrOpcode};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::command::Command;
 use super::handles::Handles;
 use crate::base::refusal::Result;
-use crate::kernel::driver::{Posted, RecvWr, SendWr, Target, read_padded};
-use crate::transport::qp_state::QpType;
+use crate::kernel::driver::{Posted, RecvWr, read_padded};
+use crate::transport::packet::{SendWr, Target};
 use crate::{refusal, require};
 
 /// The requests and scatter lists that follow a post's body.
@@ -74,11 +74,11 @@ impl<'a> List<'a> {
 
 fn target(request: &wire::SendWr, kind: QpType, handles: &Handles) -> Result<Target> {
     Ok(match (kind, request.opcode) {
-        (QpType::Ud, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
+        (QpType::UD, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM) => {
             let (ah, remote_qpn, remote_qkey) = request.wr.as_ud();
             Target::Datagram { ah: handles.ah(ah)?, remote_qpn, remote_qkey }
         }
-        (QpType::Ud, opcode) => return Err(refusal!(EINVAL, "a UD QP cannot post {opcode}")),
+        (QpType::UD, opcode) => return Err(refusal!(EINVAL, "a UD QP cannot post {opcode}")),
         (_, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM | WrOpcode::SEND_WITH_INV) => Target::Peer,
         (_, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM | WrOpcode::RDMA_READ) => {
             let (remote_addr, rkey) = request.wr.as_rdma();

@@ -1,16 +1,16 @@
 //! Verbs on queue pairs.
 
 use ferrule_abi::uverbs::{CreateQpResp, ModifyQp, QpCap, QueryQp, QueryQpResp};
-use ferrule_abi::verbs::{self, CountedOps, LinkLayer, QpAttrMask};
+use ferrule_abi::verbs::{CountedOps, LinkLayer, QpAttrMask, QpState, QpType};
 
+use super::address::normalise;
 use super::command::Command;
 use super::events::Audience;
 use super::handles::{Handle, Object, Qp};
 use crate::base::fault;
 use crate::base::host::Subject;
 use crate::base::refusal::Result;
-use crate::kernel::driver::{QpAttr, QpInit};
-use crate::transport::qp_state::{QpState, QpType};
+use crate::transport::qp_state::{QpInit, transition};
 use crate::{refusal, require};
 
 /// Set in the Q_Keys that only privileged processes may use.
@@ -31,20 +31,11 @@ pub(super) struct NewQp {
 }
 
 fn transport(number: u32) -> Result<QpType> {
-    match verbs::QpType(number) {
-        verbs::QpType::RC => Ok(QpType::Rc),
-        verbs::QpType::UC => Ok(QpType::Uc),
-        verbs::QpType::UD => Ok(QpType::Ud),
-        verbs::QpType::DRIVER => Ok(QpType::Driver),
+    match QpType(number) {
+        kind @ (QpType::RC | QpType::UC | QpType::UD | QpType::DRIVER) => Ok(kind),
         kind if kind.name().is_some() => Err(refusal!(EOPNOTSUPP, "this device has no {kind} QPs")),
         kind => Err(refusal!(EINVAL, "there is no QP type {kind}")),
     }
-}
-
-/// A state from a modify, which is checked only if the mask names it.
-fn state(number: u8, is_named: bool) -> Result<QpState> {
-    let state = if is_named { QpState::from_wire(number) } else { Some(QpState::Reset) };
-    state.ok_or_else(|| refusal!(EINVAL, "there is no QP state {number}"))
 }
 
 impl Command<'_> {
@@ -81,7 +72,7 @@ impl Command<'_> {
     }
 
     pub fn modify_qp(&mut self, wire: &ModifyQp, known: QpAttrMask) -> Result<()> {
-        let mut mask = wire.attr_mask;
+        let mask = wire.attr_mask;
         require!(
             known.contains(mask),
             EOPNOTSUPP,
@@ -91,103 +82,49 @@ impl Command<'_> {
         let qp = self.file.handles.qp(wire.qp_handle)?.number;
         let psn_mask =
             if self.link_layer() == LinkLayer::UNSPECIFIED { u32::MAX } else { PSN_MASK };
-        let mut attr = QpAttr {
-            qp_state: state(wire.qp_state, mask.contains(QpAttrMask::STATE))?,
-            cur_qp_state: state(wire.cur_qp_state, mask.contains(QpAttrMask::CUR_STATE))?,
-            path_mtu: wire.path_mtu,
-            path_mig_state: wire.path_mig_state,
-            qkey: wire.qkey,
+        let mut change = ModifyQp {
             rq_psn: wire.rq_psn & psn_mask,
             sq_psn: wire.sq_psn & psn_mask,
-            dest_qp_num: wire.dest_qp_num,
-            qp_access_flags: wire.qp_access_flags,
-            ah_attr: wire.dest.into(),
-            alt_ah_attr: wire.alt_dest.into(),
-            pkey_index: wire.pkey_index,
-            alt_pkey_index: wire.alt_pkey_index,
-            en_sqd_async_notify: wire.en_sqd_async_notify != 0,
-            max_rd_atomic: wire.max_rd_atomic,
-            max_dest_rd_atomic: wire.max_dest_rd_atomic,
-            min_rnr_timer: wire.min_rnr_timer,
-            port_num: wire.port_num,
-            timeout: wire.timeout,
-            retry_cnt: wire.retry_cnt,
-            rnr_retry: wire.rnr_retry,
-            alt_port_num: wire.alt_port_num,
-            alt_timeout: wire.alt_timeout,
-            ..Default::default()
+            dest: normalise(wire.dest),
+            alt_dest: normalise(wire.alt_dest),
+            ..*wire
         };
-        self.check_modify(&attr, mask)?;
+        self.check_modify(&change)?;
         // A new path names its port, except on the way to RTR, where the port is already set.
-        if mask.contains(QpAttrMask::AV) && attr.qp_state != QpState::Rtr {
-            mask |= QpAttrMask::PORT;
-            attr.port_num = attr.ah_attr.port_num;
+        let enters_rtr = mask.contains(QpAttrMask::STATE) && wire.qp_state == QpState::RTR.0 as u8;
+        if mask.contains(QpAttrMask::AV) && !enters_rtr {
+            change.attr_mask |= QpAttrMask::PORT;
+            change.port_num = change.dest.port_num;
         }
-        self.drive(|driver, call| driver.modify_qp(call, qp, &attr, mask))
+        self.drive(|driver, call| driver.modify_qp(call, qp, &change))
     }
 
-    fn check_modify(&self, attr: &QpAttr, mask: QpAttrMask) -> Result<()> {
+    fn check_modify(&self, change: &ModifyQp) -> Result<()> {
+        let (mask, qkey, (from, to)) =
+            (change.attr_mask, change.qkey, transition(QpState::RESET, change));
+        require!(from.max(to) <= QpState::ERR, EINVAL, "there is no QP state {}", from.max(to).0);
         if mask.contains(QpAttrMask::PORT) {
-            self.check_port(attr.port_num.into())?;
+            self.check_port(change.port_num.into())?;
         }
         if mask.contains(QpAttrMask::AV) {
-            self.check_address(&attr.ah_attr)?;
+            self.check_address(&change.dest)?;
         }
         if mask.contains(QpAttrMask::ALT_PATH) {
-            self.check_port(attr.alt_port_num.into())?;
-            self.check_address(&attr.alt_ah_attr)?;
-            require!(
-                self.link_layer() == LinkLayer::INFINIBAND,
-                EINVAL,
-                "only InfiniBand ports have alternate paths"
-            );
+            self.check_port(change.alt_port_num.into())?;
+            self.check_address(&change.alt_dest)?;
+            let is_infiniband = self.link_layer() == LinkLayer::INFINIBAND;
+            require!(is_infiniband, EINVAL, "only InfiniBand ports have alternate paths");
         }
-        if mask.contains(QpAttrMask::QKEY) && attr.qkey & CONTROLLED_QKEY != 0 {
-            require!(
-                self.process.may_use_controlled_qkeys(),
-                EPERM,
-                "Q_Key {:#x} has its top bit set, which needs CAP_NET_RAW",
-                attr.qkey
-            );
+        if mask.contains(QpAttrMask::QKEY) && qkey & CONTROLLED_QKEY != 0 {
+            let may = self.process.may_use_controlled_qkeys();
+            require!(may, EPERM, "Q_Key {qkey:#x} has its top bit set, which needs CAP_NET_RAW");
         }
         Ok(())
     }
 
     pub fn query_qp(&mut self, query: &QueryQp) -> Result<QueryQpResp> {
         let qp = self.file.handles.qp(query.qp_handle)?.number;
-        let attr = self.drive(|driver, call| driver.query_qp(call, qp, query.attr_mask))?;
-        Ok(QueryQpResp {
-            dest: attr.ah_attr.into(),
-            alt_dest: attr.alt_ah_attr.into(),
-            max_send_wr: attr.cap.max_send_wr,
-            max_recv_wr: attr.cap.max_recv_wr,
-            max_send_sge: attr.cap.max_send_sge,
-            max_recv_sge: attr.cap.max_recv_sge,
-            max_inline_data: attr.cap.max_inline_data,
-            qkey: attr.qkey,
-            rq_psn: attr.rq_psn,
-            sq_psn: attr.sq_psn,
-            dest_qp_num: attr.dest_qp_num,
-            qp_access_flags: attr.qp_access_flags,
-            pkey_index: attr.pkey_index,
-            alt_pkey_index: attr.alt_pkey_index,
-            qp_state: attr.qp_state as u8,
-            cur_qp_state: attr.cur_qp_state as u8,
-            path_mtu: attr.path_mtu,
-            path_mig_state: attr.path_mig_state,
-            sq_draining: attr.sq_draining.into(),
-            max_rd_atomic: attr.max_rd_atomic,
-            max_dest_rd_atomic: attr.max_dest_rd_atomic,
-            min_rnr_timer: attr.min_rnr_timer,
-            port_num: attr.port_num,
-            timeout: attr.timeout,
-            retry_cnt: attr.retry_cnt,
-            rnr_retry: attr.rnr_retry,
-            alt_port_num: attr.alt_port_num,
-            alt_timeout: attr.alt_timeout,
-            sq_sig_all: attr.sq_sig_all.into(),
-            reserved: [0; 5],
-        })
+        self.drive(|driver, call| driver.query_qp(call, qp, query.attr_mask))
     }
 
     pub fn attach_counter(

@@ -135,7 +135,7 @@ impl Command<'_> {
             }
             Cmd::CREATE_AH => {
                 let body: wire::CreateAh = frame.read()?;
-                let ah_handle = self.create_ah(body.pd_handle, &body.attr.into())?;
+                let ah_handle = self.create_ah(body.pd_handle, body.attr)?;
                 self.reply(frame, wire::CreateAhResp { ah_handle })
             }
             destroy => {

@@ -1,49 +1,48 @@
-//! What a device says about itself. The limits are the real drivers' defaults.
+//! What a device says about itself, and how it behaves on the wire. The limits are the real drivers' defaults.
 
-use ferrule_abi::rdmavt::{ABI_VERSION, Driver};
+use std::time::Duration;
+
+use ferrule_abi::rdmavt::{ABI_VERSION, Driver, OPFN_OPCODE, WC_WITH_INVALIDATE};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
-use ferrule_abi::verbs::PortState;
+use ferrule_abi::verbs::{Gid, LinkLayer, PortState, WcStatus, WrOpcode};
 
+use crate::base::fault::Hooks;
 use crate::base::ids::NodeId;
 use crate::base::shared::page_size;
-use crate::kernel::driver::Identity;
+use crate::kernel::driver::{Counters, Identity};
+use crate::transport::packet::{Address, MTU_4096};
+use crate::transport::port::{Port, PortCounters, Quirks};
 
-/// The largest MTU, and so the largest datagram.
-pub const MAX_MTU: u32 = 4096;
 /// The largest message of a connected QP.
 pub const MAX_MESSAGE: u32 = 1 << 31;
-/// The `ibv_mtu` of the smallest MTU.
-pub const MTU_256: u8 = 1;
-/// The `ibv_mtu` of [`MAX_MTU`].
-pub const MTU_4096: u8 = 5;
-
 const PKEYS: [u16; 4] = [0xffff, 0, 0, 0];
-
-/// The LID of a device's port. LID 0 is reserved.
-pub fn lid(node: NodeId) -> u16 {
-    node.0 + 1
-}
 
 fn guid(node: NodeId) -> u64 {
     0x0011_7501_0102_0304 + u64::from(node.0)
 }
 
 /// The port's only GID, under the link-local prefix.
-pub fn gid(node: NodeId) -> [u8; 16] {
+fn gid(node: NodeId) -> [u8; 16] {
     (0xfe80 << 112 | u128::from(guid(node))).to_be_bytes()
 }
 
-/// How many slots of each send queue the driver keeps for requests of its own.
-pub fn reserved_slots(driver: Driver) -> u32 {
-    u32::from(driver == Driver::Hfi1)
-}
-
-/// How many service levels the link layer has.
-pub fn service_levels(driver: Driver) -> u8 {
-    match driver {
-        Driver::Hfi1 => 32,
-        Driver::Qib => 16,
-    }
+pub fn port(driver: Driver, node: NodeId, hooks: Hooks) -> Port {
+    let quirks = Quirks {
+        copies_within_port: true,
+        // rdmavt counts in jiffies, and waits at least four.
+        least_ack_wait: Duration::from_millis(4),
+        zero_timeout_expires: true,
+        ignores_local_iova: true,
+        invalidating_send_needs_write: true,
+        invalidated_flag: WC_WITH_INVALIDATE,
+        short_receive_status: WcStatus::LOC_QP_OP_ERR,
+        resumes_at_next_post: true,
+        overflow_hides_last_wqe: true,
+        // hfi1 negotiates its optional features so.
+        own_request: (driver == Driver::Hfi1).then_some(WrOpcode(OPFN_OPCODE)),
+    };
+    // LID 0 is reserved.
+    Port::new(node, Address::Lid(node.0 + 1), Gid(gid(node)), quirks, hooks)
 }
 
 fn pci_id(driver: Driver) -> (u16, u16) {
@@ -121,21 +120,20 @@ pub fn device_attr(driver: Driver, node: NodeId) -> QueryDeviceResp {
 }
 
 /// The answer to `query_port`. A link that is physically down is logically down too.
-pub fn port_attr(node: NodeId, link_up: bool, qkey_violations: u32) -> QueryPortResp {
+pub fn port_attr(port: &Port) -> QueryPortResp {
     const POLLING: u8 = 2;
     const LINK_UP: u8 = 5;
     const WIDTH_4X: u8 = 2;
     const SPEED_EDR: u8 = 32;
-    const INFINIBAND: u8 = 1;
 
     let (state, phys_state) =
-        if link_up { (PortState::ACTIVE, LINK_UP) } else { (PortState::DOWN, POLLING) };
+        if port.link_up { (PortState::ACTIVE, LINK_UP) } else { (PortState::DOWN, POLLING) };
     QueryPortResp {
         max_msg_sz: MAX_MESSAGE,
-        qkey_viol_cntr: qkey_violations,
+        qkey_viol_cntr: port.counters.qkey_violations,
         gid_tbl_len: 1,
         pkey_tbl_len: PKEYS.len() as u16,
-        lid: lid(node),
+        lid: port.address.lid(),
         state: state.0 as u8,
         phys_state,
         max_mtu: MTU_4096,
@@ -143,7 +141,27 @@ pub fn port_attr(node: NodeId, link_up: bool, qkey_violations: u32) -> QueryPort
         max_vl_num: 1,
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
-        link_layer: INFINIBAND,
+        link_layer: LinkLayer::INFINIBAND.0,
         ..QueryPortResp::default()
     }
+}
+
+/// The files of hfi1's `hw_counters`, or of qib's `diag_counters`.
+pub fn counters(driver: Driver, counted: &PortCounters) -> Counters {
+    let rows = [
+        ("LoopPkts", "loop_pkts", counted.looped),
+        ("RcResend", "rc_resends", counted.resends),
+        ("RnrNak", "rnr_naks", counted.rnr_naks),
+        ("OtherNak", "other_naks", counted.other_naks),
+        ("RcTimeOut", "rc_timeouts", counted.timeouts),
+        ("PktDrop", "pkt_drops", counted.drops),
+        ("DmaWait", "dmawait", counted.engine_waits),
+        ("RcSeqNak", "rc_seqnak", counted.gaps_reported),
+        // The kernel spells it so.
+        ("RcDupRew", "rc_dupreq", counted.duplicates),
+        ("RdmaSeq", "rdma_seq", counted.read_gaps),
+        ("SeqNak", "seq_naks", counted.sequence_naks),
+    ];
+    let named = |(hfi1, qib, count)| (if driver == Driver::Hfi1 { hfi1 } else { qib }, count);
+    Counters { port: rows.map(named).into(), ..Counters::default() }
 }

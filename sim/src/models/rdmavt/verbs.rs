@@ -1,87 +1,68 @@
-//! The commands, with rdmavt's checks in rdmavt's order.
+//! The commands.
 
-use ferrule_abi::rdmavt::{ModifySrqCommand, RingResponse, Transport};
-use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
-use ferrule_abi::verbs::{EventType, QpAttrMask, SrqAttr, SrqAttrMask, WcStatus};
+use ferrule_abi::rdmavt::{self, ModifySrqCommand, RingResponse};
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp, QueryPortResp, QueryQpResp};
+use ferrule_abi::verbs::{QpAttrMask, QpState, SrqAttr, SrqAttrMask, WcStatus};
 use zerocopy::IntoBytes;
 
-use super::cq::Cq;
-use super::network::Network;
-use super::qp::{Qp, Receives, fail_receive};
-use super::recv_queue::RecvQueue;
-use super::{adapter, address};
-use crate::base::host::{Event, Host, Subject, Time};
+use super::queues::{Cq, Queues, RecvQueue};
+use super::{adapter, checks};
+use crate::base::host::{Host, Progress, Time};
 use crate::base::ids::{Ahn, Cqn, NodeId, Pdn, Qpn, Srqn};
-use crate::base::refusal::Result;
+use crate::base::refusal::{Result, check_range};
 use crate::base::region::Region;
-use crate::kernel::driver::{
-    AhAttr, BadWr, Call, Counters, CqInit, Driver, Identity, Posted, Progress, QpAttr, QpCap,
-    QpInit, RecvWr, SendWr, Target,
-};
-use crate::transport::qp_state::QpState;
+use crate::kernel::driver::{BadWr, Call, Counters, CqInit, Driver, Identity, Posted, RecvWr};
+use crate::transport::network::Network;
+use crate::transport::packet::{SendWr, Target};
+use crate::transport::qp_state::QpInit;
+use crate::transport::queue_pair::Qp;
 use crate::{refusal, require};
 
-impl Network {
-    fn cq(&mut self, node: NodeId, cq: Cqn) -> &mut Cq {
-        self.device_mut(node).port.cqs.get_mut(&cq).expect("only a CQ that exists is named")
-    }
-
-    fn srq(&mut self, node: NodeId, srq: Srqn) -> &mut RecvQueue {
-        self.device_mut(node).port.srqs.get_mut(&srq).expect("only an SRQ that exists is named")
-    }
+pub struct Rdmavt {
+    pub driver: rdmavt::Driver,
+    pub network: Network<Queues>,
 }
 
-fn check_range(name: &str, value: u32, least: u32, most: u32) -> Result<()> {
-    require!(
-        (least..=most).contains(&value),
-        EINVAL,
-        "{name} is {value}, but must be from {least} to {most}"
-    );
-    Ok(())
+impl Rdmavt {
+    fn queues(&mut self, call: &Call) -> &mut Queues {
+        &mut self.network[call.node()].queues
+    }
+
+    fn qp<'a>(&'a mut self, call: &'a mut Call, number: Qpn) -> Qp<'a> {
+        self.network[call.node()].qp(call.host, number)
+    }
 }
 
 /// Posts each request in turn, and stops at the first that is refused.
 fn post_each<T>(requests: &[T], mut post: impl FnMut(&T) -> Result<()>) -> Posted {
     let mut indexed = requests.iter().enumerate();
-    indexed
-        .try_for_each(|(index, request)| post(request).map_err(|refusal| BadWr { index, refusal }))
+    indexed.try_for_each(|(index, it)| post(it).map_err(|refusal| BadWr { index, refusal }))
 }
 
-impl Driver for Network {
+impl Driver for Rdmavt {
     fn identity(&self, node: NodeId) -> Identity {
-        adapter::identity(self.device(node).port.driver, node)
+        adapter::identity(self.driver, node)
     }
 
     fn device_attr(&self, node: NodeId) -> QueryDeviceResp {
-        self.device(node).limits
+        self.network[node].limits
     }
 
     fn port_attr(&self, node: NodeId) -> QueryPortResp {
-        let port = &self.device(node).port;
-        adapter::port_attr(node, port.link_up, port.counters.qkey_violations)
+        adapter::port_attr(&self.network[node].port)
     }
 
     fn counters(&self, node: NodeId, _: Time) -> Counters {
-        let port = &self.device(node).port;
-        port.counters.files(port.driver)
+        adapter::counters(self.driver, &self.network[node].port.counters)
     }
 
     fn progress(&mut self, host: &mut Host) -> Progress {
-        self.step(host)
+        self.network.step(host)
     }
 
     fn set_link(&mut self, host: &mut Host, node: NodeId, up: bool) {
-        if std::mem::replace(&mut self.device_mut(node).port.link_up, up) != up {
-            let event = if up { EventType::PORT_ACTIVE } else { EventType::PORT_ERR };
-            host.events.push(Event::Async(node, Subject::Port, event));
-        }
+        self.network.set_link(host, node, up);
     }
-
-    fn alloc_context(&mut self, _: &mut Call) -> Result<()> {
-        Ok(())
-    }
-
-    fn dealloc_context(&mut self, _: &mut Call) {}
 
     fn query_device(&mut self, call: &mut Call) -> Result<()> {
         let is_bare = call.udata.input.is_empty() && call.udata.output_len == 0;
@@ -90,18 +71,15 @@ impl Driver for Network {
     }
 
     fn alloc_pd(&mut self, call: &mut Call) -> Result<Pdn> {
-        let device = self.device_mut(call.node());
-        let pd = device.numbers.allocate(&device.pds, Pdn, device.limits.max_pd, "PDs")?;
-        device.pds.insert(pd, ());
-        Ok(pd)
+        self.network[call.node()].pds.insert(|_| Ok(()))
     }
 
     fn dealloc_pd(&mut self, call: &mut Call, pd: Pdn) {
-        self.device_mut(call.node()).pds.remove(&pd);
+        self.network[call.node()].pds.remove(pd);
     }
 
     fn reg_mr(&mut self, call: &mut Call, region: &Region) -> Result<()> {
-        let device = self.device_mut(call.node());
+        let device = &mut self.network[call.node()];
         let limit = device.limits.max_mr;
         require!(region.len > 0, EINVAL, "a region cannot be empty");
         require!(device.regions < limit, ENOMEM, "the device has its limit of {limit} regions");
@@ -109,145 +87,111 @@ impl Driver for Network {
         Ok(())
     }
 
+    /// rdmavt fails the QPs that use a region, so that deregistration need not wait for them.
     fn dereg_mr(&mut self, call: &mut Call, region: &Region) {
-        self.device_mut(call.node()).forget_region(call.host, region.pd);
+        self.network[call.node()].forget_region(call.host, region.pd);
     }
 
     fn create_cq(&mut self, call: &mut Call, init: &CqInit) -> Result<(Cqn, u32)> {
-        let device = self.device_mut(call.node());
-        require!(
-            init.flags == 0,
-            EOPNOTSUPP,
-            "rdmavt takes no CQ flags, but got {:#x}",
-            init.flags
-        );
-        require!(
-            init.buffer.is_none(),
-            EOPNOTSUPP,
-            "rdmavt cannot put a CQ in the caller's memory"
-        );
-        check_range("cqe", init.cqe, 1, device.limits.max_cqe)?;
-        let number = device.numbers.allocate(&device.port.cqs, Cqn, device.limits.max_cq, "CQs")?;
-        let cq = Cq::new(&call.caller.mappings, init.cqe)?;
-        call.udata.reply(&cq.ring.response());
-        device.port.cqs.insert(number, cq);
-        Ok((number, init.cqe))
+        let &CqInit { cqe, flags, ref buffer, .. } = init;
+        require!(flags == 0, EOPNOTSUPP, "rdmavt takes no CQ flags, but got {flags:#x}");
+        require!(buffer.is_none(), EOPNOTSUPP, "rdmavt cannot put a CQ in the caller's memory");
+        check_range("cqe", cqe, 1..=self.network[call.node()].limits.max_cqe)?;
+        let cqs = &mut self.queues(call).cqs;
+        let number = cqs.insert(|_| Cq::new(&call.caller.mappings, cqe))?;
+        call.udata.reply(&cqs.get(number).ring.response());
+        Ok((number, cqe))
     }
 
     fn resize_cq(&mut self, call: &mut Call, cq: Cqn, cqe: u32) -> Result<u32> {
-        check_range("cqe", cqe, 1, self.device(call.node()).limits.max_cqe)?;
-        let cq = self.cq(call.node(), cq);
-        cq.ring = cq.ring.resized(&call.caller.mappings, cqe)?;
-        call.udata.reply(&cq.ring.response());
+        check_range("cqe", cqe, 1..=self.network[call.node()].limits.max_cqe)?;
+        let ring = &mut self.queues(call).cqs.get(cq).ring;
+        *ring = ring.resized(&call.caller.mappings, cqe)?;
+        call.udata.reply(&ring.response());
         Ok(cqe)
     }
 
     fn req_notify_cq(&mut self, call: &mut Call, cq: Cqn, solicited_only: bool) -> Result<()> {
-        self.cq(call.node(), cq).arm(solicited_only);
+        self.queues(call).cqs.get(cq).arm(solicited_only);
         Ok(())
     }
 
     fn destroy_cq(&mut self, call: &mut Call, cq: Cqn) {
-        self.device_mut(call.node()).port.cqs.remove(&cq);
+        self.queues(call).cqs.remove(cq);
     }
 
     fn create_qp(&mut self, call: &mut Call, init: &QpInit) -> Result<(Qpn, QpCap)> {
-        let device = self.device_mut(call.node());
-        let (limits, cap, flags) = (&device.limits, init.cap, init.create_flags);
-        require!(flags == 0, EOPNOTSUPP, "rdmavt takes no QP flags, but got {flags:#x}");
-        check_range("max_send_sge", cap.max_send_sge, 0, limits.max_sge)?;
-        check_range("max_send_wr", cap.max_send_wr, 0, limits.max_qp_wr)?;
-        if init.srq.is_none() {
-            check_range("max_recv_sge", cap.max_recv_sge, 0, limits.max_sge)?;
-            check_range("max_recv_wr", cap.max_recv_wr, 0, limits.max_qp_wr)?;
-            let total = cap.max_send_sge + cap.max_send_wr + cap.max_recv_sge + cap.max_recv_wr;
-            require!(total > 0, EINVAL, "every capacity of the QP is 0");
-        }
-        let transport = Transport::from_qp_type(ferrule_abi::verbs::QpType(init.qp_type as u32))
-            .ok_or_else(|| refusal!(EOPNOTSUPP, "rdmavt offers only RC, UC and UD"))?;
-        let number = device.qp_numbers.allocate(&device.qps, Qpn, limits.max_qp, "QPs")?;
-        let (receives, response) = match init.srq {
-            Some(srq) => (Receives::Shared(srq), RingResponse::default()),
-            None => {
-                let mappings = &call.caller.mappings;
-                let queue = RecvQueue::new(mappings, init.pd, cap.max_recv_wr, cap.max_recv_sge)?;
-                let response = queue.ring.response();
-                (Receives::Own(queue), response)
+        let (device, cap) =
+            (&mut self.network[call.node()], QpCap { max_inline_data: 0, ..init.cap });
+        checks::new_qp(&device.limits, init)?;
+        let (caller, mut response) = (call.caller, RingResponse::default());
+        let number = device.create_qp(&QpInit { cap, ..*init }, caller.pid, |queues, number| {
+            if init.srq.is_none() {
+                let queue =
+                    RecvQueue::new(&caller.mappings, init.pd, cap.max_recv_wr, cap.max_recv_sge)?;
+                response = queue.ring.response();
+                queues.own.insert(number, queue);
             }
-        };
+            Ok(())
+        })?;
         call.udata.reply(&response);
-        device.qps.insert(number, Qp::new(number, transport, init, receives, call.caller.pid));
-        Ok((number, QpCap { max_inline_data: 0, ..cap }))
+        Ok((number, cap))
     }
 
-    fn modify_qp(
-        &mut self,
-        call: &mut Call,
-        qp: Qpn,
-        attr: &QpAttr,
-        mask: QpAttrMask,
-    ) -> Result<()> {
-        require!(!mask.contains(QpAttrMask::RATE_LIMIT), EOPNOTSUPP, "rdmavt has no rate limit");
-        let device = self.device_mut(call.node());
-        device.connections += 1;
-        let (limits, connection) = (device.limits, device.connections);
-        let (qp, scope) = &mut device.qp(call.host, qp);
-        if qp.attr.qp_state == QpState::Reset {
-            qp.connection = connection;
-        }
-        qp.modify(scope, &limits, attr, mask)
+    /// A reset leaves the posted receives in place.
+    fn modify_qp(&mut self, call: &mut Call, qp: Qpn, change: &ModifyQp) -> Result<()> {
+        checks::modify(self.driver, change)?;
+        self.qp(call, qp).modify(change)
     }
 
-    fn query_qp(&mut self, call: &mut Call, qp: Qpn, _: QpAttrMask) -> Result<QpAttr> {
-        Ok(self.device_mut(call.node()).qp(call.host, qp).0.query())
+    fn query_qp(&mut self, call: &mut Call, qp: Qpn, _: QpAttrMask) -> Result<QueryQpResp> {
+        Ok(self.qp(call, qp).query())
     }
 
-    fn destroy_qp(&mut self, call: &mut Call, number: Qpn) {
-        let device = self.device_mut(call.node());
-        let (qp, scope) = &mut device.qp(call.host, number);
-        qp.reset(scope);
-        device.qps.remove(&number);
-        device.senders.remove(&number);
+    fn destroy_qp(&mut self, call: &mut Call, qp: Qpn) {
+        self.network[call.node()].destroy_qp(call.host, qp);
+        self.queues(call).own.remove(&qp);
     }
 
     fn post_send(&mut self, call: &mut Call, number: Qpn, requests: &[SendWr]) -> Posted {
-        let node = call.node();
-        let device = self.device_mut(node);
-        device.senders.insert(number);
-        let address = |request: &SendWr| match request.target {
-            Target::Datagram { ah, .. } => device.addresses.get(&ah).copied(),
-            _ => None,
-        };
-        let requests: Vec<_> = requests.iter().map(|request| (request, address(request))).collect();
-        let (qp, scope) = &mut device.qp(call.host, number);
-        let state = qp.attr.qp_state;
-        if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
+        let Qp { scope, requester, .. } = self.qp(call, number);
+        let (state, was_idle, node) =
+            (scope.qp.state, requester.sq.outstanding() == 0, call.node());
+        if matches!(state, QpState::RESET | QpState::INIT | QpState::RTR) {
             // rdmavt names no request here, and the generic layer then blames the last.
             let refusal =
-                refusal!(EINVAL, "a QP in state {state:?} cannot send; take it to RTS first");
+                refusal!(EINVAL, "a QP in state {state} cannot send; take it to RTS first");
             return Err(BadWr { index: requests.len().saturating_sub(1), refusal });
         }
-        let (was_idle, before) = (qp.sq.acked == qp.sq.posted, qp.sq.posted);
-        let posted = post_each(&requests, |&(request, address)| qp.post(scope, request, address));
-        match requests.len() {
-            _ if qp.sq.posted == before => {}
-            1 if was_idle => self.send_now(call.host, (node, number)),
-            _ => qp.schedule(scope),
+        let (device, mut has_posted) = (&mut self.network[node], false);
+        let posted = post_each(requests, |request| {
+            let (pd, address) = match request.target {
+                Target::Datagram { ah, .. } => Some(*device.addresses.get(ah)).unzip(),
+                _ => (None, None),
+            };
+            let mut qp = device.qp(call.host, number);
+            let completion = checks::send(self.driver, &qp, request, pd)?;
+            qp.requester.sq.post(&mut qp.scope, request, address, Some(completion));
+            has_posted = true;
+            Ok(())
+        });
+        if has_posted {
+            // rdmavt sends a lone request on an idle queue before the post returns.
+            self.network.start_sends(call.host, (node, number), was_idle && requests.len() == 1);
         }
         posted
     }
 
     fn post_recv(&mut self, call: &mut Call, qp: Qpn, requests: &[RecvWr]) -> Posted {
-        let (qp, scope) = &mut self.device_mut(call.node()).qp(call.host, qp);
-        let state = qp.attr.qp_state;
+        let state = self.qp(call, qp).scope.qp.state;
         post_each(requests, |request| {
-            require!(state != QpState::Reset, EINVAL, "a QP in state Reset takes no receives");
-            let Receives::Own(queue) = &mut qp.receives else {
-                return Err(refusal!(EINVAL, "the QP takes its receives from an SRQ"));
-            };
+            require!(state != QpState::RESET, EINVAL, "a QP in state RESET takes no receives");
+            let queue = self.queues(call).own.get_mut(&qp);
+            let queue =
+                queue.ok_or_else(|| refusal!(EINVAL, "the QP takes its receives from an SRQ"))?;
             queue.admit(request)?;
-            if state == QpState::Err {
-                fail_receive(scope, qp.number, qp.recv_cq, request.wr_id, WcStatus::WR_FLUSH_ERR);
+            if state == QpState::ERR {
+                self.qp(call, qp).scope.fail_receive(request.wr_id, WcStatus::WR_FLUSH_ERR);
             } else {
                 queue.overwrite(request);
             }
@@ -256,40 +200,33 @@ impl Driver for Network {
     }
 
     fn attach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], lid: u16) -> Result<()> {
-        let device = self.device_mut(call.node());
-        let state = device.qp(call.host, qp).0.attr.qp_state;
-        require!(state != QpState::Reset, EINVAL, "a QP in state Reset cannot join a group");
+        let state = self.qp(call, qp).scope.qp.state;
+        require!(state != QpState::RESET, EINVAL, "a QP in state RESET cannot join a group");
+        let device = &mut self.network[call.node()];
         device.groups.attach(qp, gid, lid, &device.limits)
     }
 
-    fn detach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], _: u16) -> Result<()> {
-        self.device_mut(call.node()).groups.detach(qp, gid);
-        Ok(())
+    fn detach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16]) {
+        self.network[call.node()].groups.detach(qp, gid);
     }
 
-    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &AhAttr) -> Result<Ahn> {
-        let device = self.device_mut(call.node());
-        address::check(device.port.driver, attr)?;
-        let limit = device.limits.max_ah;
-        let number = device.numbers.allocate(&device.addresses, Ahn, limit, "address handles")?;
-        device.addresses.insert(number, (pd, *attr));
-        Ok(number)
+    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &QpDest) -> Result<Ahn> {
+        checks::address(self.driver, attr)?;
+        self.network[call.node()].addresses.insert(|_| Ok((pd, *attr)))
     }
 
     fn destroy_ah(&mut self, call: &mut Call, _: Pdn, ah: Ahn) {
-        self.device_mut(call.node()).addresses.remove(&ah);
+        self.network[call.node()].addresses.remove(ah);
     }
 
     fn create_srq(&mut self, call: &mut Call, pd: Pdn, attr: &SrqAttr) -> Result<(Srqn, SrqAttr)> {
-        let device = self.device_mut(call.node());
-        let limits = &device.limits;
-        check_range("max_sge", attr.max_sge, 1, limits.max_srq_sge)?;
-        check_range("max_wr", attr.max_wr, 1, limits.max_srq_wr)?;
-        let number = device.numbers.allocate(&device.port.srqs, Srqn, limits.max_srq, "SRQs")?;
-        let mut queue = RecvQueue::new(&call.caller.mappings, pd, attr.max_wr, attr.max_sge)?;
-        queue.limit = attr.srq_limit;
-        call.udata.reply(&queue.ring.response());
-        device.port.srqs.insert(number, queue);
+        let limits = &self.network[call.node()].limits;
+        check_range("max_sge", attr.max_sge, 1..=limits.max_srq_sge)?;
+        check_range("max_wr", attr.max_wr, 1..=limits.max_srq_wr)?;
+        let (srqs, mappings) = (&mut self.queues(call).srqs, &call.caller.mappings);
+        let number = srqs.insert(|_| RecvQueue::new(mappings, pd, attr.max_wr, attr.max_sge))?;
+        srqs.get(number).limit = attr.srq_limit;
+        call.udata.reply(&srqs.get(number).ring.response());
         Ok((number, *attr))
     }
 
@@ -300,39 +237,35 @@ impl Driver for Network {
         attr: &SrqAttr,
         mask: SrqAttrMask,
     ) -> Result<()> {
-        let most = self.device(call.node()).limits.max_srq_wr;
-        let queue = self.srq(call.node(), srq);
+        let most = self.network[call.node()].limits.max_srq_wr;
+        let queue = self.queues(call).srqs.get(srq);
         let limit = if mask.contains(SrqAttrMask::LIMIT) { attr.srq_limit } else { queue.limit };
         if mask.contains(SrqAttrMask::MAX_WR) {
-            check_range("max_wr", attr.max_wr, 0, most)?;
-            check_range("srq_limit", limit, 0, attr.max_wr)?;
+            check_range("max_wr", attr.max_wr, 0..=most)?;
+            check_range("srq_limit", limit, 0..=attr.max_wr)?;
             // A trial first, so that a bad pointer leaves the old ring in place.
             report_ring(call, RingResponse::default())?;
             queue.resize(&call.caller.mappings, attr.max_wr)?;
             report_ring(call, queue.ring.response())?;
         } else if mask.contains(SrqAttrMask::LIMIT) {
-            check_range("srq_limit", limit, 0, queue.ring.capacity())?;
+            check_range("srq_limit", limit, 0..=queue.ring.capacity())?;
         }
         queue.limit = limit;
         Ok(())
     }
 
     fn query_srq(&mut self, call: &mut Call, srq: Srqn) -> Result<SrqAttr> {
-        let queue = self.srq(call.node(), srq);
-        Ok(SrqAttr {
-            max_wr: queue.ring.capacity(),
-            max_sge: queue.max_sge,
-            srq_limit: queue.limit,
-        })
+        let RecvQueue { ring, max_sge, limit, .. } = self.queues(call).srqs.get(srq);
+        Ok(SrqAttr { max_wr: ring.capacity(), max_sge: *max_sge, srq_limit: *limit })
     }
 
     fn post_srq_recv(&mut self, call: &mut Call, srq: Srqn, requests: &[RecvWr]) -> Posted {
-        let queue = self.srq(call.node(), srq);
+        let queue = self.queues(call).srqs.get(srq);
         post_each(requests, |request| queue.admit(request).map(|()| queue.overwrite(request)))
     }
 
     fn destroy_srq(&mut self, call: &mut Call, srq: Srqn) {
-        self.device_mut(call.node()).port.srqs.remove(&srq);
+        self.queues(call).srqs.remove(srq);
     }
 }
 

@@ -3,7 +3,7 @@
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::{MAX_INLINE, MAX_RDMA_BUFFERS, MAX_SEND_BUFFERS, WIDE_MAX_INLINE};
 use ferrule_sim::base::refusal::Result;
-use ferrule_sim::models::efa::device::{Adapter, QpEvents, Statistics};
+use ferrule_sim::models::efa::device::{Adapter, COUNTER_MAX, QpEvents, Statistics};
 use ferrule_sim::models::efa::profile::{
     MAX_COUNTERS, MAX_MR_PAGES, MAX_RDMA_SIZE, MAX_RECV_SGE, PAGE_SIZES, Profile,
 };
@@ -80,7 +80,7 @@ fn more_queue_attributes(profile: &Profile) -> MoreQueueAttributes {
     if profile.caps.contains(DeviceCaps::COMP_CNTR) {
         attributes.countable_events = QpEvents::all().bits();
         attributes.max_counters = MAX_COUNTERS;
-        attributes.counter_max = Adapter::COUNTER_MAX;
+        attributes.counter_max = COUNTER_MAX;
     }
     attributes
 }

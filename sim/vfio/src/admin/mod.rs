@@ -7,12 +7,12 @@ mod queues;
 use std::rc::Rc;
 
 use ferrule_abi::efa::command::query_mr;
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, Gid};
 use ferrule_sim::base::ids::{Ahn, CounterNumber, Cqn, Pdn, Qpn};
 use ferrule_sim::base::refusal::Result;
 use ferrule_sim::base::region::{Key, Region};
 use ferrule_sim::kernel::driver::read_padded;
-use ferrule_sim::models::efa::device::{CounterUpdate, Gid, QpEvents, Uar};
+use ferrule_sim::models::efa::device::{CounterUpdate, QpEvents, Uar};
 use ferrule_sim::models::efa::profile::{MAX_MR_PAGES, PAGE_SIZES};
 use ferrule_sim::{refusal, require};
 use zerocopy::{Immutable, IntoBytes};

@@ -1,9 +1,9 @@
 //! The admin commands on QPs, CQs and event queues, which place them in the BARs and guest RAM.
 
+use ferrule_abi::verbs::QpState;
 use ferrule_sim::base::ids::{Cqn, Pdn, Qpn};
 use ferrule_sim::base::refusal::Result;
 use ferrule_sim::models::efa::device::{CqSpec, QpChange, QpSpec, Transport};
-use ferrule_sim::transport::qp_state::QpState;
 use ferrule_sim::{refusal, require};
 
 use super::layout::{
@@ -57,10 +57,9 @@ impl Function {
 
     pub(super) fn modify_qp(&mut self, command: ModifyQp) -> Result<()> {
         let ModifyQp { mask, handle, state, qkey, sq_psn, rnr_retry, .. } = command;
-        let known = u8::try_from(state).ok().and_then(QpState::from_wire);
-        let state = known.ok_or_else(|| refusal!(EINVAL, "there is no QP state {state}"))?;
+        require!(state <= QpState::ERR.0, EINVAL, "there is no QP state {state}");
         let change = QpChange {
-            state: (mask & ModifyQp::STATE != 0).then_some(state),
+            state: (mask & ModifyQp::STATE != 0).then_some(QpState(state)),
             qkey: (mask & ModifyQp::QKEY != 0).then_some(qkey),
             sq_psn: (mask & ModifyQp::SQ_PSN != 0).then_some(sq_psn),
             rnr_retry: (mask & ModifyQp::RNR_RETRY != 0).then_some(rnr_retry),
@@ -70,7 +69,7 @@ impl Function {
 
     pub(super) fn query_qp(&mut self, qpn: Qpn) -> Result<QueryQpReply> {
         self.adapter().query_qp(qpn).map(|attributes| QueryQpReply {
-            state: attributes.state as u32,
+            state: attributes.state.0,
             qkey: attributes.qkey,
             sq_psn: attributes.sq_psn,
             sq_draining: attributes.sq_draining.into(),

@@ -1,9 +1,9 @@
 //! One adapter's tables, and the admin operations on its simplest objects.
 
 use ferrule_abi::efa::command::DeviceCaps;
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, Gid};
 
-use super::addresses::{Addresses, Gid};
+use super::addresses::Addresses;
 use super::completion_queue::CompletionQueue;
 use super::event_counters::EventCounter;
 use super::queue_pair::QueuePair;

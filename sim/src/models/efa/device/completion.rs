@@ -4,17 +4,15 @@
 
 use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxCqe, WideRxCqe};
 use ferrule_abi::efa::status;
-use ferrule_abi::verbs::WcOpcode;
+use ferrule_abi::verbs::{Gid, QpState, WcOpcode};
 use ferrule_trace as trace;
 
 use super::adapter::Adapter;
-use super::addresses::Gid;
 use super::completion_queue::SubCq;
 use super::event_counters::QpEvents;
 use super::failure::Failure;
 use super::wqe::Ticket;
 use crate::base::host::{Event, Host};
-use crate::transport::qp_state::QpState;
 
 /// What a receive completion says about its message.
 pub(super) struct Arrival {
@@ -59,8 +57,8 @@ impl Adapter {
         if let Err(failure) = outcome {
             self.explain(slot, id, failure);
             let state = &mut self.qps[slot].attributes.state;
-            if failure.blames_request() && *state != QpState::Err {
-                *state = QpState::Sqe;
+            if failure.blames_request() && *state != QpState::ERR {
+                *state = QpState::SQE;
             }
         } else if !signalled {
             return;
@@ -162,14 +160,14 @@ impl Adapter {
     /// Completes whatever a QP in an error state may no longer do, and says whether there was any.
     pub(super) fn flush(&mut self, host: &mut Host, slot: u32) -> bool {
         let state = self.qps[slot].attributes.state;
-        if !matches!(state, QpState::Sqe | QpState::Err) {
+        if !matches!(state, QpState::SQE | QpState::ERR) {
             return false;
         }
         let tickets: Vec<_> = self.qps[slot].outbox.drain().collect();
         let mut receives = Vec::new();
         let queue = &mut self.qps[slot].receive;
         // One ring's worth at most, even if its owner keeps ringing the doorbell.
-        while state == QpState::Err && receives.len() <= usize::from(u16::MAX) {
+        while state == QpState::ERR && receives.len() <= usize::from(u16::MAX) {
             let Ok(Some(receive)) = queue.peek() else { break };
             queue.consume(&receive);
             receives.push(receive.id());

@@ -5,18 +5,13 @@
 
 use std::slice;
 
-use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::doorbell::CqDoorbell;
-use ferrule_abi::efa::io::{CQE_SIZE, CqeHeader, WIDE_CQE_SIZE, WideRxCqe};
+use ferrule_abi::efa::io::{CqeHeader, WideRxCqe};
 use zerocopy::IntoBytes;
 
-use super::adapter::Adapter;
-use crate::base::host::{Event, Host};
 use crate::base::ids::Cqn;
 use crate::base::memory::{Span, scatter};
-use crate::base::refusal::Result;
 use crate::base::shared::SharedMemory;
-use crate::require;
 
 /// A CQ to create.
 pub struct CqSpec {
@@ -57,6 +52,11 @@ pub(super) struct CompletionQueue {
 }
 
 impl CompletionQueue {
+    pub fn new(spec: CqSpec) -> Self {
+        let produced = vec![0; spec.sub_cqs.into()];
+        Self { spec, produced, users: 0, next_ring: 0, armed: None, answered: None }
+    }
+
     /// Adds a user, and picks its ring.
     pub fn attach(&mut self) -> u16 {
         self.users += 1;
@@ -98,7 +98,7 @@ impl CompletionQueue {
     }
 
     /// Acts on the doorbell, and says whether to raise an event.
-    fn read_doorbell(&mut self, known_to_be_armed: bool) -> bool {
+    pub fn read_doorbell(&mut self, known_to_be_armed: bool) -> bool {
         let Some(register) = &self.spec.doorbell else { return false };
         let doorbell = CqDoorbell::from_bits(register.load_u32(0));
         if !(doorbell.arm || known_to_be_armed) || self.answered == Some(doorbell.sequence) {
@@ -107,65 +107,5 @@ impl CompletionQueue {
         self.armed = Some(doorbell.sequence);
         let produced = self.produced.iter().fold(0u16, |sum, &ring| sum.wrapping_add(ring as u16));
         produced != doorbell.consumed && self.take_arming()
-    }
-}
-
-impl Adapter {
-    /// The number that the next CQ will get.
-    pub fn next_cq(&self) -> Result<Cqn> {
-        self.cqs.vacancy().map(Cqn)
-    }
-
-    /// Creates a CQ.
-    pub fn create_cq(&mut self, spec: CqSpec) -> Result<Cqn> {
-        self.check_cq(&spec)?;
-        let doorbell = spec.doorbell.clone();
-        let produced = vec![0; spec.sub_cqs.into()];
-        let queue =
-            CompletionQueue { spec, produced, users: 0, next_ring: 0, armed: None, answered: None };
-        let number = self.cqs.insert(queue)?;
-        if let Some(doorbell) = doorbell {
-            self.cq_doorbells.watch(number, doorbell);
-        }
-        Ok(Cqn(number))
-    }
-
-    fn check_cq(&self, spec: &CqSpec) -> Result<()> {
-        self.require_if(spec.doorbell.is_some(), DeviceCaps::CQ_NOTIFICATIONS)?;
-        self.require_if(spec.long_ids, DeviceCaps::SQ_64_BIT_REQ_ID)?;
-        let CqSpec { depth, entry_size, sub_cqs, .. } = *spec;
-        let (limit, expected) = (self.profile.max_cq_depth, self.profile.sub_cqs);
-        let valid_depth = depth.is_power_of_two() && depth <= limit;
-        require!(valid_depth, EINVAL, "CQ depth {depth} is not a power of two up to {limit}");
-        let narrow = entry_size == CQE_SIZE as u32 && !spec.with_sgid;
-        let valid_size = narrow || entry_size == WIDE_CQE_SIZE as u32;
-        require!(valid_size, EINVAL, "the device can't write this CQ's {entry_size}-byte entries");
-        require!(sub_cqs == expected, EINVAL, "a CQ has {expected} sub-CQs, not {sub_cqs}");
-        let (given, needed) = (spec.rings.len, u64::from(depth * entry_size) * u64::from(sub_cqs));
-        require!(given >= needed, EINVAL, "the CQ's rings need {needed} bytes, not {given}");
-        Ok(())
-    }
-
-    /// Destroys a CQ that no QP uses.
-    pub fn destroy_cq(&mut self, cq: Cqn) -> Result<()> {
-        self.cqs.remove(cq.0, |queue| queue.users)?;
-        self.cq_doorbells.forget(cq.0);
-        Ok(())
-    }
-
-    /// Reads a CQ's doorbell, which has been written.
-    pub fn cq_doorbell_written(&mut self, host: &mut Host, cq: Cqn) {
-        self.read_cq_doorbell(host, cq, false);
-    }
-
-    /// Arms a CQ whose doorbell was written to arm it, and may have been overwritten since.
-    pub fn arm_cq(&mut self, host: &mut Host, cq: Cqn) {
-        self.read_cq_doorbell(host, cq, true);
-    }
-
-    fn read_cq_doorbell(&mut self, host: &mut Host, cq: Cqn, known_to_be_armed: bool) {
-        if self.cqs.get_mut(cq.0).is_some_and(|queue| queue.read_doorbell(known_to_be_armed)) {
-            host.events.push(Event::Completion(self.node, cq));
-        }
     }
 }

@@ -4,12 +4,11 @@
 
 use ferrule_abi::efa::io::Op;
 use ferrule_abi::efa::status;
+use ferrule_abi::verbs::{Gid, QpState};
 use thiserror::Error;
 
-use super::addresses::Gid;
-use super::queue_pair::Transport;
+use super::qp_type::Transport;
 use crate::base::region::KeyError;
-use crate::transport::qp_state::QpState;
 
 /// Why a request completed in error.
 #[derive(Clone, Copy, Debug, Eq, Error, PartialEq)]

@@ -9,16 +9,19 @@
 
 mod adapter;
 mod addresses;
+mod admin;
 mod completion;
 mod completion_queue;
 mod event_counters;
 mod failure;
-mod network;
 mod outbox;
+mod qp_admin;
+mod qp_type;
 mod queue_pair;
 mod receive_queue;
 mod responder;
 mod scanner;
+mod scheduler;
 mod send_queue;
 mod slots;
 mod statistics;
@@ -26,9 +29,8 @@ mod transport;
 mod wqe;
 
 pub use adapter::{Adapter, Uar};
-pub use addresses::Gid;
 pub use completion_queue::CqSpec;
-pub use event_counters::{CounterUpdate, QpEvents};
-pub use network::Network;
+pub use event_counters::{COUNTER_MAX, CounterUpdate, QpEvents};
 pub use queue_pair::{CreatedQp, QpAttributes, QpChange, QpSpec, Transport};
 pub use statistics::Statistics;
+pub use transport::Network;

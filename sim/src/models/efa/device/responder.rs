@@ -2,10 +2,9 @@
 
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::{GRH_SIZE, LKEY_MASK, Op};
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, Gid, QpState};
 
 use super::adapter::Adapter;
-use super::addresses::Gid;
 use super::completion::Arrival;
 use super::event_counters::QpEvents;
 use super::failure::Failure;
@@ -17,7 +16,6 @@ use crate::base::host::Host;
 use crate::base::ids::{Pdn, Qpn};
 use crate::base::memory::{self, CopyFault, Span};
 use crate::base::region::{Key, KeyError};
-use crate::transport::qp_state::QpState;
 
 /// The sender, as its packets identify it.
 #[derive(Clone, Copy)]
@@ -121,7 +119,7 @@ impl Adapter {
         }
         let slot = slot.ok_or(Failure::NoSuchQp(number, slice.origin.transport))?;
         let attributes = &self.qps[slot].attributes;
-        if matches!(attributes.state, QpState::Reset | QpState::Init | QpState::Err) {
+        if matches!(attributes.state, QpState::RESET | QpState::INIT | QpState::ERR) {
             return Err(Failure::PeerNotReceiving(number, attributes.state));
         }
         if sent != attributes.qkey {
@@ -137,7 +135,7 @@ impl Adapter {
             Ok(receive) => receive.ok_or(Declined::NotReady(incarnation)),
             Err(overrun) => {
                 self.break_qp(slot, overrun);
-                Err(Failure::PeerNotReceiving(number, QpState::Err).into())
+                Err(Failure::PeerNotReceiving(number, QpState::ERR).into())
             }
         }
     }

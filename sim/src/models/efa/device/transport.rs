@@ -7,12 +7,11 @@ use std::fmt;
 
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::Op;
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, Gid};
+use ferrule_abi::wire::{Operation, Service, WireOpcode};
 
 use super::adapter::Adapter;
-use super::addresses::Gid;
 use super::failure::{Failure, Silence};
-use super::network::{Network, Sender};
 use super::outbox::Transfer;
 use super::queue_pair::Transport;
 use super::responder::{Declined, Origin, Slice};
@@ -27,14 +26,19 @@ use crate::models::efa::profile::MAX_RDMA_SIZE;
 /// The most that a transfer moves before other work has a turn, rounded up to whole packets.
 pub(super) const SLICE_BYTES: u64 = 1 << 20;
 
-/// The InfiniBand opcodes that fault rules see. SRD borrows those of reliable datagrams.
-mod wire {
-    pub const UD_SEND: u8 = 0x64;
-    pub const SEND: u8 = 0x44;
-    pub const WRITE: u8 = 0x4a;
-    pub const READ_REQUEST: u8 = 0x4c;
-    pub const READ_RESPONSE: u8 = 0x50;
-    pub const ACK: u8 = 0x51;
+/// Adapters that can reach each other, and themselves.
+pub struct Network {
+    pub(super) adapters: Vec<Adapter>,
+    /// Empty lists that are kept for their capacity.
+    pub(super) spare_spans: [Vec<Span>; 2],
+    pub(super) spare_slots: Vec<u32>,
+}
+
+/// A QP whose turn it is.
+#[derive(Clone, Copy)]
+pub(super) struct Sender {
+    pub node: usize,
+    pub slot: u32,
 }
 
 /// How a try ended.
@@ -171,20 +175,22 @@ impl Network {
         let origin = self.adapters[from.node].origin(from.slot);
         let (length, outbound, inbound) = self.transmit(from.node, transfer);
         let Transfer { ref request, moved: offset, waits_for, .. } = *transfer;
-        let opcode = match (origin.transport, request.ticket.op) {
-            (Transport::Ud, _) => wire::UD_SEND,
-            (Transport::Srd, Op::Send) => wire::SEND,
-            (Transport::Srd, Op::RdmaWrite) => wire::WRITE,
-            (Transport::Srd, Op::RdmaRead) => wire::READ_REQUEST,
+        // Fault rules see InfiniBand's opcodes, and SRD borrows those of reliable datagrams.
+        let service = if origin.transport == Transport::Ud { Service::UD } else { Service::RD };
+        let opcode = |operation| WireOpcode::new(service, operation).0;
+        let operation = match request.ticket.op {
+            Op::Send => Operation::SEND_ONLY,
+            Op::RdmaWrite => Operation::WRITE_ONLY,
+            Op::RdmaRead => Operation::READ_REQUEST,
         };
         let node = self.adapters.iter().position(|adapter| adapter.gid() == peer);
         let here = End { node: from.node, qp: origin.qp };
         let there = End { node: node.ok_or(Silence::NoSuchDevice)?, qp: request.dest_qp };
         if outbound.packets > 0 {
-            self.carry(here, there, opcode)?;
+            self.carry(here, there, opcode(operation))?;
         }
-        if opcode == wire::READ_REQUEST {
-            self.carry(there, here, wire::READ_RESPONSE)?;
+        if operation == Operation::READ_REQUEST {
+            self.carry(there, here, opcode(Operation::READ_RESPONSE_ONLY))?;
         }
 
         let answer = match transfer.lost_answer.take() {
@@ -202,8 +208,8 @@ impl Network {
                 answer
             }
         };
-        if matches!(opcode, wire::SEND | wire::WRITE) {
-            self.carry(there, here, wire::ACK).inspect_err(|_| {
+        if service == Service::RD && operation != Operation::READ_REQUEST {
+            self.carry(there, here, opcode(Operation::ACK)).inspect_err(|_| {
                 transfer.lost_answer = match answer {
                     Ok(()) => Some(Ok(())),
                     Err(Declined::Failed(failure)) => Some(Err(failure)),

@@ -14,7 +14,7 @@ use std::cell::OnceCell;
 
 use ferrule_abi::efa::command::{DeviceCaps, create_comp_cntr, query_mr};
 use ferrule_abi::uverbs::ioctl::{self, CounterChange, CounterEntry, Method, Object};
-use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp, QueryPortResp, QueryQpResp};
 use ferrule_abi::verbs::{CountedOps, QpAttrMask};
 
 use self::node::{Node, NodeState};
@@ -26,10 +26,11 @@ use crate::base::ids::{Ahn, CounterNumber, Cqn, NodeId, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::{Key, Region};
 use crate::kernel::driver::{
-    AhAttr, AttrKind, Call, CounterCaps, Counters, CqInit, Driver, DriverAttr, Identity, Progress,
-    QpAttr, QpCap, QpInit,
+    AttrKind, Call, CounterCaps, Counters, CqInit, Driver, DriverAttr, Identity, Progress,
 };
+use crate::models::efa::device::COUNTER_MAX;
 use crate::require;
+use crate::transport::qp_state::QpInit;
 
 pub(super) struct EfaDriver {
     profile: Profile,
@@ -126,10 +127,6 @@ impl Driver for EfaDriver {
         Ok(u64::from(self.profile.link_gbps) * 10)
     }
 
-    fn mmap_refused(&mut self, node: NodeId) {
-        self.create_refused(node, fault::Call::Mmap);
-    }
-
     fn create_refused(&mut self, node: NodeId, what: fault::Call) {
         self.node(node).state.tally.note_failure(what);
     }
@@ -179,21 +176,15 @@ impl Driver for EfaDriver {
         self.node(call.node()).counted(fault::Call::Qp, |node| node.create_qp(call, init))
     }
 
-    fn modify_qp(
-        &mut self,
-        call: &mut Call,
-        qp: Qpn,
-        attr: &QpAttr,
-        mask: QpAttrMask,
-    ) -> Result<()> {
+    fn modify_qp(&mut self, call: &mut Call, qp: Qpn, change: &ModifyQp) -> Result<()> {
         self.catch_up(call, qp);
-        self.node(call.node()).modify_qp(call, qp, attr, mask)?;
+        self.node(call.node()).modify_qp(call, qp, change)?;
         // A QP that has entered the error state has flushed by the time its owner hears so.
         self.catch_up(call, qp);
         Ok(())
     }
 
-    fn query_qp(&mut self, call: &mut Call, qp: Qpn, mask: QpAttrMask) -> Result<QpAttr> {
+    fn query_qp(&mut self, call: &mut Call, qp: Qpn, mask: QpAttrMask) -> Result<QueryQpResp> {
         self.node(call.node()).query_qp(qp, mask)
     }
 
@@ -202,7 +193,7 @@ impl Driver for EfaDriver {
         self.node(call.node()).destroy_qp(call, qp);
     }
 
-    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &AhAttr) -> Result<Ahn> {
+    fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &QpDest) -> Result<Ahn> {
         self.node(call.node()).counted(fault::Call::Ah, |node| node.create_ah(call, pd, attr))
     }
 
@@ -246,7 +237,7 @@ impl Driver for EfaDriver {
         }
         Ok(CounterCaps {
             max_counters: MAX_COUNTERS / 2,
-            max_value: Adapter::COUNTER_MAX,
+            max_value: COUNTER_MAX,
             supported_qp_attach_ops: CountedOps::all().bits(),
         })
     }

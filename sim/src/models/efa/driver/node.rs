@@ -6,18 +6,18 @@ use ferrule_abi::efa::command::{
     AllocContext, AllocContextResponse, AllocPdResponse, CreateAhResponse, DeviceCaps,
 };
 use ferrule_abi::efa::io::MAX_INLINE;
-use ferrule_abi::verbs::Access;
+use ferrule_abi::uverbs::{QpDest, QueryQpResp};
+use ferrule_abi::verbs::{Access, Gid, QpState};
 
 use super::doorbells::{Doorbell, Doorbells};
-use super::queue_pair::QpRecord;
 use crate::base::fault;
 use crate::base::ids::{Ahn, CounterNumber, Cqn, FileId, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::Region;
 use crate::base::shared::page_size;
-use crate::kernel::driver::{AhAttr, Call};
+use crate::kernel::driver::Call;
 use crate::kernel::mmap::MmapEntry;
-use crate::models::efa::device::{Adapter, Gid, Uar};
+use crate::models::efa::device::{Adapter, Transport, Uar};
 use crate::models::efa::profile::Profile;
 use crate::require;
 
@@ -53,6 +53,17 @@ impl Tally {
 pub(super) struct Context {
     uar: Uar,
     pub doorbells: Doorbells,
+}
+
+/// What the driver remembers of a QP.
+pub(super) struct QpRecord {
+    pub transport: Transport,
+    /// The state last set. The device may since have moved to an error state unasked.
+    pub state: QpState,
+    /// The attributes that never change.
+    pub created: QueryQpResp,
+    pub doorbells: [Doorbell; 2],
+    pub _entries: Vec<MmapEntry>,
 }
 
 /// What a CQ holds of its context.
@@ -166,10 +177,9 @@ impl Node<'_> {
         self.admin(|adapter| adapter.admit_region(region))
     }
 
-    pub fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &AhAttr) -> Result<Ahn> {
+    pub fn create_ah(&mut self, call: &mut Call, pd: Pdn, attr: &QpDest) -> Result<Ahn> {
         self.profile.expect_no_input(&call.udata)?;
-        let ah =
-            self.admin(|adapter| adapter.create_ah(pd, Gid(attr.grh.unwrap_or_default().dgid)))?;
+        let ah = self.admin(|adapter| adapter.create_ah(pd, Gid(attr.dgid)))?;
         self.uncount_if_shared(ah);
         call.udata
             .reply(&CreateAhResponse { efa_address_handle: ah.0 as u16, ..Default::default() });

@@ -4,29 +4,20 @@ use std::mem::offset_of;
 
 use ferrule_abi::efa::command::{CreateQp, CreateQpResponse, DeviceCaps};
 use ferrule_abi::efa::io::MAX_SEND_BUFFERS;
-use ferrule_abi::verbs::QpAttrMask as Mask;
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QueryQpResp};
+use ferrule_abi::verbs::{QpAttrMask as Mask, QpState, QpType};
 
-use super::doorbells::{Doorbell, publish};
-use super::node::Node;
+use super::doorbells::publish;
+use super::node::{Node, QpRecord};
 use crate::base::ids::Qpn;
 use crate::base::refusal::Result;
 use crate::base::shared::{SharedMemory, page_size};
-use crate::kernel::driver::{Call, QpAttr, QpCap, QpInit};
-use crate::kernel::mmap::{Mappings, MmapEntry};
+use crate::kernel::driver::Call;
+use crate::kernel::mmap::Mappings;
 use crate::models::efa::device::{QpChange, QpSpec, Transport};
 use crate::models::efa::profile::{MAX_RECV_SGE, Profile};
-use crate::transport::qp_state::{QpState, QpType, check_transition};
+use crate::transport::qp_state::{QpInit, check_transition, transition};
 use crate::{refusal, require};
-
-/// What the driver remembers of a QP.
-pub(super) struct QpRecord {
-    transport: Transport,
-    /// The state last set. The device may since have moved to an error state unasked.
-    state: QpState,
-    cap: QpCap,
-    doorbells: [Doorbell; 2],
-    _entries: Vec<MmapEntry>,
-}
 
 /// A ring, and the whole pages that a client maps to reach it.
 struct Ring {
@@ -68,7 +59,7 @@ fn check_limits(profile: &Profile, cap: &QpCap) -> Result<()> {
 fn check_kind(init: &QpInit) -> Result<()> {
     let kind = init.qp_type;
     require!(
-        matches!(kind, QpType::Ud | QpType::Driver),
+        matches!(kind, QpType::UD | QpType::DRIVER),
         EOPNOTSUPP,
         "EFA offers UD and SRD QPs, not {kind:?}"
     );
@@ -103,7 +94,7 @@ fn check_creation(profile: &Profile, call: &Call, init: &QpInit) -> Result<(Crea
     check_kind(init)?;
     let command = early.map_or_else(|| check_input(profile, call), Ok)?;
     match (init.qp_type, command.driver_qp_type) {
-        (QpType::Ud, _) => Ok((command, Transport::Ud)),
+        (QpType::UD, _) => Ok((command, Transport::Ud)),
         (_, CreateQp::DRIVER_TYPE_SRD) => Ok((command, Transport::Srd)),
         (_, other) => Err(refusal!(EOPNOTSUPP, "the only driver QP type is SRD (0), not {other}")),
     }
@@ -155,8 +146,8 @@ impl Node<'_> {
         }
         let record = QpRecord {
             transport,
-            state: QpState::Reset,
-            cap: init.cap,
+            state: QpState::RESET,
+            created: init.attributes(),
             doorbells,
             _entries: entries,
         };
@@ -169,7 +160,8 @@ impl Node<'_> {
         self.state.qps.get_mut(&qpn).expect("the core names only QPs that exist")
     }
 
-    pub fn modify_qp(&mut self, call: &Call, qpn: Qpn, attr: &QpAttr, mask: Mask) -> Result<()> {
+    pub fn modify_qp(&mut self, call: &Call, qpn: Qpn, attr: &ModifyQp) -> Result<()> {
+        let mask = attr.attr_mask;
         self.profile.expect_no_input(&call.udata)?;
         let settable = Mask::STATE
             | Mask::CUR_STATE
@@ -180,13 +172,12 @@ impl Node<'_> {
         require!(surplus.is_empty(), EOPNOTSUPP, "EFA's QPs have no {surplus}");
 
         let record = self.qp(qpn);
-        let from = if mask.contains(Mask::CUR_STATE) { attr.cur_qp_state } else { record.state };
-        let to = if mask.contains(Mask::STATE) { attr.qp_state } else { from };
+        let (from, to) = transition(record.state, attr);
         // SRD's table is UD's with one more optional attribute.
         let starts_srd =
-            record.transport == Transport::Srd && (from, to) == (QpState::Rtr, QpState::Rts);
+            record.transport == Transport::Srd && (from, to) == (QpState::RTR, QpState::RTS);
         check_transition(
-            QpType::Ud,
+            QpType::UD,
             from,
             to,
             if starts_srd { mask - Mask::RNR_RETRY } else { mask },
@@ -209,22 +200,21 @@ impl Node<'_> {
         Ok(())
     }
 
-    pub fn query_qp(&mut self, qpn: Qpn, mask: Mask) -> Result<QpAttr> {
+    pub fn query_qp(&mut self, qpn: Qpn, mask: Mask) -> Result<QueryQpResp> {
         let readable = Mask::STATE | Mask::PKEY_INDEX | Mask::PORT | Mask::QKEY | Mask::SQ_PSN;
         let surplus = mask - readable - Mask::CAP - Mask::RNR_RETRY;
         require!(surplus.is_empty(), EOPNOTSUPP, "EFA's QPs can't be asked for {surplus}");
         let attributes = self.admin(|adapter| adapter.query_qp(qpn))?;
-        Ok(QpAttr {
-            qp_state: attributes.state,
+        Ok(QueryQpResp {
+            qp_state: attributes.state.0 as u8,
             qkey: attributes.qkey,
             sq_psn: attributes.sq_psn,
-            sq_draining: attributes.sq_draining,
+            sq_draining: attributes.sq_draining.into(),
             rnr_retry: attributes.rnr_retry,
             port_num: 1,
-            cap: self.qp(qpn).cap,
             // The driver leaves `sq_sig_type` zero, which means "all".
-            sq_sig_all: true,
-            ..QpAttr::default()
+            sq_sig_all: 1,
+            ..self.qp(qpn).created
         })
     }
 

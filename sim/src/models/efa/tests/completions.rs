@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use ferrule_abi::efa::doorbell::CqDoorbell;
 use ferrule_abi::efa::io::{CqeHeader, Op};
+use ferrule_abi::verbs::QpState;
 
 use super::rig::{CQ_DEPTH, Client, Rig};
 use crate::base::memory::Span;
 use crate::base::shared::SharedMemory;
 use crate::models::efa::device::Transport::Srd;
-use crate::models::efa::device::{Adapter, CounterUpdate, QpEvents};
-use crate::transport::qp_state::QpState;
+use crate::models::efa::device::{COUNTER_MAX, CounterUpdate, QpEvents};
 
 #[test]
 fn work_queues_are_dealt_round_the_sub_cqs() {
@@ -79,10 +79,10 @@ fn a_counter_counts_only_its_events_wraps_and_outlives_no_qp() {
         .adapter(&b)
         .create_counter(Span { memory: Rc::new(value.clone()), address: 0, len: 8 })
         .unwrap();
-    rig.enter(&b, QpState::Init);
+    rig.enter(&b, QpState::INIT);
     rig.adapter(&b).attach_counter(counter, b.qpn, QpEvents::REMOTE_WRITE).unwrap();
-    rig.enter(&b, QpState::Rts);
-    rig.adapter(&b).update_counter(counter, CounterUpdate::Set(Adapter::COUNTER_MAX)).unwrap();
+    rig.enter(&b, QpState::RTS);
+    rig.adapter(&b).update_counter(counter, CounterUpdate::Set(COUNTER_MAX)).unwrap();
     for op in [Op::RdmaWrite, Op::RdmaRead, Op::RdmaWrite] {
         a.post(a.rdma(0, op, &b, 2 << 20));
     }

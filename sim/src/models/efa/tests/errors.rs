@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use ferrule_abi::efa::io::{Op, TxMeta};
 use ferrule_abi::efa::status::*;
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, Gid, QpState};
 
 use super::rig::{Client, IOVA, REGION, Rig, Wqe};
 use crate::base::ids::Ahn;
+use crate::models::efa::device::QpChange;
 use crate::models::efa::device::Transport::{Srd, Ud};
-use crate::models::efa::device::{Gid, QpChange};
-use crate::transport::qp_state::QpState;
 
 type Spoil = fn(&mut Rig, &mut Client, &mut Client, &mut Wqe);
 
@@ -26,7 +25,7 @@ fn fails(op: Op, status: u8, reason: &str, spoil: Spoil) {
     assert_eq!(a.drain(), [(1, status)]);
     assert!(rig.last_cause().contains(reason), "{}", rig.last_cause());
     let is_local = status <= LOCAL_ERROR_BAD_LENGTH;
-    assert_eq!(rig.state(&a), if is_local { QpState::Sqe } else { QpState::Rts });
+    assert_eq!(rig.state(&a), if is_local { QpState::SQE } else { QpState::RTS });
 }
 
 #[test]
@@ -89,7 +88,7 @@ fn a_destination_must_be_a_receiving_srd_qp_with_the_right_qkey() {
     let refused = |reason, spoil| fails(Op::Send, REMOTE_ERROR_BAD_DEST_QPN, reason, spoil);
     refused("no SRD QP 4096", |_, _, _, wqe| wqe.meta.dest_qp_num = 4096);
     refused("no SRD QP 1", |rig, _, _, wqe| wqe.meta.dest_qp_num = rig.client(1, Ud).qpn.0 as u16);
-    refused("state Err", |rig, _, b, _| rig.enter(b, QpState::Err));
+    refused("state ERR", |rig, _, b, _| rig.enter(b, QpState::ERR));
     refused("Q_Key 0x1", |_, _, _, wqe| wqe.meta.qkey = 1);
 }
 
@@ -168,15 +167,15 @@ fn a_request_that_waits_for_a_qp_is_aborted_by_its_reset() {
     let (mut a, b) = rig.pair(Srd);
     a.post_send(1, 8);
     rig.run_for(Duration::from_secs(10));
-    rig.enter(&b, QpState::Reset);
-    rig.enter(&b, QpState::Rts);
+    rig.enter(&b, QpState::RESET);
+    rig.enter(&b, QpState::RTS);
     rig.settle();
     assert_eq!(a.drain(), [(1, REMOTE_ERROR_ABORT)]);
 }
 
 #[test]
 fn the_error_state_flushes_and_reset_discards() {
-    for (state, flushed) in [(QpState::Err, 3), (QpState::Reset, 0)] {
+    for (state, flushed) in [(QpState::ERR, 3), (QpState::RESET, 0)] {
         let mut rig = Rig::new(&[]);
         let (mut a, _b) = rig.pair(Srd);
         a.post_send(0, 8);
@@ -191,7 +190,7 @@ fn the_error_state_flushes_and_reset_discards() {
 
 #[test]
 fn a_batch_above_max_tx_batch_breaks_the_qp_where_every_doorbell_is_seen() {
-    for (batch, state) in [(4, QpState::Rts), (5, QpState::Err)] {
+    for (batch, state) in [(4, QpState::RTS), (5, QpState::ERR)] {
         let mut rig = Rig::new(&["max_tx_batch=4"]);
         let (mut a, _b) = rig.pair(Srd);
         (0..batch).for_each(|id| a.post_send(id, 8));

@@ -1,10 +1,10 @@
 //! Settings, and admin commands that the device refuses.
 
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, Gid};
 
 use super::rig::{Rig, profile};
+use crate::models::efa::device::QpSpec;
 use crate::models::efa::device::Transport::Srd;
-use crate::models::efa::device::{Gid, QpSpec};
 
 #[test]
 fn a_device_that_no_provider_could_use_is_refused_by_name() {

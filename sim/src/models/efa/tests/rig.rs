@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::io::{CqeHeader, Op, RxDescriptor, TxBuffer, TxMeta, WideRxCqe};
-use ferrule_abi::verbs::Access;
+use ferrule_abi::verbs::{Access, QpState};
 use ferrule_trace::Event;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -19,7 +19,6 @@ use crate::models::efa::device::{
     Adapter, CqSpec, Network, QpChange, QpSpec, Statistics, Transport,
 };
 use crate::models::efa::profile::Profile;
-use crate::transport::qp_state::QpState;
 
 pub const DEPTH: u32 = 16;
 pub const CQ_DEPTH: u32 = 64;
@@ -129,7 +128,7 @@ impl Rig {
         let mut access = Access::LOCAL_WRITE | Access::REMOTE_READ;
         access.set(Access::REMOTE_WRITE, adapter.profile().caps.contains(DeviceCaps::RDMA_WRITE));
         client.key = self.register(&client, access);
-        self.enter(&client, QpState::Rts);
+        self.enter(&client, QpState::RTS);
         client
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ferrule_abi::efa::io::{Op, TxMeta};
 use ferrule_abi::efa::status::{self, OK};
+use ferrule_abi::verbs::QpState;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -14,7 +15,6 @@ use zerocopy::IntoBytes;
 use super::rig::{Client, DEPTH, GUARD, IOVA, REGION, Rig, Wqe};
 use crate::models::efa::device::QpSpec;
 use crate::models::efa::device::Transport::Srd;
-use crate::transport::qp_state::QpState;
 
 const END: u64 = IOVA + REGION as u64;
 
@@ -90,7 +90,7 @@ proptest! {
             if !b.drain().is_empty() {
                 b.post_receive(0, 64);
             }
-            rig.enter(&a, QpState::Rts);
+            rig.enter(&a, QpState::RTS);
         }
         prop_assert!(guards_are_intact(&a) && guards_are_intact(&b));
         let has_inline_data = mutations.iter().any(|one| one.bytes.iter().any(|&(offset, _)| offset == 2));
@@ -115,7 +115,7 @@ proptest! {
         rig.aim(&mut vandal, &a);
         rig.aim(&mut caller, &vandal);
         for (bytes, doorbells, cq_doorbell) in rounds {
-            rig.enter(&vandal, QpState::Rts);
+            rig.enter(&vandal, QpState::RTS);
             vandal.send_ring.write_bytes(0, &bytes);
             vandal.recv_ring.write_bytes(0, &bytes[..vandal.recv_ring.len()]);
             vandal.doorbells.write(0, &[doorbells[0], doorbells[1], cq_doorbell]);
@@ -125,6 +125,6 @@ proptest! {
             rig.run_for(Duration::from_millis(10));
             prop_assert_eq!((a.drain(), b.drain()), (vec![(2, OK)], vec![(1, OK)]));
         }
-        prop_assert_eq!(rig.state(&caller), QpState::Rts);
+        prop_assert_eq!(rig.state(&caller), QpState::RTS);
     }
 }

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use ferrule_abi::efa::io::{Op, RxCqe, TxCqe, TxMeta};
 use ferrule_abi::efa::status::{OK, REMOTE_ERROR_BAD_ADDRESS};
+use ferrule_abi::verbs::QpState;
 
 use super::rig::{DEPTH, REGION, Rig};
 use crate::base::region::Key;
 use crate::models::efa::device::Statistics;
 use crate::models::efa::device::Transport::{Srd, Ud};
-use crate::transport::qp_state::QpState;
 
 #[test]
 fn a_send_is_gathered_from_two_buffers_and_scattered_to_three() {
@@ -145,11 +145,11 @@ fn a_datagram_that_nobody_takes_is_sent_and_counted_as_dropped() {
 fn a_drained_queue_holds_new_requests_until_it_is_ready_again() {
     let mut rig = Rig::new(&[]);
     let (mut a, b) = rig.pair(Srd);
-    rig.enter(&a, QpState::Sqd);
+    rig.enter(&a, QpState::SQD);
     a.post(a.rdma(1, Op::RdmaRead, &b, 8));
     rig.settle();
     assert_eq!(a.drain(), []);
-    rig.enter(&a, QpState::Rts);
+    rig.enter(&a, QpState::RTS);
     rig.settle();
     assert_eq!(a.drain(), [(1, OK)]);
 }

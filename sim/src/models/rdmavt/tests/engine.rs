@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use ferrule_abi::verbs::{WcStatus, WrOpcode};
+use ferrule_abi::verbs::{QpState, QpType, WcStatus, WrOpcode};
 use ferrule_trace::Event;
 
 use super::rig::{OK, Rig};
-use crate::models::rdmavt::engine::{DESCRIPTORS, WAIT};
-use crate::transport::qp_state::{QpState, QpType};
+use crate::transport::engine::{DESCRIPTORS, WAIT};
 
 /// As many bytes as fill the ring at the rig's MTU.
 const RING_BYTES: u32 = DESCRIPTORS as u32 * 1024;
@@ -19,7 +18,7 @@ fn waits(rig: &Rig) -> Vec<Event> {
 #[test]
 fn a_sender_defers_times_out_rejoins_and_recovers() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     rig.add_fault("stall");
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, RING_BYTES);
     for id in 2..=3 {
@@ -51,11 +50,11 @@ fn a_sender_defers_times_out_rejoins_and_recovers() {
 #[test]
 fn a_qp_that_fails_or_goes_gives_back_its_descriptors_and_its_place() {
     let mut rig = Rig::new("hfi1");
-    let [(a, b), (c, d), (e, f)] = [(); 3].map(|()| rig.pair(QpType::Rc));
+    let [(a, b), (c, d), (e, f)] = [(); 3].map(|()| rig.pair(QpType::RC));
     rig.add_fault("stall");
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, RING_BYTES);
     rig.post(2, WrOpcode::RDMA_WRITE, &c, &d, 8);
-    rig.set_state(&a, QpState::Err);
+    rig.set_state(&a, QpState::ERR);
     rig.call(&c, |driver, call| driver.destroy_qp(call, c.qp));
     rig.post(3, WrOpcode::RDMA_WRITE, &e, &f, RING_BYTES);
     rig.settle();

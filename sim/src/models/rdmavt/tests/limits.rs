@@ -1,19 +1,20 @@
 //! Limits, and commands that no provider sends in the scenarios.
 
-use ferrule_abi::verbs::{SrqAttr, WcStatus, WrOpcode};
+use ferrule_abi::uverbs::QpDest;
+use ferrule_abi::verbs::{QpState, QpType, SrqAttr, WcStatus, WrOpcode};
 
 use super::rig::{OK, Rig, qp_init};
 use crate::base::ids::NodeId;
-use crate::kernel::driver::{AhAttr, Progress, QpInit, RecvWr};
-use crate::transport::qp_state::{QpState, QpType};
+use crate::kernel::driver::{Progress, RecvWr};
+use crate::transport::qp_state::QpInit;
 
 #[test]
 fn qps_stop_at_the_limit_and_cost_nothing_while_idle() {
     let mut rig = Rig::new("qib");
-    let (a, _b) = rig.pair(QpType::Rc);
+    let (a, _b) = rig.pair(QpType::RC);
     let attr = SrqAttr { max_wr: 1, max_sge: 1, srq_limit: 0 };
     let (srq, _) = rig.call(&a, |driver, call| driver.create_srq(call, a.pd, &attr)).unwrap();
-    let init = QpInit { srq: Some(srq), ..qp_init(a.pd, a.cq, QpType::Rc) };
+    let init = QpInit { srq: Some(srq), ..qp_init(a.pd, a.cq, QpType::RC) };
     let mut create = || rig.call(&a, |driver, call| driver.create_qp(call, &init));
     assert_eq!(std::iter::from_fn(|| create().ok()).count(), 16384 - 1);
     assert_eq!(create().unwrap_err().errno, libc::ENOMEM);
@@ -28,8 +29,8 @@ fn qps_stop_at_the_limit_and_cost_nothing_while_idle() {
 fn a_group_takes_sixteen_qps_of_a_device() {
     let mut rig = Rig::new("hfi1");
     let mut join = || {
-        let end = rig.end(0, QpType::Ud, 8);
-        rig.connect(&end, &end, QpState::Init);
+        let end = rig.end(0, QpType::UD, 8);
+        rig.connect(&end, &end, QpState::INIT);
         rig.call(&end, |driver, call| driver.attach_mcast(call, end.qp, [0xff; 16], 0xc000))
     };
     (0..16).for_each(|_| join().unwrap());
@@ -40,9 +41,9 @@ fn a_group_takes_sixteen_qps_of_a_device() {
 fn service_levels_end_where_the_link_layers_do() {
     for (kind, levels) in [("hfi1", 32), ("qib", 16)] {
         let mut rig = Rig::new(kind);
-        let end = rig.end(0, QpType::Ud, 8);
+        let end = rig.end(0, QpType::UD, 8);
         let mut create = |sl| {
-            let address = AhAttr { sl, ..end.address() };
+            let address = QpDest { sl, ..end.address() };
             rig.call(&end, |driver, call| driver.create_ah(call, end.pd, &address))
         };
         create(levels - 1).unwrap();
@@ -53,7 +54,7 @@ fn service_levels_end_where_the_link_layers_do() {
 #[test]
 fn the_post_recv_command_flushes_in_error_and_corrupts_the_ring_otherwise() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     let by_command = |rig: &mut Rig, wr_id| {
         let request = RecvWr { wr_id, sg_list: &[] };
         rig.call(&b, |driver, call| driver.post_recv(call, b.qp, &[request]))
@@ -61,10 +62,10 @@ fn the_post_recv_command_flushes_in_error_and_corrupts_the_ring_otherwise() {
     b.receive(7, b.sge(0, 8));
     by_command(&mut rig, 8).unwrap();
     rig.post(1, WrOpcode::SEND, &a, &b, 0);
-    rig.set_state(&b, QpState::Err);
+    rig.set_state(&b, QpState::ERR);
     by_command(&mut rig, 9).unwrap();
     assert_eq!(b.results(), [(8, OK), (9, WcStatus::WR_FLUSH_ERR)]);
-    rig.set_state(&b, QpState::Reset);
+    rig.set_state(&b, QpState::RESET);
     assert_eq!(by_command(&mut rig, 10).unwrap_err().refusal.errno, libc::EINVAL);
 }
 
@@ -72,9 +73,9 @@ fn the_post_recv_command_flushes_in_error_and_corrupts_the_ring_otherwise() {
 fn a_long_message_does_not_hold_up_another_qp() {
     const LENGTH: u32 = 8 << 20;
     let mut rig = Rig::new("hfi1");
-    let (long, short) = (rig.end(0, QpType::Rc, LENGTH.into()), rig.end(0, QpType::Rc, 8));
-    rig.connect(&long, &long, QpState::Rts);
-    rig.connect(&short, &short, QpState::Rts);
+    let (long, short) = (rig.end(0, QpType::RC, LENGTH.into()), rig.end(0, QpType::RC, 8));
+    rig.connect(&long, &long, QpState::RTS);
+    rig.connect(&short, &short, QpState::RTS);
     rig.post(1, WrOpcode::RDMA_WRITE, &long, &long, LENGTH);
     rig.post(2, WrOpcode::SEND, &short, &short, 8);
     short.receive(3, short.sge(0, 8));

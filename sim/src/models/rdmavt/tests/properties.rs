@@ -1,13 +1,11 @@
 //! Seeded property tests. `PROPTEST_CASES` runs more cases.
 
-use ferrule_abi::verbs::{WcStatus, WrOpcode};
+use ferrule_abi::verbs::{QpState, QpType, Sge, WcStatus, WrOpcode};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::rig::{DEPTH, End, GUARD, OK, Rig, target};
-use crate::kernel::driver::Sge;
-use crate::transport::qp_state::{QpState, QpType};
 
 /// The bytes of each end that one request has to itself.
 const LANE: u32 = 8192;
@@ -31,8 +29,8 @@ fn length() -> impl Strategy<Value = u32> {
 fn connected(rig: &mut Rig, kind: QpType, peer_node: u16, psn: u32) -> (End, End) {
     let (mut a, mut b) = (rig.end(0, kind, REGION), rig.end(peer_node, kind, REGION));
     (a.attr.sq_psn, b.attr.rq_psn) = (psn, psn);
-    rig.connect(&a, &b, QpState::Rts);
-    rig.connect(&b, &a, QpState::Rts);
+    rig.connect(&a, &b, QpState::RTS);
+    rig.connect(&b, &a, QpState::RTS);
     (a, b)
 }
 
@@ -73,7 +71,7 @@ proptest! {
         requests in vec((opcode(), 0..=LANE, any::<bool>()), 1..DEPTH as usize),
     ) {
         let mut rig = Rig::seeded("hfi1", seed);
-        let (a, b) = connected(&mut rig, QpType::Rc, peer_node, psn);
+        let (a, b) = connected(&mut rig, QpType::RC, peer_node, psn);
         // Once the rule is spent, a message that was begun packet by packet goes on in runs.
         rig.add_fault(&format!("drop rx probability={percent}% times={drops}"));
         let mut expected = Vec::new();
@@ -125,7 +123,7 @@ proptest! {
         peer_node in 0..2_u16,
     ) {
         let mut rig = Rig::new("hfi1");
-        let (a, b) = connected(&mut rig, if reliable { QpType::Rc } else { QpType::Uc }, peer_node, 0);
+        let (a, b) = connected(&mut rig, if reliable { QpType::RC } else { QpType::UC }, peer_node, 0);
         let is_inside = |address: u64, length: u32| {
             length == 0 || address >= GUARD && u128::from(address) + u128::from(length) <= u128::from(GUARD + REGION)
         };
@@ -140,9 +138,9 @@ proptest! {
             }
             prop_assert!(guards_are_intact(&a) && guards_are_intact(&b));
             for (end, peer) in [(&a, &b), (&b, &a)] {
-                rig.set_state(end, QpState::Err);
-                rig.set_state(end, QpState::Reset);
-                rig.connect(end, peer, QpState::Rts);
+                rig.set_state(end, QpState::ERR);
+                rig.set_state(end, QpState::RESET);
+                rig.connect(end, peer, QpState::RTS);
             }
         }
     }
@@ -152,8 +150,8 @@ proptest! {
         rounds in vec((vec((any::<bool>(), 0..48_usize, prop_oneof![0..40_u32, any::<u32>()]), 8), opcode()), 12),
     ) {
         let mut rig = Rig::new("hfi1");
-        let (peer, scribbler) = connected(&mut rig, QpType::Rc, 0, 0);
-        let (a, b) = connected(&mut rig, QpType::Rc, 0, 0);
+        let (peer, scribbler) = connected(&mut rig, QpType::RC, 0, 0);
+        let (a, b) = connected(&mut rig, QpType::RC, 0, 0);
         let untouched = b.bytes(8, REGION as u32 - 8);
         for (stores, opcode) in rounds {
             scribbler.receive(1, scribbler.sge(0, 8));
@@ -169,10 +167,10 @@ proptest! {
             rig.settle();
             prop_assert_eq!((a.results(), b.results()), (vec![(5, OK)], vec![(4, OK)]));
             for (end, other) in [(&peer, &scribbler), (&scribbler, &peer)] {
-                rig.set_state(end, QpState::Err);
+                rig.set_state(end, QpState::ERR);
                 rig.settle();
-                rig.set_state(end, QpState::Reset);
-                rig.connect(end, other, QpState::Rts);
+                rig.set_state(end, QpState::RESET);
+                rig.connect(end, other, QpState::RTS);
             }
             prop_assert_eq!(peer.results().len(), 1);
         }

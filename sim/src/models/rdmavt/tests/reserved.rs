@@ -1,12 +1,11 @@
 //! The request that hfi1 puts on an RC send queue for itself.
 
 use ferrule_abi::rdmavt::OPFN_OPCODE;
-use ferrule_abi::verbs::{WcStatus, WrOpcode};
+use ferrule_abi::verbs::{QpState, QpType, WcStatus, WrOpcode};
 use ferrule_trace::Event;
 
 use super::rig::{DEPTH, GUARD, OK, Rig, target};
 use crate::base::region::Key;
-use crate::transport::qp_state::{QpState, QpType};
 
 /// The slot of each request that the driver finished, and whether the request was its own.
 fn finished(rig: &Rig) -> Vec<(u32, bool)> {
@@ -20,7 +19,7 @@ fn finished(rig: &Rig) -> Vec<(u32, bool)> {
 #[test]
 fn only_hfi1_posts_one_and_only_on_rc() {
     for (kind, transport, expected) in
-        [("hfi1", QpType::Rc, 2), ("hfi1", QpType::Uc, 0), ("qib", QpType::Rc, 0)]
+        [("hfi1", QpType::RC, 2), ("hfi1", QpType::UC, 0), ("qib", QpType::RC, 0)]
     {
         let mut rig = Rig::new(kind);
         rig.pair(transport);
@@ -35,7 +34,7 @@ fn only_hfi1_posts_one_and_only_on_rc() {
 #[test]
 fn its_success_and_the_reuse_of_its_slot_leave_the_users_completions_alone() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     let ids = 1..=u64::from(DEPTH) + 2;
     ids.clone().for_each(|id| rig.post(id, WrOpcode::RDMA_WRITE, &a, &b, 8));
     assert_eq!(a.results(), ids.map(|id| (id, OK)).collect::<Vec<_>>());
@@ -46,7 +45,7 @@ fn its_success_and_the_reuse_of_its_slot_leave_the_users_completions_alone() {
 #[test]
 fn its_failure_is_not_reported_and_does_not_take_the_users_error() {
     let mut rig = Rig::new("hfi1");
-    let (a, _b) = rig.pair(QpType::Rc);
+    let (a, _b) = rig.pair(QpType::RC);
     let bad = target(WrOpcode::RDMA_WRITE, GUARD, Key(1));
     rig.try_post(&a, 1, WrOpcode::RDMA_WRITE, bad, &[a.sge(0, 8)]).unwrap();
     assert_eq!(a.results(), [(1, WcStatus::REM_ACCESS_ERR)]);
@@ -56,8 +55,8 @@ fn its_failure_is_not_reported_and_does_not_take_the_users_error() {
 #[test]
 fn its_flush_is_not_reported() {
     let mut rig = Rig::new("hfi1");
-    let (a, _b) = rig.pair(QpType::Rc);
-    rig.set_state(&a, QpState::Err);
+    let (a, _b) = rig.pair(QpType::RC);
+    rig.set_state(&a, QpState::ERR);
     rig.finish();
     assert_eq!((a.results(), finished(&rig)), (vec![], vec![(0, true)]));
 }
@@ -65,8 +64,8 @@ fn its_flush_is_not_reported() {
 #[test]
 fn it_takes_none_of_the_users_depth_and_adds_none() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
-    rig.set_state(&a, QpState::Sqd);
+    let (a, b) = rig.pair(QpType::RC);
+    rig.set_state(&a, QpState::SQD);
     (0..DEPTH).for_each(|id| rig.post(id.into(), WrOpcode::SEND, &a, &b, 8));
     let extra = rig.try_post(&a, 99, WrOpcode::SEND, target(WrOpcode::SEND, 0, b.key), &[]);
     assert_eq!(extra.unwrap_err().refusal.errno, libc::ENOMEM);

@@ -3,7 +3,10 @@
 use std::rc::Rc;
 
 use ferrule_abi::rdmavt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
-use ferrule_abi::verbs::{Access, QpAttrMask as Mask, SendFlags, Wc, WcStatus, WrOpcode};
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryQpResp};
+use ferrule_abi::verbs::{
+    Access, QpAttrMask as Mask, QpState, QpType, SendFlags, Sge, Wc, WcStatus, WrOpcode,
+};
 use ferrule_trace::{self as trace, Reader, RingFile, SharedRing};
 
 use crate::base::fault::Faults;
@@ -12,12 +15,10 @@ use crate::base::ids::{Cqn, FileId, NodeId, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::{Key, Region};
 use crate::base::shared::SharedMemory;
-use crate::kernel::driver::{
-    AhAttr, Call, Caller, CqInit, Driver, Posted, QpAttr, QpCap, QpInit, SendWr, Sge, Target,
-    Udata, read_padded,
-};
+use crate::kernel::driver::{Call, Caller, CqInit, Driver, Posted, Udata, read_padded};
 use crate::kernel::mmap::Mappings;
-use crate::transport::qp_state::{QpState, QpType};
+use crate::transport::packet::{SendWr, Target};
+use crate::transport::qp_state::QpInit;
 
 /// The depth of each queue of an [`End`].
 pub const DEPTH: u32 = 32;
@@ -47,7 +48,7 @@ pub struct End {
     pub recv_ring: SharedMemory,
     pub kind: QpType,
     /// What [`Rig::connect`] sets.
-    pub attr: QpAttr,
+    pub attr: ModifyQp,
 }
 
 impl Rig {
@@ -117,7 +118,7 @@ impl Rig {
         let init = qp_init(pd, cq, kind);
         let ((qp, _), recv_ring) =
             self.create_mapped(&caller, |driver, call| driver.create_qp(call, &init));
-        let attr = QpAttr {
+        let attr = ModifyQp {
             path_mtu: 3,
             qkey: QKEY,
             qp_access_flags: Access(0xe),
@@ -127,7 +128,7 @@ impl Rig {
             timeout: 14,
             retry_cnt: 7,
             rnr_retry: 7,
-            ..QpAttr::default()
+            ..ModifyQp::default()
         };
         End { caller, memory, pd, key, qp, cq, cq_ring, recv_ring, kind, attr }
     }
@@ -140,20 +141,20 @@ impl Rig {
     pub fn pair_with(
         &mut self,
         kind: QpType,
-        change: impl FnOnce(&mut QpAttr, &mut QpAttr),
+        change: impl FnOnce(&mut ModifyQp, &mut ModifyQp),
     ) -> (End, End) {
         let (mut a, mut b) = (self.end(0, kind, 1 << 16), self.end(1, kind, 1 << 16));
         change(&mut a.attr, &mut b.attr);
-        self.connect(&a, &b, QpState::Rts);
-        self.connect(&b, &a, QpState::Rts);
+        self.connect(&a, &b, QpState::RTS);
+        self.connect(&b, &a, QpState::RTS);
         (a, b)
     }
 
     /// Takes `end` from the reset state as far as `goal`.
     pub fn connect(&mut self, end: &End, peer: &End, goal: QpState) {
         let pick = |datagram, connected, reliable| match end.kind {
-            QpType::Ud => datagram,
-            QpType::Uc => connected,
+            QpType::UD => datagram,
+            QpType::UC => connected,
             _ => connected | reliable,
         };
         let none = Mask::empty();
@@ -161,28 +162,28 @@ impl Rig {
         let retries = Mask::TIMEOUT | Mask::RETRY_CNT | Mask::RNR_RETRY | Mask::MAX_QP_RD_ATOMIC;
         let steps = [
             (
-                QpState::Init,
+                QpState::INIT,
                 Mask::PKEY_INDEX | Mask::PORT | pick(Mask::QKEY, Mask::ACCESS_FLAGS, none),
             ),
-            (QpState::Rtr, pick(none, path, Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER)),
-            (QpState::Rts, Mask::SQ_PSN | pick(none, none, retries)),
+            (QpState::RTR, pick(none, path, Mask::MAX_DEST_RD_ATOMIC | Mask::MIN_RNR_TIMER)),
+            (QpState::RTS, Mask::SQ_PSN | pick(none, none, retries)),
         ];
-        for (qp_state, mask) in steps.into_iter().take(goal as usize) {
-            let attr =
-                QpAttr { qp_state, dest_qp_num: peer.qp.0, ah_attr: peer.address(), ..end.attr };
-            self.call(end, |driver, call| {
-                driver.modify_qp(call, end.qp, &attr, mask | Mask::STATE)
-            })
-            .unwrap();
+        for (qp_state, mask) in steps.into_iter().take(goal.0 as usize) {
+            let (attr_mask, dest_qp_num, dest) = (mask | Mask::STATE, peer.qp.0, peer.address());
+            self.modify(end, qp_state, ModifyQp { attr_mask, dest_qp_num, dest, ..end.attr });
         }
     }
 
-    pub fn set_state(&mut self, end: &End, qp_state: QpState) {
-        let attr = QpAttr { qp_state, ..QpAttr::default() };
-        self.call(end, |driver, call| driver.modify_qp(call, end.qp, &attr, Mask::STATE)).unwrap();
+    fn modify(&mut self, end: &End, state: QpState, change: ModifyQp) {
+        let change = ModifyQp { qp_state: state.0 as u8, ..change };
+        self.call(end, |driver, call| driver.modify_qp(call, end.qp, &change)).unwrap();
     }
 
-    pub fn query(&mut self, end: &End) -> QpAttr {
+    pub fn set_state(&mut self, end: &End, state: QpState) {
+        self.modify(end, state, ModifyQp { attr_mask: Mask::STATE, ..ModifyQp::default() });
+    }
+
+    pub fn query(&mut self, end: &End) -> QueryQpResp {
         self.call(end, |driver, call| driver.query_qp(call, end.qp, Mask::STATE)).unwrap()
     }
 
@@ -202,7 +203,7 @@ impl Rig {
     /// Posts a request between the starts of two regions. An atomic adds 1.
     pub fn post(&mut self, wr_id: u64, opcode: WrOpcode, from: &End, to: &End, length: u32) {
         let target = match from.kind {
-            QpType::Ud => Target::Datagram {
+            QpType::UD => Target::Datagram {
                 ah: self
                     .call(from, |driver, call| driver.create_ah(call, from.pd, &to.address()))
                     .unwrap(),
@@ -293,8 +294,8 @@ pub fn target(opcode: WrOpcode, remote_addr: u64, Key(rkey): Key) -> Target {
 }
 
 impl End {
-    pub fn address(&self) -> AhAttr {
-        AhAttr { dlid: self.caller.node.0 + 1, port_num: 1, ..AhAttr::default() }
+    pub fn address(&self) -> QpDest {
+        QpDest { dlid: self.caller.node.0 + 1, port_num: 1, ..QpDest::default() }
     }
 
     pub fn sge(&self, offset: u64, length: u32) -> Sge {

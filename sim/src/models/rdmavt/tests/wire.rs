@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use ferrule_abi::verbs::{EventType, PortState, WcStatus, WrOpcode};
+use ferrule_abi::uverbs::QpDest;
+use ferrule_abi::verbs::{EventType, PortState, QpState, QpType, WcStatus, WrOpcode};
 use ferrule_trace::Event as Traced;
 
 use super::rig::{GUARD, OK, QKEY, Rig, target};
 use crate::base::host::{Event, Subject};
 use crate::base::ids::NodeId;
 use crate::base::region::Key;
-use crate::kernel::driver::{AhAttr, GlobalRoute, Target};
-use crate::transport::qp_state::{QpState, QpType};
+use crate::transport::packet::Target;
 
 /// The wait for `timeout` 14: 4.096 microseconds times 2 to that power.
 const TIMEOUT: Duration = Duration::from_nanos(67_108_864);
@@ -19,7 +19,7 @@ const FLUSHED: WcStatus = WcStatus::WR_FLUSH_ERR;
 #[test]
 fn psns_advance_by_packets_and_wrap_at_24_bits() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair_with(QpType::Rc, |a, b| (a.sq_psn, b.rq_psn) = (0xff_fffe, 0xff_fffe));
+    let (a, b) = rig.pair_with(QpType::RC, |a, b| (a.sq_psn, b.rq_psn) = (0xff_fffe, 0xff_fffe));
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 4097);
     rig.post(2, WrOpcode::RDMA_READ, &a, &b, 2048);
     rig.post(3, WrOpcode::RDMA_WRITE, &a, &b, 0);
@@ -30,7 +30,7 @@ fn psns_advance_by_packets_and_wrap_at_24_bits() {
 #[test]
 fn a_message_is_cut_into_first_middle_and_last_packets() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Uc);
+    let (a, b) = rig.pair(QpType::UC);
     rig.add_fault("drop tx");
     rig.post(1, WrOpcode::SEND_WITH_IMM, &a, &b, 3073);
     rig.post(2, WrOpcode::RDMA_WRITE, &a, &b, 1024);
@@ -43,7 +43,7 @@ fn a_message_is_cut_into_first_middle_and_last_packets() {
 fn mismatched_psns_exhaust_the_retries_and_the_cause_names_both() {
     for rq_psn in [0x100, 0xff_ff00] {
         let mut rig = Rig::new("hfi1");
-        let (a, b) = rig.pair_with(QpType::Rc, |_, b| b.rq_psn = rq_psn);
+        let (a, b) = rig.pair_with(QpType::RC, |_, b| b.rq_psn = rq_psn);
         rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
         rig.finish();
         assert_eq!(a.results(), [(1, WcStatus::RETRY_EXC_ERR)]);
@@ -58,7 +58,7 @@ fn mismatched_psns_exhaust_the_retries_and_the_cause_names_both() {
 #[test]
 fn mismatched_mtus_are_an_invalid_request_once_a_message_needs_cutting() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair_with(QpType::Rc, |_, b| b.path_mtu = 2);
+    let (a, b) = rig.pair_with(QpType::RC, |_, b| b.path_mtu = 2);
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 512);
     rig.post(2, WrOpcode::RDMA_WRITE, &a, &b, 513);
     assert_eq!(a.results(), [(1, OK), (2, WcStatus::REM_INV_REQ_ERR)]);
@@ -68,7 +68,7 @@ fn mismatched_mtus_are_an_invalid_request_once_a_message_needs_cutting() {
 #[test]
 fn total_loss_takes_retry_cnt_retries_then_flushes_the_rest() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair_with(QpType::Rc, |a, _| a.retry_cnt = 3);
+    let (a, b) = rig.pair_with(QpType::RC, |a, _| a.retry_cnt = 3);
     rig.add_fault("drop rx");
     a.receive(9, a.sge(0, 8));
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
@@ -93,7 +93,7 @@ fn a_gap_is_repaired_without_a_timeout() {
     ];
     for (opcode, packet, counter) in cases {
         let mut rig = Rig::new("hfi1");
-        let (a, b) = rig.pair(QpType::Rc);
+        let (a, b) = rig.pair(QpType::RC);
         rig.add_fault(&format!("drop rx opcode={packet} times=1"));
         rig.post(1, opcode, &a, &b, 5000);
         assert_eq!(rig.settle(), None);
@@ -105,7 +105,7 @@ fn a_gap_is_repaired_without_a_timeout() {
 #[test]
 fn a_lost_acknowledgement_does_not_deliver_a_send_twice() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     rig.add_fault("drop tx opcode=ack times=1");
     (8..10).for_each(|id| b.receive(id, b.sge(0, 8)));
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
@@ -118,7 +118,7 @@ fn a_lost_acknowledgement_does_not_deliver_a_send_twice() {
 #[test]
 fn a_later_acknowledgement_covers_a_lost_one() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     rig.add_fault("drop rx opcode=ack times=1");
     (1..=2).for_each(|id| rig.post(id, WrOpcode::RDMA_WRITE, &a, &b, 8));
     assert_eq!((rig.settle(), a.results()), (None, vec![(1, OK), (2, OK)]));
@@ -127,7 +127,7 @@ fn a_later_acknowledgement_covers_a_lost_one() {
 #[test]
 fn a_repeated_atomic_runs_once() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     b.memory.write(GUARD as usize, &41_u64);
     rig.add_fault("drop rx opcode=atomic_ack times=2");
     rig.post(1, WrOpcode::ATOMIC_FETCH_AND_ADD, &a, &b, 8);
@@ -139,7 +139,7 @@ fn a_repeated_atomic_runs_once() {
 #[test]
 fn a_missing_receive_costs_one_rnr_timer_for_each_retry() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair_with(QpType::Rc, |a, _| a.rnr_retry = 3);
+    let (a, b) = rig.pair_with(QpType::RC, |a, _| a.rnr_retry = 3);
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
     rig.finish();
     assert_eq!(a.results(), [(1, WcStatus::RNR_RETRY_EXC_ERR)]);
@@ -149,7 +149,7 @@ fn a_missing_receive_costs_one_rnr_timer_for_each_retry() {
 #[test]
 fn uc_loses_a_message_with_a_gap_and_keeps_the_receive() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Uc);
+    let (a, b) = rig.pair(QpType::UC);
     rig.add_fault("drop rx opcode=send_middle times=1");
     (8..10).for_each(|id| b.receive(id, b.sge(0, 5000)));
     rig.post(1, WrOpcode::SEND, &a, &b, 4000);
@@ -162,17 +162,20 @@ fn uc_loses_a_message_with_a_gap_and_keeps_the_receive() {
 #[test]
 fn uc_drops_a_bad_write_and_both_qps_carry_on() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Uc);
+    let (a, b) = rig.pair(QpType::UC);
     let bad = target(WrOpcode::RDMA_WRITE, GUARD, Key(1));
     rig.try_post(&a, 1, WrOpcode::RDMA_WRITE, bad, &[a.sge(0, 8)]).unwrap();
-    assert_eq!((a.results(), rig.query(&b).qp_state), (vec![(1, OK)], QpState::Rts));
+    assert_eq!(
+        (a.results(), QpState(rig.query(&b).qp_state.into())),
+        (vec![(1, OK)], QpState::RTS)
+    );
     assert_eq!(rig.counter(1, "PktDrop"), 1);
 }
 
 #[test]
 fn the_suppress_switch_keeps_spoiled_packets_out_of_the_drop_counter() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Ud);
+    let (a, b) = rig.pair(QpType::UD);
     b.receive(9, b.sge(0, 100));
     rig.add_fault("drop tx opcode=ud");
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
@@ -185,10 +188,10 @@ fn the_suppress_switch_keeps_spoiled_packets_out_of_the_drop_counter() {
 #[test]
 fn a_peer_that_gets_ready_late_is_reached_by_a_retry_and_told_so() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = (rig.end(0, QpType::Rc, 8), rig.end(1, QpType::Rc, 8));
-    rig.connect(&a, &b, QpState::Rts);
+    let (a, b) = (rig.end(0, QpType::RC, 8), rig.end(1, QpType::RC, 8));
+    rig.connect(&a, &b, QpState::RTS);
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
-    rig.connect(&b, &a, QpState::Rtr);
+    rig.connect(&b, &a, QpState::RTR);
     rig.post(2, WrOpcode::RDMA_WRITE, &a, &b, 8);
     rig.finish();
     assert_eq!(a.results(), [(1, OK), (2, OK)]);
@@ -198,8 +201,8 @@ fn a_peer_that_gets_ready_late_is_reached_by_a_retry_and_told_so() {
 #[test]
 fn a_departed_peer_on_the_same_port_fails_a_request_late_but_without_retries() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = (rig.end(0, QpType::Rc, 8), rig.end(0, QpType::Rc, 8));
-    rig.connect(&a, &b, QpState::Rts);
+    let (a, b) = (rig.end(0, QpType::RC, 8), rig.end(0, QpType::RC, 8));
+    rig.connect(&a, &b, QpState::RTS);
     rig.call(&b, |driver, call| driver.destroy_qp(call, b.qp));
     (1..=2).for_each(|id| rig.post(id, WrOpcode::SEND, &a, &b, 8));
     assert_eq!((rig.settle(), a.results()), (Some(Duration::from_millis(500)), vec![]));
@@ -212,7 +215,7 @@ fn a_departed_peer_on_the_same_port_fails_a_request_late_but_without_retries() {
 #[test]
 fn a_link_that_returns_in_time_loses_nothing() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Rc);
+    let (a, b) = rig.pair(QpType::RC);
     for (up, state) in
         [(false, PortState::DOWN), (false, PortState::DOWN), (true, PortState::ACTIVE)]
     {
@@ -230,15 +233,15 @@ fn a_link_that_returns_in_time_loses_nothing() {
 #[test]
 fn a_datagram_carries_its_route_and_reaches_members_on_every_device() {
     let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::Ud);
+    let (a, b) = rig.pair(QpType::UD);
     let (dgid, dlid) = ([0xff; 16], 0xc001);
     for end in [&a, &b] {
         rig.call(end, |driver, call| driver.attach_mcast(call, end.qp, dgid, dlid)).unwrap();
         end.receive(9, end.sge(1000, 100));
     }
     let route =
-        GlobalRoute { dgid, flow_label: 0x12345, hop_limit: 3, traffic_class: 0xab, sgid_index: 0 };
-    let address = AhAttr { grh: Some(route), dlid, ..a.address() };
+        QpDest { dgid, flow_label: 0x12345, hop_limit: 3, traffic_class: 0xab, ..a.address() };
+    let address = QpDest { is_global: 1, dlid, ..route };
     let ah = rig.call(&a, |driver, call| driver.create_ah(call, a.pd, &address)).unwrap();
     for (id, remote_qkey) in [(1, QKEY + 1), (2, QKEY)] {
         let group = Target::Datagram { ah, remote_qpn: 0xff_ffff, remote_qkey };
@@ -258,9 +261,9 @@ fn a_datagram_carries_its_route_and_reaches_members_on_every_device() {
 fn a_region_that_goes_in_the_middle_of_a_message_is_not_written_again() {
     const LENGTH: u32 = 3 << 20;
     let mut rig = Rig::new("hfi1");
-    let (a, b) = (rig.end(0, QpType::Rc, LENGTH.into()), rig.end(1, QpType::Rc, LENGTH.into()));
-    rig.connect(&a, &b, QpState::Rts);
-    rig.connect(&b, &a, QpState::Rts);
+    let (a, b) = (rig.end(0, QpType::RC, LENGTH.into()), rig.end(1, QpType::RC, LENGTH.into()));
+    rig.connect(&a, &b, QpState::RTS);
+    rig.connect(&b, &a, QpState::RTS);
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, LENGTH);
     let region = rig.host.regions.remove(b.key).unwrap();
     rig.call(&b, |driver, call| driver.dereg_mr(call, &region));
@@ -282,7 +285,7 @@ fn each_error_completion_has_a_cause_that_names_the_fault() {
     ];
     for (opcode, address, key, words) in cases {
         let mut rig = Rig::new("hfi1");
-        let (a, b) = rig.pair_with(QpType::Rc, |_, b| b.qp_access_flags.0 = 0xa);
+        let (a, b) = rig.pair_with(QpType::RC, |_, b| b.qp_access_flags.0 = 0xa);
         b.receive(9, b.sge(0, 15));
         let target = target(opcode, address, key.unwrap_or(b.key));
         rig.try_post(&a, 1, opcode, target, &[a.sge(0, 16)]).unwrap();
@@ -301,10 +304,10 @@ fn each_error_completion_has_a_cause_that_names_the_fault() {
 #[test]
 fn a_message_that_vanishes_or_waits_for_ever_is_traced_once_with_its_reason() {
     let cases = [
-        (QpType::Ud, None, "the peer's QP 2 has no receive posted"),
-        (QpType::Ud, Some(3000), "40 bytes for the GRH it needs 3040, but the receive has 3000"),
-        (QpType::Uc, Some(8), "a message of 3000 bytes met a receive of 8 bytes"),
-        (QpType::Rc, None, "the peer's QP 2 has no receive posted"),
+        (QpType::UD, None, "the peer's QP 2 has no receive posted"),
+        (QpType::UD, Some(3000), "40 bytes for the GRH it needs 3040, but the receive has 3000"),
+        (QpType::UC, Some(8), "a message of 3000 bytes met a receive of 8 bytes"),
+        (QpType::RC, None, "the peer's QP 2 has no receive posted"),
     ];
     for (kind, room, words) in cases {
         let mut rig = Rig::new("hfi1");

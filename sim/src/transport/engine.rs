@@ -15,7 +15,7 @@ use crate::base::ids::Qpn;
 
 /// The size of the ring.
 pub const DESCRIPTORS: u64 = 64;
-/// How long a sender waits for room, as in hfi1.
+/// How long a sender waits for room.
 pub const WAIT: Duration = Duration::from_secs(1);
 
 const ENGINE: u32 = 0;
@@ -32,7 +32,7 @@ struct Sender {
 
 /// The QPs whose packets a stalled engine holds up.
 #[derive(Debug, Default)]
-pub struct Engine {
+pub(super) struct Engine {
     senders: BTreeMap<Qpn, Sender>,
     used: u64,
 }
@@ -58,8 +58,11 @@ impl Engine {
         deferred
     }
 
-    /// Takes the QPs whose wait has timed out off the wait list, and returns them.
-    pub fn expire(&mut self, hooks: &Hooks, now: Time) -> Vec<Qpn> {
+    /// Returns the QPs that may try again: those whose wait has timed out, or all if the stall is over.
+    pub fn wake(&mut self, hooks: &Hooks, now: Time) -> Vec<Qpn> {
+        if self.has_backlog() && !hooks.engine_stalled() {
+            return self.resume(hooks, now);
+        }
         let mut expired = Vec::new();
         for (&qp, sender) in &mut self.senders {
             if sender.waits_until.take_if(|end| *end <= now).is_some() {
@@ -70,8 +73,7 @@ impl Engine {
         expired
     }
 
-    /// Ends the stall: wakes the waiters, and returns every QP that was held up.
-    pub fn resume(&mut self, hooks: &Hooks, now: Time) -> Vec<Qpn> {
+    fn resume(&mut self, hooks: &Hooks, now: Time) -> Vec<Qpn> {
         let senders = std::mem::take(self).senders;
         for (qp, sender) in &senders {
             let Some(end) = sender.waits_until else { continue };

@@ -4,32 +4,27 @@
 //! unacknowledged packet after a gap, a timeout or a pause. A read or an atomic must be answered
 //! before anything later is sent, so `IBV_SEND_FENCE` is always honoured.
 
-use std::fmt;
+use std::fmt::Display;
 use std::time::Duration;
 
-use ferrule_abi::rdmavt::Transport;
-use ferrule_abi::verbs::WcStatus;
+use ferrule_abi::verbs::{QpState, QpType, WcStatus};
 use ferrule_trace::Event;
 
-use super::adapter::lid;
-use super::packet::{Answer, Loss, Origin, Outcome, Psn, Run};
-use super::qp::{Qp, Wait};
-use super::scope::Scope;
-use super::send_queue::Wqe;
+use super::context::{Scope, Wait};
+use super::packet::{Answer, Loss, Origin, Outcome, Psn, Run, Target};
+use super::send_queue::{SendQueue, Wqe};
 use crate::base::ids::Qpn;
-use crate::base::memory::{self, CopyFault, Span};
-use crate::kernel::driver::{AhAttr, Target};
-use crate::transport::qp_state::QpState;
+use crate::base::memory::{self, CopyFault};
 
 /// The most payload in one run, which bounds how long other work waits.
-pub const MAX_RUN_BYTES: u32 = 1 << 20;
+pub(super) const MAX_RUN_BYTES: u32 = 1 << 20;
 /// RC pauses when this many packets are unacknowledged.
 const WINDOW: u64 = 128;
 /// A long message asks for an acknowledgement this often.
 const ACK_INTERVAL: u32 = 16;
-/// Within one port, rdmavt fails a request to a departed peer at once. But a post takes far longer
-/// here, so programs that end with sends to spare, as `ibv_srq_pingpong` does, would lose a race that
-/// they win on the real driver. The failure therefore takes about as long as it does on the wire.
+/// A copy within one port fails at once if its peer has departed. But a post takes far longer here,
+/// so programs that end with sends to spare, as `ibv_srq_pingpong` does, would lose a race that they
+/// win on a real driver. The failure therefore takes about as long as it does on the wire.
 const DEPARTURE_DELAY: Duration = Duration::from_millis(500);
 /// The `rnr_retry` that never gives up.
 const RETRY_FOR_EVER: u8 = 7;
@@ -39,6 +34,8 @@ const OWN_QKEY: u32 = 1 << 31;
 /// The state of the sending half.
 #[derive(Debug, Default)]
 pub struct Requester {
+    /// The requests.
+    pub sq: SendQueue,
     /// Retries since a packet was last acknowledged.
     retries: u8,
     /// Pauses for the receiver since then.
@@ -51,17 +48,6 @@ pub struct Requester {
     reported: Option<u64>,
 }
 
-/// Where a run goes.
-#[derive(Clone, Copy, Debug)]
-pub struct Destination {
-    /// The port.
-    pub address: AhAttr,
-    /// The QP there.
-    pub qp: Qpn,
-    /// The Q_Key of a datagram.
-    pub qkey: u32,
-}
-
 /// The pause that a `min_rnr_timer` stands for. From code 2 on, the values alternate between 20
 /// and 30 microseconds times a power of two, and code 0 continues the series after 31.
 fn rnr_delay(code: u8) -> Duration {
@@ -72,80 +58,76 @@ fn rnr_delay(code: u8) -> Duration {
     Duration::from_micros(micros)
 }
 
-/// How long RC waits for an acknowledgement. rdmavt counts in jiffies and waits at least four, even
-/// for a `timeout` of 0, which the specification takes as for ever.
-fn ack_delay(timeout: u8) -> Duration {
-    Duration::from_nanos(4096 << timeout.min(31)).max(Duration::from_millis(4))
-}
-
-impl Qp {
+impl Requester {
     /// The request that has a packet to send now.
-    pub fn sendable(&self) -> Option<&Wqe> {
-        let (sq, barrier) = (&self.sq, self.requester.barrier);
+    fn sendable(&self, scope: &Scope) -> Option<&Wqe> {
+        let (sq, state) = (&self.sq, scope.qp.state);
         let wqe = sq.wqe_of(sq.next)?;
-        let allowed = match self.attr.qp_state {
-            QpState::Rts => true,
-            QpState::Sqd => wqe.first < sq.sent,
-            _ => false,
-        };
-        let blocked = self.waits_for().is_some_and(|wait| wait != Wait::Ack)
+        let allowed = state == QpState::RTS || state == QpState::SQD && wqe.first < sq.sent;
+        let blocked = scope.qp.timer.is_some_and(|(_, wait)| wait != Wait::Ack)
             || sq.next - sq.acked >= WINDOW
-            || (sq.acked < barrier && barrier <= sq.next);
+            || (sq.acked < self.barrier && self.barrier <= sq.next);
         (allowed && !blocked).then_some(wqe)
     }
 
     /// Makes the next run, of one packet if packets may be lost.
-    pub fn next_run(&mut self, scope: &mut Scope, lossy: bool) -> Option<(Destination, Run)> {
-        let wqe = self.sendable()?;
-        let (message, serial) = (wqe.message, self.sq.next);
-        let buffers =
-            match scope.resolve_local(self.pd, &wqe.sges, Wqe::local_access(message.opcode)) {
-                Ok(buffers) => buffers,
-                Err(denied) => {
-                    self.fail_locally(scope, &denied);
-                    return None;
-                }
-            };
-        let destination = self.destination(wqe);
-        let (index, left) = ((serial - wqe.first) as u32, (wqe.end - serial) as u32);
+    pub(super) fn next_run(&mut self, scope: &mut Scope, lossy: bool) -> Option<Run> {
+        if scope.qp.state == QpState::ERR {
+            self.sq.flush(scope);
+        }
+        let (wqe, sq) = (self.sendable(scope)?, &self.sq);
+        let Scope { qp, port, host, .. } = scope;
+        if port.hooks.engine_stalled() {
+            let must_wait =
+                port.engine.submit(&port.hooks, host.now, qp.number, sq.posted - sq.next);
+            port.counters.engine_waits += u64::from(must_wait);
+            return None;
+        }
+        let message = wqe.message;
+        let buffers = match scope.resolve_send(message.opcode, &wqe.sges) {
+            Ok(buffers) => buffers,
+            Err(denied) => {
+                self.fail_locally(scope, &denied);
+                return None;
+            }
+        };
+        let Scope { qp, port, .. } = scope;
+        let (peer, qkey) = match message.target {
+            Target::Datagram { remote_qpn, remote_qkey, .. } => (remote_qpn, remote_qkey),
+            _ => (qp.attr.dest_qp_num, 0),
+        };
+        let (index, left) = ((sq.next - wqe.first) as u32, (wqe.end - sq.next) as u32);
         let most = if lossy && !message.fetches() { 1 } else { MAX_RUN_BYTES / message.mtu };
-        let count = left.min(most);
-        let slid = lid(scope.port.node);
-        let origin = Origin { connection: self.connection, oldest: self.sq.psn(self.sq.acked) };
+        let (count, path) = (left.min(most), wqe.address.unwrap_or(qp.attr.dest));
+        let is_copied = port.quirks.copies_within_port && port.address.peer(&path) == port.address;
         let run = Run {
-            transport: self.transport,
-            slid,
-            source: self.number,
-            loopback: (destination.address.dlid == slid).then_some(origin),
+            transport: qp.transport,
+            from: port.address,
+            sgid: port.gid,
+            source: qp.number,
+            path,
+            qp: Qpn(peer),
+            qkey: if qkey & OWN_QKEY == 0 { qkey } else { qp.attr.qkey },
+            loopback: is_copied
+                .then(|| Origin { connection: qp.connection, oldest: sq.psn(sq.acked) }),
             message,
             buffers,
-            psn: self.sq.psn(serial),
+            psn: sq.psn(sq.next),
             index,
             count,
-            wants_ack: count == most && most > 1
-                || count == left
-                || (index + 1) % ACK_INTERVAL == 0,
+            wants_ack: count > 1 || count == left || (index + 1) % ACK_INTERVAL == 0,
         };
         self.sq.next += u64::from(count);
         self.sq.sent = self.sq.sent.max(self.sq.next);
         if message.fetches() {
-            self.requester.barrier = self.sq.next;
+            self.barrier = self.sq.next;
         }
-        Some((destination, run))
-    }
-
-    fn destination(&self, wqe: &Wqe) -> Destination {
-        let address = wqe.address.unwrap_or(self.attr.ah_attr);
-        let Target::Datagram { remote_qpn, remote_qkey, .. } = wqe.message.target else {
-            return Destination { address, qp: Qpn(self.attr.dest_qp_num), qkey: 0 };
-        };
-        let qkey = if remote_qkey & OWN_QKEY == 0 { remote_qkey } else { self.attr.qkey };
-        Destination { address, qp: Qpn(remote_qpn), qkey }
+        Some(run)
     }
 
     /// Acts on the outcome of the run just made. Returns whether the QP's turn goes on.
-    pub fn conclude(&mut self, scope: &mut Scope, run: &Run, outcome: Outcome) -> bool {
-        if self.transport == Transport::Rc {
+    pub(super) fn conclude(&mut self, scope: &mut Scope, run: &Run, outcome: Outcome) -> bool {
+        if run.transport == QpType::RC {
             self.conclude_reliable(scope, run, outcome);
             return true;
         }
@@ -156,11 +138,11 @@ impl Qp {
             }
             _ => {}
         }
-        // Within one port, rdmavt stops a UC send queue after an error, until the next post.
+        // An error in a copy within one port stops a UC send queue until the next post.
         let stops = match &outcome {
             Outcome::Answered(Answer::Refused(..)) => true,
             Outcome::Lost(loss) => {
-                self.transport == Transport::Uc && run.loopback.is_some() && loss.is_absence()
+                run.transport == QpType::UC && run.loopback.is_some() && loss.is_absence()
             }
             _ => false,
         };
@@ -169,7 +151,7 @@ impl Qp {
             Outcome::Answered(Answer::Refused(status, why))
                 if status != WcStatus::REM_INV_REQ_ERR =>
             {
-                self.fail_oldest(scope, status, &why);
+                self.sq.fail_oldest(scope, status, &why);
             }
             _ if stops => {
                 let end = self.sq.wqe_of(self.sq.acked).map_or(self.sq.next, |wqe| wqe.end);
@@ -188,8 +170,8 @@ impl Qp {
             Outcome::Lost(loss @ (Loss::NoQp(_) | Loss::PeerMemory(_)))
                 if run.loopback.is_some() =>
             {
-                self.requester.last_loss = Some(loss);
-                self.start_timer(scope, Wait::Departed, DEPARTURE_DELAY);
+                self.last_loss = Some(loss);
+                scope.start_timer(Wait::Departed, DEPARTURE_DELAY);
             }
             Outcome::Lost(loss) if run.loopback.is_some() && loss.is_absence() => {
                 self.abort(scope, WcStatus::RETRY_EXC_ERR, &loss);
@@ -226,50 +208,41 @@ impl Qp {
             }
             Outcome::Answered(Answer::Data { source, packets, gap }) => {
                 self.acknowledge(scope, start);
-                if self.is_sending() && self.store_responses(scope, run, &source, packets) {
-                    self.acknowledge(scope, start + u64::from(packets));
-                    if packets < run.count {
-                        self.note_loss(Loss::Injected);
+                if !scope.qp.is_sending() {
+                    return;
+                }
+                let (offset, len) = (run.offset(), run.bytes_in(packets));
+                match memory::copy(&source, offset, &run.buffers, offset, len) {
+                    Ok(()) => self.acknowledge(scope, start + u64::from(packets)),
+                    Err(CopyFault::Destination(fault)) => return self.fail_locally(scope, &fault),
+                    Err(CopyFault::Source(fault)) => {
+                        let lost = Outcome::Lost(Loss::PeerMemory(fault));
+                        return self.conclude_reliable(scope, run, lost);
                     }
-                    if gap {
-                        scope.port.counters.read_gaps += 1;
-                        self.retry(scope);
-                    }
+                }
+                if packets < run.count {
+                    self.note_loss(Loss::Injected);
+                }
+                if gap {
+                    scope.port.counters.read_gaps += 1;
+                    self.retry(scope);
                 }
             }
         }
     }
 
-    fn store_responses(
-        &mut self,
-        scope: &mut Scope,
-        run: &Run,
-        source: &[Span],
-        packets: u32,
-    ) -> bool {
-        let offset = run.offset();
-        match memory::copy(source, offset, &run.buffers, offset, run.bytes_in(packets)) {
-            Ok(()) => return true,
-            Err(CopyFault::Destination(fault)) => self.fail_locally(scope, &fault),
-            Err(CopyFault::Source(fault)) => {
-                self.conclude_reliable(scope, run, Outcome::Lost(Loss::PeerMemory(fault)));
-            }
-        }
-        false
-    }
-
     /// Traces why the oldest request does not arrive, where no completion will say so. Only its
     /// first mishap is reported.
-    fn report_undelivered(&mut self, scope: &Scope, why: &dyn fmt::Display) {
+    fn report_undelivered(&mut self, scope: &Scope, why: &dyn Display) {
         let Some(wqe) = self.sq.wqe_of(self.sq.acked) else { return };
-        if self.requester.reported.replace(wqe.first) != Some(wqe.first) {
-            scope.port.hooks.undelivered(self.number.0, wqe.wr_id, format_args!("{why}"));
+        if self.reported.replace(wqe.first) != Some(wqe.first) {
+            scope.port.hooks.undelivered(scope.qp.number.0, wqe.wr_id, format_args!("{why}"));
         }
     }
 
     /// Keeps the first cause, since one loss brings others after it.
     fn note_loss(&mut self, loss: Loss) {
-        self.requester.last_loss.get_or_insert(loss);
+        self.last_loss.get_or_insert(loss);
     }
 
     /// The serial number of `psn`, if that is unacknowledged and no later than `most`.
@@ -282,80 +255,83 @@ impl Qp {
     fn acknowledge(&mut self, scope: &mut Scope, serial: u64) {
         if serial > self.sq.acked {
             self.sq.acked = serial;
-            let Requester { barrier, reported, .. } = self.requester;
-            self.requester = Requester { barrier, reported, ..Requester::default() };
-            self.stop_timer(scope);
-            self.complete_acked(scope);
+            (self.retries, self.pauses, self.last_loss) = (0, 0, None);
+            scope.stop_timer();
+            self.sq.complete_acked(scope);
         }
     }
 
     /// Starts the timer if an acknowledgement is due. Called when the QP's turn ends.
-    pub fn await_ack(&mut self, scope: &mut Scope) {
-        if self.is_sending() && self.sq.acked < self.sq.next && self.waits_for().is_none() {
-            self.start_timer(scope, Wait::Ack, ack_delay(self.attr.timeout));
+    pub(super) fn await_ack(&mut self, scope: &mut Scope) {
+        let Scope { qp, port, .. } = scope;
+        let (timeout, quirks) = (qp.attr.timeout.min(31), &port.quirks);
+        let expires = timeout > 0 || quirks.zero_timeout_expires;
+        if expires && qp.is_sending() && self.sq.acked < self.sq.next && qp.timer.is_none() {
+            let delay = Duration::from_nanos(4096 << timeout).max(quirks.least_ack_wait);
+            scope.start_timer(Wait::Ack, delay);
         }
     }
 
     /// Handles the expiry of the QP's timer.
-    pub fn time_out(&mut self, scope: &mut Scope) {
-        match (self.stop_timer(scope), self.requester.last_loss.clone()) {
+    pub(super) fn time_out(&mut self, scope: &mut Scope) {
+        match (scope.stop_timer(), self.last_loss.clone()) {
             (Some(Wait::Ack), _) => {
                 scope.port.counters.timeouts += 1;
-                let (qpn, psn) = (self.number.0, self.sq.psn(self.sq.acked).get());
+                let (qpn, psn) = (scope.qp.number.0, self.sq.psn(self.sq.acked).get());
                 scope.port.hooks.trace(|| Event::RcTimeout { qpn, psn });
                 self.retry(scope);
             }
             (Some(Wait::Departed), Some(loss)) => self.abort(scope, WcStatus::RETRY_EXC_ERR, &loss),
             _ => {}
         }
-        self.schedule(scope);
+        scope.schedule();
     }
 
     fn retry(&mut self, scope: &mut Scope) {
-        if !self.is_sending() {
+        if !scope.qp.is_sending() {
             return;
         }
-        let allowed = self.attr.retry_cnt;
-        if self.requester.retries >= allowed {
-            let cause = self.requester.last_loss.take().unwrap_or(Loss::Injected);
+        let allowed = scope.qp.attr.retry_cnt;
+        if self.retries >= allowed {
+            let cause = self.last_loss.take().unwrap_or(Loss::Injected);
             let why = format!("no acknowledgement after {allowed} retries: {cause}");
             return self.abort(scope, WcStatus::RETRY_EXC_ERR, &why);
         }
-        self.requester.retries += 1;
+        self.retries += 1;
         scope.port.counters.resends += self.sq.next - self.sq.acked;
         self.sq.next = self.sq.acked;
-        self.stop_timer(scope);
+        scope.stop_timer();
     }
 
     fn pause(&mut self, scope: &mut Scope, code: u8) {
-        if !self.is_sending() {
+        if !scope.qp.is_sending() {
             return;
         }
         scope.port.counters.rnr_naks += 1;
-        let allowed = self.attr.rnr_retry;
-        if self.requester.pauses >= allowed {
-            let peer = self.attr.dest_qp_num;
+        let allowed = scope.qp.attr.rnr_retry;
+        if self.pauses >= allowed {
+            let peer = scope.qp.attr.dest_qp_num;
             let why = format!("the peer's QP {peer} had no receive posted after {allowed} retries");
             return self.abort(scope, WcStatus::RNR_RETRY_EXC_ERR, &why);
         }
         if allowed == RETRY_FOR_EVER {
-            self.report_undelivered(scope, &Loss::NoReceive(Qpn(self.attr.dest_qp_num)));
+            self.report_undelivered(scope, &Loss::NoReceive(Qpn(scope.qp.attr.dest_qp_num)));
         } else {
-            self.requester.pauses += 1;
+            self.pauses += 1;
         }
         // The peer is there, so earlier losses no longer count against it.
-        self.requester.retries = 0;
+        self.retries = 0;
         self.sq.next = self.sq.acked;
-        self.start_timer(scope, Wait::Receiver, rnr_delay(code));
+        scope.start_timer(Wait::Receiver, rnr_delay(code));
     }
 
-    fn fail_locally(&mut self, scope: &mut Scope, why: &dyn fmt::Display) {
+    fn fail_locally(&mut self, scope: &mut Scope, why: &dyn Display) {
         self.abort(scope, WcStatus::LOC_PROT_ERR, &format_args!("the request's own buffer: {why}"));
     }
 
-    fn abort(&mut self, scope: &mut Scope, status: WcStatus, why: &dyn fmt::Display) {
-        self.fail_oldest(scope, status, why);
-        self.flush(scope);
+    fn abort(&mut self, scope: &mut Scope, status: WcStatus, why: &dyn Display) {
+        self.sq.fail_oldest(scope, status, why);
+        scope.flush();
     }
 }
 

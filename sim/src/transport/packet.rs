@@ -4,18 +4,55 @@
 //! the sender's buffers to the receiver's. While a fault rule may drop packets, runs are one long.
 
 use std::fmt;
+use std::ops::Range;
 
-use ferrule_abi::rdmavt::Transport;
-use ferrule_abi::verbs::{SendFlags, WcStatus, WrOpcode};
+use ferrule_abi::uverbs::QpDest;
+use ferrule_abi::verbs::{Gid, QpState, QpType, SendFlags, Sge, WcStatus, WrOpcode};
+use ferrule_abi::wire::{Operation, Service, WireOpcode};
 
-use crate::base::ids::Qpn;
+use crate::base::ids::{Ahn, Qpn};
 use crate::base::memory::{MemoryFault, Span};
-use crate::kernel::driver::Target;
-use crate::transport::qp_state::QpState;
+
+/// The largest QP number.
+pub const MAX_QPN: u32 = 0xff_ffff;
+/// The largest MTU, and so the largest datagram.
+pub const MAX_MTU: u32 = 4096;
+/// The `ibv_mtu` of the smallest MTU.
+pub const MTU_256: u8 = 1;
+/// The `ibv_mtu` of [`MAX_MTU`].
+pub const MTU_4096: u8 = 5;
+/// The LIDs of multicast groups.
+pub const MULTICAST_LIDS: Range<u16> = 0xc000..0xffff;
+
+/// What packets are routed by. All ports of a fabric use the same sort.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, thiserror::Error)]
+pub enum Address {
+    /// On InfiniBand.
+    #[error("LID {0}")]
+    Lid(u16),
+    /// On Ethernet.
+    #[error("GID {0}")]
+    Gid(Gid),
+}
+
+impl Address {
+    /// The port that `path` leads to from this one.
+    pub(super) fn peer(self, path: &QpDest) -> Self {
+        match self {
+            Self::Lid(_) => Self::Lid(path.dlid),
+            Self::Gid(_) => Self::Gid(Gid(path.dgid)),
+        }
+    }
+
+    /// The LID, or 0 where there are none.
+    pub fn lid(self) -> u16 {
+        if let Self::Lid(lid) = self { lid } else { 0 }
+    }
+}
 
 /// A packet sequence number: 24 bits that wrap.
 #[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
-pub struct Psn(u32);
+pub(super) struct Psn(u32);
 
 impl Psn {
     const BITS: u32 = 24;
@@ -48,6 +85,29 @@ impl fmt::Display for Psn {
     }
 }
 
+/// What a send request is aimed at. The QP's type and the opcode decide which.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "named as in `ibv_send_wr`")]
+pub enum Target {
+    Peer,
+    Rdma { remote_addr: u64, rkey: u32 },
+    Atomic { remote_addr: u64, rkey: u32, compare_add: u64, swap: u64 },
+    Datagram { ah: Ahn, remote_qpn: u32, remote_qkey: u32 },
+}
+
+/// A send request whose opcode the core allows: 0 to 6, or `SEND_WITH_INV`.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs, reason = "named as in `ibv_send_wr`")]
+pub struct SendWr<'a> {
+    pub wr_id: u64,
+    pub opcode: WrOpcode,
+    pub send_flags: SendFlags,
+    /// Immediate data as it came, in network order; or the key to invalidate.
+    pub imm_data: u32,
+    pub target: Target,
+    pub sg_list: &'a [Sge],
+}
+
 /// What every packet of one request has in common.
 #[derive(Clone, Copy, Debug)]
 pub struct Message {
@@ -66,6 +126,14 @@ pub struct Message {
 }
 
 impl Message {
+    /// The message of a request on a QP with this path MTU.
+    pub fn new(request: &SendWr, path_mtu: u32) -> Self {
+        let &SendWr { opcode, send_flags: flags, imm_data, target, sg_list, .. } = request;
+        let length = sg_list.iter().fold(0, |sum, sge| sge.length.saturating_add(sum));
+        let mtu = if let Target::Datagram { .. } = target { MAX_MTU } else { path_mtu };
+        Self { opcode, flags, imm_data, target, length, mtu }
+    }
+
     /// Whether the answer carries data, as for a read or an atomic.
     pub fn fetches(&self) -> bool {
         self.opcode == WrOpcode::RDMA_READ || self.is_atomic()
@@ -87,10 +155,10 @@ impl Message {
     }
 }
 
-/// Who is sending to a QP of its own port. rdmavt copies such messages without looking at PSNs, so
-/// the responder takes its sequence from each new sender.
+/// Who is copying a message to a QP of its own port. Such a copy does not look at PSNs, so the
+/// responder takes its sequence from each new sender.
 #[derive(Clone, Copy, Debug)]
-pub struct Origin {
+pub(super) struct Origin {
     /// Differs for each QP, and after each reset.
     pub connection: u64,
     /// The sender's oldest unacknowledged PSN.
@@ -99,14 +167,22 @@ pub struct Origin {
 
 /// Consecutive packets of one message. For a read they are the responses that it asks for.
 #[derive(Debug)]
-pub struct Run {
+pub(super) struct Run {
     /// The sender's transport.
-    pub transport: Transport,
+    pub transport: QpType,
     /// The sender's port.
-    pub slid: u16,
+    pub from: Address,
+    /// That port's GID.
+    pub sgid: Gid,
     /// The sender.
     pub source: Qpn,
-    /// Set if the run does not leave its port.
+    /// The way to the receiver's port.
+    pub path: QpDest,
+    /// The receiver.
+    pub qp: Qpn,
+    /// The Q_Key of a datagram.
+    pub qkey: u32,
+    /// Set if the run is copied within its port.
     pub loopback: Option<Origin>,
     /// The message.
     pub message: Message,
@@ -120,23 +196,6 @@ pub struct Run {
     pub count: u32,
     /// Whether the sender wants an acknowledgement.
     pub wants_ack: bool,
-}
-
-/// The operation bits of the wire opcodes.
-mod operation {
-    pub const SEND_FIRST: u8 = 0x00;
-    pub const WRITE_FIRST: u8 = 0x06;
-    pub const READ_REQUEST: u8 = 0x0c;
-    pub const READ_RESPONSE_FIRST: u8 = 0x0d;
-    pub const READ_RESPONSE_MIDDLE: u8 = 0x0e;
-    pub const READ_RESPONSE_LAST: u8 = 0x0f;
-    pub const READ_RESPONSE_ONLY: u8 = 0x10;
-    pub const ACKNOWLEDGE: u8 = 0x11;
-    pub const ATOMIC_ACKNOWLEDGE: u8 = 0x12;
-    pub const COMPARE_SWAP: u8 = 0x13;
-    pub const FETCH_ADD: u8 = 0x14;
-    pub const SEND_LAST_WITH_INV: u8 = 0x16;
-    pub const SEND_ONLY_WITH_INV: u8 = 0x17;
 }
 
 impl Run {
@@ -162,7 +221,7 @@ impl Run {
     }
 
     /// The opcode in the header of a run of one packet, or of a read's request.
-    pub fn wire_opcode(&self) -> u8 {
+    pub fn wire_opcode(&self) -> WireOpcode {
         let (first, last) = (self.index == 0, self.is_last());
         // Sends and writes each have: first, middle, last, last with immediate, only, only with it.
         let position = match (first, last) {
@@ -172,28 +231,28 @@ impl Run {
             (true, true) => 4 + u8::from(self.message.has_immediate()),
         };
         let operation = match self.message.opcode {
-            WrOpcode::RDMA_READ => operation::READ_REQUEST,
-            WrOpcode::ATOMIC_CMP_AND_SWP => operation::COMPARE_SWAP,
-            WrOpcode::ATOMIC_FETCH_AND_ADD => operation::FETCH_ADD,
-            WrOpcode::SEND_WITH_INV if first && last => operation::SEND_ONLY_WITH_INV,
-            WrOpcode::SEND_WITH_INV if last => operation::SEND_LAST_WITH_INV,
+            WrOpcode::RDMA_READ => Operation::READ_REQUEST,
+            WrOpcode::ATOMIC_CMP_AND_SWP => Operation::COMPARE_SWAP,
+            WrOpcode::ATOMIC_FETCH_AND_ADD => Operation::FETCH_ADD,
+            WrOpcode::SEND_WITH_INV if first && last => Operation::SEND_ONLY_WITH_INV,
+            WrOpcode::SEND_WITH_INV if last => Operation::SEND_LAST_WITH_INV,
             WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM => {
-                operation::WRITE_FIRST + position
+                Operation(Operation::WRITE_FIRST.0 + position)
             }
-            _ => operation::SEND_FIRST + position,
+            _ => Operation(Operation::SEND_FIRST.0 + position),
         };
-        let transport = match self.transport {
-            Transport::Rc => 0x00,
-            Transport::Uc => 0x20,
-            Transport::Ud => 0x60,
+        let service = match self.transport {
+            QpType::RC => Service::RC,
+            QpType::UC => Service::UC,
+            _ => Service::UD,
         };
-        transport | operation
+        WireOpcode::new(service, operation)
     }
 }
 
 /// A responder's answer to a run.
 #[derive(Debug)]
-pub enum Answer {
+pub(super) enum Answer {
     /// Every packet before this PSN has arrived.
     Ack(Psn),
     /// Packets are missing, from this PSN on.
@@ -216,27 +275,27 @@ pub enum Answer {
 }
 
 impl Answer {
-    /// The opcode of the answer's packet `index`. Only RC answers, and its transport bits are 0.
-    pub fn wire_opcode(&self, index: u32) -> u8 {
-        match *self {
-            Self::Data { packets: 1, .. } => operation::READ_RESPONSE_ONLY,
-            Self::Data { .. } if index == 0 => operation::READ_RESPONSE_FIRST,
-            Self::Data { packets, .. } if index + 1 == packets => operation::READ_RESPONSE_LAST,
-            Self::Data { .. } => operation::READ_RESPONSE_MIDDLE,
-            Self::Original(_) => operation::ATOMIC_ACKNOWLEDGE,
-            _ => operation::ACKNOWLEDGE,
-        }
+    /// The opcode of the answer's packet `index`. Only RC answers on the wire.
+    pub fn wire_opcode(&self, index: u32) -> WireOpcode {
+        let operation = match *self {
+            Self::Data { packets: 1, .. } => Operation::READ_RESPONSE_ONLY,
+            Self::Data { .. } if index == 0 => Operation::READ_RESPONSE_FIRST,
+            Self::Data { packets, .. } if index + 1 == packets => Operation::READ_RESPONSE_LAST,
+            Self::Data { .. } => Operation::READ_RESPONSE_MIDDLE,
+            Self::Original(_) => Operation::ATOMIC_ACK,
+            _ => Operation::ACK,
+        };
+        WireOpcode::new(Service::RC, operation)
     }
 }
 
 /// Why a run got no answer. Hardware cannot tell these apart, but a trace can.
 #[derive(Clone, Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "the messages describe each case")]
-pub enum Loss {
-    #[error("no port has LID {0}")]
-    NoPort(u16),
-    #[error("the link of LID {0} is down")]
-    LinkDown(u16),
+pub(super) enum Loss {
+    #[error("no port has {0}")]
+    NoPort(Address),
+    #[error("the link of {0} is down")]
+    LinkDown(Address),
     #[error("a fault rule dropped packets")]
     Injected,
     #[error("the peer has no QP {}", .0.0)]
@@ -245,8 +304,8 @@ pub enum Loss {
     NotReceiving(Qpn, QpState),
     #[error("the peer's QP {} has another transport", .0.0)]
     WrongTransport(Qpn),
-    #[error("the peer's QP is connected to LID {0}, not to this port")]
-    WrongSource(u16),
+    #[error("the peer's QP is connected to {0}, not to this port")]
+    WrongSource(Address),
     #[error("the peer expects PSN {expected}, not {sent}")]
     OutOfSequence { expected: Psn, sent: Psn },
     #[error("the datagram has Q_Key {sent:#x}, but the peer's QP has {expected:#x}")]
@@ -262,7 +321,7 @@ pub enum Loss {
 }
 
 impl Loss {
-    /// Whether nobody is there. Within one port, rdmavt sees that and does not retry.
+    /// Whether nobody is there. A copy within one port sees that, and does not retry.
     pub fn is_absence(&self) -> bool {
         matches!(
             self,
@@ -273,7 +332,7 @@ impl Loss {
 
 /// How the sending of a run ended.
 #[derive(Debug)]
-pub enum Outcome {
+pub(super) enum Outcome {
     /// It arrived, and called for no answer.
     Taken,
     /// It was answered.

@@ -1,20 +1,20 @@
-//! The adapters of one fabric, and the scheduler that gives each busy QP a turn.
+//! The scheduler that gives each busy QP a turn.
 
 use std::mem;
 use std::time::Duration;
+
+use ferrule_abi::verbs::QpState;
 
 use super::adapter::Adapter;
 use super::failure::Failure;
 use super::outbox::{Flow, Outbox, Transfer};
 use super::queue_pair::RETRY_FOR_EVER;
-use super::transport::{Attempt, SLICE_BYTES};
+use super::transport::{Attempt, Network, SLICE_BYTES, Sender};
 use super::wqe::{Rejected, Request};
 use crate::base::fault::Queue;
 use crate::base::host::{Host, Time};
 use crate::base::ids::{Cqn, NodeId, Qpn};
-use crate::base::memory::Span;
 use crate::kernel::driver::Progress;
-use crate::transport::qp_state::QpState;
 
 /// What a try costs of a QP's turn at least, so a turn is one full slice or 64 small requests.
 const LEAST_COST: u64 = SLICE_BYTES / 64;
@@ -27,27 +27,12 @@ const MAX_DOUBLINGS: u32 = 5;
 /// How often a stalled engine looks whether it may go on.
 const STALL_RECHECK: Duration = Duration::from_millis(1);
 
-/// A QP whose turn it is.
-#[derive(Clone, Copy)]
-pub(super) struct Sender {
-    pub node: usize,
-    pub slot: u32,
-}
-
 /// A QP's share of one step.
 struct Turn {
     sender: Sender,
     /// The bytes that it may still move.
     budget: u64,
     worked: bool,
-}
-
-/// Adapters that can reach each other, and themselves.
-pub struct Network {
-    pub(super) adapters: Vec<Adapter>,
-    /// Empty lists that are kept for their capacity.
-    pub(super) spare_spans: [Vec<Span>; 2],
-    spare_slots: Vec<u32>,
 }
 
 impl Network {
@@ -129,7 +114,7 @@ impl Network {
 
     fn may_go_on(&self, turn: &Turn) -> bool {
         let state = self.adapters[turn.sender.node].qps[turn.sender.slot].attributes.state;
-        turn.budget > 0 && matches!(state, QpState::Rts | QpState::Sqd)
+        turn.budget > 0 && matches!(state, QpState::RTS | QpState::SQD)
     }
 
     /// Tries a transfer, charges the turn for it, and completes it if it is over.

@@ -7,5 +7,6 @@ pub mod memory;
 pub mod refusal;
 pub mod region;
 pub mod shared;
+pub(crate) mod slots;
 
 pub use ferrule_protocol::settings;

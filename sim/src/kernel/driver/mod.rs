@@ -204,48 +204,25 @@ pub trait Driver {
         Err(refusal!(EPROTONOSUPPORT, "this driver has no region method {method:#x}"))
     }
 
-    /// The limits of completion counters.
-    fn counter_caps(&self, node: NodeId) -> Result<CounterCaps> {
+    /// A device's completion counters.
+    fn completion_counters(&mut self, node: NodeId) -> Result<Box<dyn CompletionCounters + '_>> {
         unsupported("completion counters")
     }
-    /// Creates a completion counter.
-    fn create_counter(
-        &mut self,
-        call: &mut Call,
-        attrs: &mut [DriverAttr],
-    ) -> Result<CounterNumber> {
-        unsupported("completion counters")
-    }
-    /// Sets or raises one of a counter's values.
-    fn modify_counter(
-        &mut self,
-        call: &mut Call,
-        counter: CounterNumber,
-        entry: CounterEntry,
-        change: CounterChange,
-        value: u64,
-    ) -> Result<()> {
-        unsupported("completion counters")
-    }
-    /// Reads a counter by command.
-    fn read_counter(
-        &mut self,
-        call: &mut Call,
-        counter: CounterNumber,
-        entry: CounterEntry,
-    ) -> Result<u64> {
-        unsupported("command to read a completion counter")
-    }
-    /// Attaches a counter to operations of a QP that have none yet. The mask is not empty.
-    fn attach_counter(
-        &mut self,
-        call: &mut Call,
-        qp: Qpn,
-        counter: CounterNumber,
-        operations: CountedOps,
-    ) -> Result<()> {
-        unsupported("completion counters")
-    }
-    /// Destroys a counter that no QP uses.
-    fn destroy_counter(&mut self, call: &mut Call, counter: CounterNumber) {}
 }
+
+/// The commands on one device's completion counters.
+pub trait CompletionCounters {
+    /// Their limits.
+    fn caps(&self) -> CounterCaps;
+    /// Creates one.
+    fn create(&mut self, attrs: &[DriverAttr]) -> Result<CounterNumber>;
+    /// Sets or raises one of a counter's values.
+    fn modify(&mut self, counter: CounterNumber, how: CounterEdit, value: u64) -> Result<()>;
+    /// Attaches one to operations of a QP that have none yet. The mask is not empty.
+    fn attach(&mut self, counter: CounterNumber, qp: Qpn, operations: CountedOps) -> Result<()>;
+    /// Destroys one that no QP uses.
+    fn destroy(&mut self, counter: CounterNumber);
+}
+
+/// Which of a counter's values to change, and how.
+pub type CounterEdit = (CounterEntry, CounterChange);

@@ -1,6 +1,6 @@
 //! Address vectors, address handles and multicast groups.
 
-use ferrule_abi::uverbs::{AhAttr, GlobalRoute, QpDest};
+use ferrule_abi::uverbs::{AhAttr, AttachMcast, DetachMcast, GlobalRoute, QpDest};
 use ferrule_abi::verbs::QpType;
 
 use super::command::Command;
@@ -9,8 +9,6 @@ use crate::base::fault;
 use crate::base::refusal::Result;
 use crate::transport::packet::MULTICAST_LIDS;
 use crate::{refusal, require};
-
-const MULTICAST_GID_PREFIX: u8 = 0xff;
 
 /// An address vector as the kernel keeps it: with a route only if it is global.
 pub(super) fn normalise(path: QpDest) -> QpDest {
@@ -44,7 +42,8 @@ impl Command<'_> {
         Ok(self.file.handles.insert(Object::Ah(pd, ah), &[pd_handle]))
     }
 
-    pub fn attach_mcast(&mut self, qp_handle: Handle, gid: [u8; 16], lid: u16) -> Result<()> {
+    pub fn attach_mcast(&mut self, command: AttachMcast) -> Result<()> {
+        let AttachMcast { qp_handle, gid, mlid: lid, .. } = command;
         let has_multicast = self.query_device().max_mcast_grp > 0;
         let qp = self.file.handles.qp(qp_handle)?;
         if qp.groups.contains(&(gid, lid)) {
@@ -52,24 +51,17 @@ impl Command<'_> {
         }
         require!(has_multicast, EOPNOTSUPP, "this device has no multicast");
         require!(qp.kind == QpType::UD, EINVAL, "only UD QPs join multicast groups");
-        require!(
-            gid[0] == MULTICAST_GID_PREFIX,
-            EINVAL,
-            "a multicast GID starts with 0xff, not {:#x}",
-            gid[0]
-        );
-        require!(
-            MULTICAST_LIDS.contains(&lid),
-            EINVAL,
-            "LID {lid:#x} is outside the multicast range 0xc000 to 0xfffe"
-        );
+        require!(gid[0] == 0xff, EINVAL, "a multicast GID starts with 0xff, not {:#x}", gid[0]);
+        let is_multicast = MULTICAST_LIDS.contains(&lid);
+        require!(is_multicast, EINVAL, "a multicast LID is from 0xc000 to 0xfffe, not {lid:#x}");
         let number = qp.number;
         self.drive(|driver, call| driver.attach_mcast(call, number, gid, lid))?;
         self.file.handles.qp(qp_handle)?.groups.push((gid, lid));
         Ok(())
     }
 
-    pub fn detach_mcast(&mut self, qp_handle: Handle, gid: [u8; 16], lid: u16) -> Result<()> {
+    pub fn detach_mcast(&mut self, command: DetachMcast) -> Result<()> {
+        let DetachMcast { qp_handle, gid, mlid: lid, .. } = command;
         let qp = self.file.handles.qp(qp_handle)?;
         let place = qp.groups.iter().position(|&group| group == (gid, lid));
         qp.groups.swap_remove(place.ok_or_else(|| {

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::mem;
 
+use ferrule_abi::uverbs::{DestroyCqResp, ioctl};
 use ferrule_abi::verbs::LinkLayer;
 
-use super::events::{Audience, EventFiles, Kind, Listener, Reported};
+use super::events::{Audience, EventFiles, Kind, Listener};
 use super::handles::{Handle, Handles, Object};
 use crate::base::fault;
 use crate::base::host::{Host, Subject};
@@ -140,9 +141,9 @@ impl Command<'_> {
         Ok((number, granted))
     }
 
-    /// Destroys an object that nothing uses.
-    pub fn destroy(&mut self, handle: Handle) -> Result<Reported> {
-        let object = self.file.handles.remove(handle)?;
+    /// Destroys an object that nothing uses, and says how many of its events have been read.
+    pub fn destroy(&mut self, kind: ioctl::Object, handle: Handle) -> Result<DestroyCqResp> {
+        let object = self.file.handles.remove(kind, handle)?;
         Ok(self.release(object))
     }
 
@@ -156,7 +157,7 @@ impl Command<'_> {
         }
     }
 
-    fn release(&mut self, object: Object) -> Reported {
+    fn release(&mut self, object: Object) -> DestroyCqResp {
         let subject = match object {
             Object::Cq(cq) => Some(Subject::Cq(cq)),
             Object::Srq(srq) => Some(Subject::Srq(srq)),
@@ -168,7 +169,9 @@ impl Command<'_> {
             Object::Cq(cq) => driver.destroy_cq(call, cq),
             Object::Srq(srq) => driver.destroy_srq(call, srq),
             Object::Ah(pd, ah) => driver.destroy_ah(call, pd, ah),
-            Object::Counter(counter) => driver.destroy_counter(call, counter),
+            Object::Counter(counter) => {
+                drop(driver.completion_counters(call.node()).map(|mut it| it.destroy(counter)))
+            }
             Object::Mr(key) => {
                 if let Some(region) = call.host.regions.remove(key) {
                     driver.dereg_mr(call, &region);

@@ -13,7 +13,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::rc::Rc;
 
-use ferrule_abi::uverbs::{AsyncEvent, CompEvent};
+use ferrule_abi::uverbs::{AsyncEvent, CompEvent, DestroyCqResp};
 use ferrule_abi::verbs::EventType;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
@@ -123,13 +123,6 @@ impl Stream {
     }
 }
 
-/// How many of a destroyed object's events its owner has read.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Reported {
-    pub completions: u32,
-    pub events: u32,
-}
-
 /// Where the events of a CQ, QP or SRQ go.
 pub(super) struct Listener {
     user_handle: u64,
@@ -146,10 +139,11 @@ impl Listener {
         self.events.push(self.user_handle, event_type);
     }
 
-    pub fn retire(self) -> Reported {
-        Reported {
-            completions: self.completions.retire(self.user_handle),
-            events: self.events.retire(self.user_handle),
+    /// Says how many of a destroyed object's events its owner has read.
+    pub fn retire(self) -> DestroyCqResp {
+        DestroyCqResp {
+            comp_events_reported: self.completions.retire(self.user_handle),
+            async_events_reported: self.events.retire(self.user_handle),
         }
     }
 }

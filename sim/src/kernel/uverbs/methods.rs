@@ -15,7 +15,7 @@ use super::qp::NewQp;
 use super::region_methods::{advise_mr, driver_region_method, query_mr, reg_dmabuf_mr, reg_mr};
 use super::regions::Buffer;
 use crate::base::refusal::Result;
-use crate::kernel::driver::{CqInit, read_padded};
+use crate::kernel::driver::CqInit;
 use crate::{refusal, require};
 
 /// A method's handler, and the number of its core attributes, whose ids count from 0.
@@ -61,21 +61,16 @@ pub(super) fn find(method: Method) -> Option<(Handler, u16)> {
     Some((handler, last + 1))
 }
 
-fn get_context(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    query_context(command, arguments)?;
-    command.with_udata(arguments, Command::alloc_context)
+/// No driver here can describe a context to a process that imports it.
+fn query_context(_: &mut Command, _: &Arguments) -> Result<()> {
+    Err(refusal!(EOPNOTSUPP, "this device's contexts cannot be imported"))
 }
 
-fn query_context(command: &mut Command, arguments: &Arguments) -> Result<()> {
+fn get_context(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::get_context::{CORE_SUPPORT, NUM_COMP_VECTORS};
-    // Neither driver can describe a context to a process that imports it.
-    require!(
-        arguments.method == ioctl::get_context::METHOD,
-        EOPNOTSUPP,
-        "this device's contexts cannot be imported"
-    );
     command.output(arguments, NUM_COMP_VECTORS, &{ command.device.identity.num_comp_vectors })?;
-    command.output(arguments, CORE_SUPPORT, &CoreSupport::OPTIONAL_MR_ACCESS)
+    command.output(arguments, CORE_SUPPORT, &CoreSupport::OPTIONAL_MR_ACCESS)?;
+    command.with_udata(arguments, Command::alloc_context)
 }
 
 fn alloc_async_event(command: &mut Command, arguments: &Arguments) -> Result<()> {
@@ -209,11 +204,10 @@ fn create_qp(command: &mut Command, arguments: &Arguments) -> Result<()> {
         },
     };
     command.creating(arguments, |command| {
-        let created = command.with_udata(arguments, |command| command.create_qp(&new))?;
-        let granted = &created.as_bytes()
-            [std::mem::offset_of!(ferrule_abi::uverbs::CreateQpResp, max_send_wr)..];
-        command.output(arguments, id::RESP_CAP, &read_padded::<QpCap>(granted))?;
-        command.output(arguments, id::RESP_QP_NUM, &created.qpn).map(|()| created.qp_handle)
+        let (handle, number, cap) =
+            command.with_udata(arguments, |command| command.create_qp(&new))?;
+        command.output(arguments, id::RESP_CAP, &cap)?;
+        command.output(arguments, id::RESP_QP_NUM, &number.0).map(|()| handle)
     })
 }
 
@@ -242,7 +236,7 @@ fn create_srq(command: &mut Command, arguments: &Arguments) -> Result<()> {
 
 fn query_counter_caps(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::query_comp_cntr_caps::{MAX_COUNTERS, MAX_VALUE, SUPPORTED_QP_ATTACH_OPS};
-    let caps = command.driver.counter_caps(command.node())?;
+    let caps = command.driver.completion_counters(command.node())?.caps();
     command.output(arguments, MAX_COUNTERS, &caps.max_counters)?;
     command.output(arguments, MAX_VALUE, &caps.max_value)?;
     command.output(arguments, SUPPORTED_QP_ATTACH_OPS, &caps.supported_qp_attach_ops)
@@ -251,7 +245,7 @@ fn query_counter_caps(command: &mut Command, arguments: &Arguments) -> Result<()
 fn create_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
     command.creating(arguments, |command| {
         let counter = command.with_driver_attrs(arguments, |command, attrs| {
-            command.drive(|driver, call| driver.create_counter(call, attrs))
+            command.driver.completion_counters(command.node())?.create(attrs)
         })?;
         Ok(command.file.handles.insert(Object::Counter(counter), &[]))
     })
@@ -260,28 +254,20 @@ fn create_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
 fn modify_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::modify_comp_cntr::{ENTRY, HANDLE, OP, VALUE};
     let counter = command.file.handles.counter(arguments.handle(HANDLE)?)?;
-    let (entry, change, value) = (
-        CounterEntry(arguments.value(ENTRY)?),
-        CounterChange(arguments.value(OP)?),
-        arguments.value(VALUE)?,
-    );
-    require!(
-        entry.name().is_some() && change.name().is_some(),
-        EINVAL,
-        "a counter has no entry {entry} or change {change}"
-    );
-    command.drive(|driver, call| driver.modify_counter(call, counter, entry, change, value))
+    let (entry, change) =
+        (CounterEntry(arguments.value(ENTRY)?), CounterChange(arguments.value(OP)?));
+    let is_known = entry.name().is_some() && change.name().is_some();
+    require!(is_known, EINVAL, "a counter has no entry {entry} or change {change}");
+    let value = arguments.value(VALUE)?;
+    command.driver.completion_counters(command.node())?.modify(counter, (entry, change), value)
 }
 
 fn read_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
-    use ioctl::read_comp_cntr::{ENTRY, HANDLE, RESP_VALUE};
-    let (counter, entry) = (
-        command.file.handles.counter(arguments.handle(HANDLE)?)?,
-        CounterEntry(arguments.value(ENTRY)?),
-    );
+    use ioctl::read_comp_cntr::{ENTRY, HANDLE};
+    command.file.handles.counter(arguments.handle(HANDLE)?)?;
+    let entry = CounterEntry(arguments.value(ENTRY)?);
     require!(entry.name().is_some(), EINVAL, "a counter has no entry {entry}");
-    let value = command.drive(|driver, call| driver.read_counter(call, counter, entry))?;
-    command.output(arguments, RESP_VALUE, &value)
+    Err(refusal!(EOPNOTSUPP, "a completion counter is read from memory, not by command"))
 }
 
 fn attach_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
@@ -296,28 +282,16 @@ fn attach_counter(command: &mut Command, arguments: &Arguments) -> Result<()> {
 /// Every destroy has its handle first. Those of objects with events report them second.
 fn destroy(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::destroy_cq::{HANDLE, RESP};
-    let (handle, handles) = (arguments.handle(HANDLE)?, &mut command.file.handles);
-    match arguments.method.object {
-        Kind::CQ => {
-            handles.cq(handle).and_then(|_| arguments.expect_outputs::<DestroyCqResp>(&[RESP]))
-        }
-        Kind::QP => handles.qp(handle).and_then(|_| arguments.expect_outputs::<u32>(&[RESP])),
-        Kind::SRQ => handles.srq(handle).and_then(|_| arguments.expect_outputs::<u32>(&[RESP])),
-        Kind::PD => handles.pd(handle).map(drop),
-        Kind::MR => handles.mr(handle).map(drop),
-        Kind::AH => handles.ah(handle).map(drop),
-        _ => handles.counter(handle).map(drop),
-    }?;
-    let read = command.destroy(handle)?;
-    match arguments.method.object {
-        Kind::CQ => command.output(
-            arguments,
-            RESP,
-            &DestroyCqResp {
-                comp_events_reported: read.completions,
-                async_events_reported: read.events,
-            },
-        ),
-        _ => command.output(arguments, RESP, &read.events),
+    let (handle, kind) = (arguments.handle(HANDLE)?, arguments.method.object);
+    command.file.handles.get(kind, handle)?;
+    match kind {
+        Kind::CQ => arguments.expect_outputs::<DestroyCqResp>(&[RESP])?,
+        Kind::QP | Kind::SRQ => arguments.expect_outputs::<u32>(&[RESP])?,
+        _ => {}
+    }
+    let read = command.destroy(kind, handle)?;
+    match kind {
+        Kind::CQ => command.output(arguments, RESP, &read),
+        _ => command.output(arguments, RESP, &read.async_events_reported),
     }
 }

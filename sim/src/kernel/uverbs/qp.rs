@@ -1,6 +1,6 @@
 //! Verbs on queue pairs.
 
-use ferrule_abi::uverbs::{CreateQpResp, ModifyQp, QpCap, QueryQp, QueryQpResp};
+use ferrule_abi::uverbs::{ModifyQp, QpCap, QueryQp, QueryQpResp};
 use ferrule_abi::verbs::{CountedOps, LinkLayer, QpAttrMask, QpState, QpType};
 
 use super::address::normalise;
@@ -9,6 +9,7 @@ use super::events::Audience;
 use super::handles::{Handle, Object, Qp};
 use crate::base::fault;
 use crate::base::host::Subject;
+use crate::base::ids::Qpn;
 use crate::base::refusal::Result;
 use crate::transport::qp_state::{QpInit, transition};
 use crate::{refusal, require};
@@ -39,7 +40,7 @@ fn transport(number: u32) -> Result<QpType> {
 }
 
 impl Command<'_> {
-    pub fn create_qp(&mut self, new: &NewQp) -> Result<CreateQpResp> {
+    pub fn create_qp(&mut self, new: &NewQp) -> Result<(Handle, Qpn, QpCap)> {
         let handles = &self.file.handles;
         let init = QpInit {
             qp_type: transport(new.qp_type)?,
@@ -57,18 +58,7 @@ impl Command<'_> {
         let uses: Vec<_> = [new.pd, new.send_cq, new.recv_cq].into_iter().chain(new.srq).collect();
         let qp =
             Qp { number, kind: init.qp_type, groups: Vec::new(), counted: CountedOps::empty() };
-        let qp_handle = self.file.handles.insert(Object::Qp(qp), &uses);
-        let QpCap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } = cap;
-        Ok(CreateQpResp {
-            qp_handle,
-            qpn: number.0,
-            max_send_wr,
-            max_recv_wr,
-            max_send_sge,
-            max_recv_sge,
-            max_inline_data,
-            reserved: 0,
-        })
+        Ok((self.file.handles.insert(Object::Qp(qp), &uses), number, cap))
     }
 
     pub fn modify_qp(&mut self, wire: &ModifyQp, known: QpAttrMask) -> Result<()> {
@@ -146,7 +136,7 @@ impl Command<'_> {
             "operations {} of the QP already have a counter",
             counted & operations
         );
-        self.drive(|driver, call| driver.attach_counter(call, number, counter, operations))?;
+        self.driver.completion_counters(self.node())?.attach(counter, number, operations)?;
         self.file.handles.qp(qp_handle)?.counted |= operations;
         self.file.handles.link(qp_handle, counter_handle);
         Ok(())

@@ -1,6 +1,9 @@
 //! Each `write()` command: from its wire form to a verb, and from the result to its reply.
 
-use ferrule_abi::uverbs::{self as wire, Cmd, QpCap};
+use std::mem::offset_of;
+
+use ferrule_abi::uverbs::ioctl::Object;
+use ferrule_abi::uverbs::{self as wire, Cmd};
 use ferrule_abi::verbs::{QpAttrMask, SrqAttr};
 use zerocopy::{Immutable, IntoBytes};
 
@@ -15,28 +18,6 @@ use crate::{refusal, require};
 
 fn channel(user_handle: u64, fd: i32) -> Audience {
     Audience { user_handle, channel: (fd >= 0).then_some(fd), event_fd: None }
-}
-
-fn new_qp(wire: &wire::ExCreateQp) -> NewQp {
-    let &wire::ExCreateQp {
-        max_send_wr,
-        max_recv_wr,
-        max_send_sge,
-        max_recv_sge,
-        max_inline_data,
-        ..
-    } = wire;
-    NewQp {
-        pd: wire.pd_handle,
-        send_cq: wire.send_cq_handle,
-        recv_cq: wire.recv_cq_handle,
-        srq: (wire.is_srq != 0).then_some(wire.srq_handle),
-        qp_type: wire.qp_type.into(),
-        cap: QpCap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data },
-        sq_sig_all: wire.sq_sig_all != 0,
-        create_flags: wire.create_flags,
-        audience: Audience { user_handle: wire.user_handle, ..Default::default() },
-    }
 }
 
 impl Command<'_> {
@@ -54,6 +35,22 @@ impl Command<'_> {
         posted.map_err(|bad| bad.refusal)
     }
 
+    fn create_qp_by_write(&mut self, body: &wire::ExCreateQp) -> Result<wire::CreateQpResp> {
+        let (handle, number, cap) = self.create_qp(&NewQp {
+            pd: body.pd_handle,
+            send_cq: body.send_cq_handle,
+            recv_cq: body.recv_cq_handle,
+            srq: (body.is_srq != 0).then_some(body.srq_handle),
+            qp_type: body.qp_type.into(),
+            // The command and its reply each spell out a `QpCap`'s fields.
+            cap: read_padded(&body.as_bytes()[offset_of!(wire::ExCreateQp, max_send_wr)..]),
+            sq_sig_all: body.sq_sig_all != 0,
+            create_flags: body.create_flags,
+            audience: channel(body.user_handle, -1),
+        })?;
+        Ok(read_padded(&[[handle, number.0].as_bytes(), cap.as_bytes()].concat()))
+    }
+
     /// Runs a command whose parts are at least as long as its shape says.
     pub fn run(&mut self, frame: &Frame) -> Result<()> {
         if frame.cmd == Cmd::GET_CONTEXT {
@@ -66,62 +63,31 @@ impl Command<'_> {
         self.require_context()?;
         match frame.cmd {
             Cmd::POST_SEND => {
-                self.post_send(frame.body).and_then(|posted| self.reply_to_post(frame, posted))
+                self.post_send(frame.body).and_then(|it| self.reply_to_post(frame, it))
             }
             Cmd::POST_RECV => {
-                self.post_recv(frame.body).and_then(|posted| self.reply_to_post(frame, posted))
+                self.post_recv(frame.body).and_then(|it| self.reply_to_post(frame, it))
             }
             Cmd::POST_SRQ_RECV => {
-                self.post_srq_recv(frame.body).and_then(|posted| self.reply_to_post(frame, posted))
+                self.post_srq_recv(frame.body).and_then(|it| self.reply_to_post(frame, it))
             }
-            Cmd::CREATE_COMP_CHANNEL
-            | Cmd::CREATE_CQ
-            | Cmd::EX_CREATE_CQ
-            | Cmd::RESIZE_CQ
-            | Cmd::POLL_CQ
-            | Cmd::REQ_NOTIFY_CQ
-            | Cmd::DESTROY_CQ => self.run_on_cq(frame),
-            Cmd::CREATE_QP
-            | Cmd::EX_CREATE_QP
-            | Cmd::MODIFY_QP
-            | Cmd::EX_MODIFY_QP
-            | Cmd::QUERY_QP
-            | Cmd::ATTACH_MCAST
-            | Cmd::DETACH_MCAST
-            | Cmd::DESTROY_QP => self.run_on_qp(frame),
-            Cmd::CREATE_SRQ | Cmd::MODIFY_SRQ | Cmd::QUERY_SRQ | Cmd::DESTROY_SRQ => {
-                self.run_on_srq(frame)
+            Cmd::QUERY_DEVICE => {
+                frame.read::<wire::QueryDevice>()?;
+                self.reply(frame, self.query_device())
             }
-            Cmd::QUERY_DEVICE | Cmd::EX_QUERY_DEVICE | Cmd::QUERY_PORT => self.run_query(frame),
-            _ => self.run_in_domain(frame),
-        }
-    }
-
-    fn run_query(&mut self, frame: &Frame) -> Result<()> {
-        match frame.cmd {
-            Cmd::QUERY_DEVICE => frame
-                .read::<wire::QueryDevice>()
-                .and_then(|_| self.reply(frame, self.query_device())),
             Cmd::EX_QUERY_DEVICE => {
                 let body: wire::ExQueryDevice = frame.read()?;
                 require!(
-                    body.comp_mask == 0 && body.reserved == 0,
+                    body.comp_mask | body.reserved == 0,
                     EINVAL,
-                    "the device query has reserved fields set"
+                    "the query has reserved bits"
                 );
-                let reply = self.query_device_ex(frame.reply_room)?;
-                self.reply(frame, reply)
+                self.query_device_ex(frame.reply_room).and_then(|reply| self.reply(frame, reply))
             }
-            _ => {
+            Cmd::QUERY_PORT => {
                 self.check_port(frame.read::<wire::QueryPort>()?.port_num.into())?;
                 self.reply(frame, self.driver.port_attr(self.node()))
             }
-        }
-    }
-
-    /// The commands on a protection domain and on what it holds.
-    fn run_in_domain(&mut self, frame: &Frame) -> Result<()> {
-        match frame.cmd {
             Cmd::ALLOC_PD => {
                 frame.read::<wire::AllocPd>()?;
                 let pd_handle = self.alloc_pd()?;
@@ -138,19 +104,27 @@ impl Command<'_> {
                 let ah_handle = self.create_ah(body.pd_handle, body.attr)?;
                 self.reply(frame, wire::CreateAhResp { ah_handle })
             }
-            destroy => {
-                let (handle, handles) = (frame.read()?, &self.file.handles);
-                match destroy {
-                    Cmd::DEALLOC_PD => handles.pd(handle).map(drop),
-                    Cmd::DEREG_MR => handles.mr(handle).map(drop),
-                    _ => handles.ah(handle).map(drop),
-                }?;
-                self.destroy(handle).map(drop)
+            Cmd::DEALLOC_PD => self.destroy(Object::PD, frame.read()?).map(drop),
+            Cmd::DEREG_MR => self.destroy(Object::MR, frame.read()?).map(drop),
+            Cmd::DESTROY_AH => self.destroy(Object::AH, frame.read()?).map(drop),
+            Cmd::DESTROY_CQ => {
+                let read = self.destroy(Object::CQ, frame.read::<wire::DestroyCq>()?.cq_handle)?;
+                self.reply(frame, read)
             }
+            Cmd::DESTROY_QP => {
+                let read = self.destroy(Object::QP, frame.read::<wire::DestroyQp>()?.qp_handle)?;
+                self.reply(frame, read.async_events_reported)
+            }
+            Cmd::DESTROY_SRQ => {
+                let read =
+                    self.destroy(Object::SRQ, frame.read::<wire::DestroySrq>()?.srq_handle)?;
+                self.reply(frame, read.async_events_reported)
+            }
+            _ => self.run_on_queue(frame),
         }
     }
 
-    fn run_on_cq(&mut self, frame: &Frame) -> Result<()> {
+    fn run_on_queue(&mut self, frame: &Frame) -> Result<()> {
         match frame.cmd {
             Cmd::CREATE_COMP_CHANNEL => {
                 frame.read::<wire::CreateCompChannel>()?;
@@ -158,25 +132,15 @@ impl Command<'_> {
                 self.open_event_file(Kind::Completion, frame.reply_at)
             }
             Cmd::CREATE_CQ => {
-                let body: wire::CreateCq = frame.read()?;
-                let init =
-                    CqInit { cqe: body.cqe, comp_vector: body.comp_vector, ..Default::default() };
+                let body @ wire::CreateCq { cqe, comp_vector, .. } = frame.read()?;
+                let init = CqInit { cqe, comp_vector, flags: 0, buffer: None };
                 let reply = self.create_cq(&init, channel(body.user_handle, body.comp_channel))?;
                 self.reply(frame, reply)
             }
             Cmd::EX_CREATE_CQ => {
-                let body: wire::ExCreateCq = frame.read()?;
-                require!(
-                    body.comp_mask == 0 && body.reserved == 0,
-                    EINVAL,
-                    "the CQ has reserved fields set"
-                );
-                let init = CqInit {
-                    cqe: body.cqe,
-                    comp_vector: body.comp_vector,
-                    flags: body.flags,
-                    buffer: None,
-                };
+                let body @ wire::ExCreateCq { cqe, comp_vector, flags, .. } = frame.read()?;
+                require!(body.comp_mask | body.reserved == 0, EINVAL, "the CQ has reserved bits");
+                let init = CqInit { cqe, comp_vector, flags, buffer: None };
                 let base = self.create_cq(&init, channel(body.user_handle, body.comp_channel))?;
                 let response_length = frame.response_length::<wire::ExCreateCqResp>();
                 self.reply(frame, wire::ExCreateCqResp { base, comp_mask: 0, response_length })
@@ -196,37 +160,17 @@ impl Command<'_> {
                 self.file.handles.cq(frame.read::<wire::PollCq>()?.cq_handle)?;
                 Err(refusal!(EINVAL, "a mapped CQ is polled in user space"))
             }
-            _ => {
-                let handle = frame.read::<wire::DestroyCq>()?.cq_handle;
-                let read = self.file.handles.cq(handle).and_then(|_| self.destroy(handle))?;
-                self.reply(
-                    frame,
-                    wire::DestroyCqResp {
-                        comp_events_reported: read.completions,
-                        async_events_reported: read.events,
-                    },
-                )
-            }
-        }
-    }
-
-    fn run_on_qp(&mut self, frame: &Frame) -> Result<()> {
-        match frame.cmd {
             Cmd::CREATE_QP => {
                 // After its reply address, the old command is the start of the extended one.
                 let body: wire::CreateQp = frame.read()?;
-                let reply =
-                    self.create_qp(&new_qp(&read_padded(&body.as_bytes()[size_of::<u64>()..])))?;
-                self.reply(frame, reply)
+                let body = read_padded(&body.as_bytes()[size_of::<u64>()..]);
+                self.create_qp_by_write(&body).and_then(|reply| self.reply(frame, reply))
             }
             Cmd::EX_CREATE_QP => {
                 let body: wire::ExCreateQp = frame.read()?;
-                require!(
-                    body.comp_mask == 0 && body.reserved == 0,
-                    EINVAL,
-                    "the QP has reserved fields set, or an indirection table"
-                );
-                let base = self.create_qp(&new_qp(&body))?;
+                let is_plain = body.comp_mask == 0 && body.reserved == 0;
+                require!(is_plain, EINVAL, "the QP has reserved bits, or an indirection table");
+                let base = self.create_qp_by_write(&body)?;
                 let response_length = frame.response_length::<wire::ExCreateQpResp>();
                 self.reply(frame, wire::ExCreateQpResp { base, comp_mask: 0, response_length })
             }
@@ -238,32 +182,14 @@ impl Command<'_> {
                 let response_length = frame.response_length::<wire::ExModifyQpResp>();
                 self.reply(frame, wire::ExModifyQpResp { comp_mask: 0, response_length })
             }
-            Cmd::QUERY_QP => {
-                self.query_qp(&frame.read()?).and_then(|reply| self.reply(frame, reply))
-            }
-            Cmd::ATTACH_MCAST => frame.read().and_then(|body: wire::AttachMcast| {
-                self.attach_mcast(body.qp_handle, body.gid, body.mlid)
-            }),
-            Cmd::DETACH_MCAST => frame.read().and_then(|body: wire::DetachMcast| {
-                self.detach_mcast(body.qp_handle, body.gid, body.mlid)
-            }),
-            _ => {
-                let handle = frame.read::<wire::DestroyQp>()?.qp_handle;
-                self.file.handles.qp(handle)?;
-                let events_reported = self.destroy(handle)?.events;
-                self.reply(frame, wire::DestroyQpResp { events_reported })
-            }
-        }
-    }
-
-    fn run_on_srq(&mut self, frame: &Frame) -> Result<()> {
-        match frame.cmd {
+            Cmd::QUERY_QP => self.query_qp(&frame.read()?).and_then(|it| self.reply(frame, it)),
+            Cmd::ATTACH_MCAST => self.attach_mcast(frame.read()?),
+            Cmd::DETACH_MCAST => self.detach_mcast(frame.read()?),
             Cmd::CREATE_SRQ => {
-                let wire::CreateSrq { user_handle, pd_handle, max_wr, max_sge, srq_limit, .. } =
-                    frame.read()?;
-                let audience = Audience { user_handle, ..Default::default() };
+                let body @ wire::CreateSrq { max_wr, max_sge, srq_limit, .. } = frame.read()?;
+                let attr = SrqAttr { max_wr, max_sge, srq_limit };
                 let reply =
-                    self.create_srq(pd_handle, &SrqAttr { max_wr, max_sge, srq_limit }, audience)?;
+                    self.create_srq(body.pd_handle, &attr, channel(body.user_handle, -1))?;
                 self.reply(frame, reply)
             }
             Cmd::MODIFY_SRQ => {
@@ -278,12 +204,7 @@ impl Command<'_> {
                     self.drive(|driver, call| driver.query_srq(call, srq))?;
                 self.reply(frame, wire::QuerySrqResp { max_wr, max_sge, srq_limit, reserved: 0 })
             }
-            _ => {
-                let handle = frame.read::<wire::DestroySrq>()?.srq_handle;
-                let events_reported =
-                    self.file.handles.srq(handle).and_then(|_| self.destroy(handle))?.events;
-                self.reply(frame, wire::DestroySrqResp { events_reported })
-            }
+            cmd => Err(refusal!(EOPNOTSUPP, "this device has no command {cmd}")),
         }
     }
 }

@@ -80,132 +80,53 @@ pub const SETTING_UP: usize = 10;
 
 /// An ioctl attribute before it is laid out.
 pub enum Argument {
+    Absent,
     Handle(u32),
     In(Vec<u32>),
     Out(u16),
 }
 
-pub fn methods(is_efa: bool) -> Vec<(Method, Vec<(u16, Argument)>)> {
-    use Argument::{Handle, In, Out};
-    let word = |value| In(vec![value]);
-    let long = |value| In(vec![value, 0]);
-    let driver =
-        |words: &[u32]| (ioctl::UHW_IN, In(if is_efa { words.to_vec() } else { Vec::new() }));
-    let reply = || (ioctl::UHW_OUT, Out(64));
+/// A method with its core attributes, whose ids count from 0, and the driver's, from 0x1000.
+pub type Ioctl = (Method, Vec<Argument>, Vec<Argument>);
+
+#[rustfmt::skip]
+pub fn methods(is_efa: bool) -> Vec<Ioctl> {
+    use Argument::{Absent, Handle, In, Out};
+    let (word, long) = (|value| In(vec![value]), |value| In(vec![value, 0]));
+    let driver = |words: &[u32]| vec![In(if is_efa { words.to_vec() } else { vec![] }), Out(64)];
     let buffer = |address| In(vec![1, 0, 0, 0, address, 0, 8, 0]);
+    let plain = |method, core| (method, core, vec![]);
     vec![
-        (ioctl::query_port::METHOD, vec![(0, long(1)), (1, Out(48))]),
-        (ioctl::query_port_speed::METHOD, vec![(0, word(1)), (1, Out(8))]),
-        (
-            ioctl::query_gid_table::METHOD,
-            vec![(0, long(32)), (1, word(0)), (2, Out(64)), (3, Out(8))],
-        ),
-        (
-            ioctl::query_gid_entry::METHOD,
-            vec![(0, long(1)), (1, long(0)), (2, word(0)), (3, Out(32))],
-        ),
-        (ioctl::alloc_async_event::METHOD, vec![(0, Handle(0))]),
-        (
-            ioctl::create_cq::METHOD,
-            vec![
-                (0, Handle(0)),
-                (1, word(16)),
-                (2, long(0)),
-                (4, word(0)),
-                (6, Out(4)),
-                driver(&[0, 32, 1, 0]),
-                reply(),
-            ],
-        ),
-        (
-            ioctl::create_qp::METHOD,
-            vec![
-                (0, Handle(0)),
-                (2, Handle(PD)),
-                (4, Handle(CQ)),
-                (5, Handle(CQ)),
-                (7, long(0)),
-                (8, In(vec![16, 16, 1, 1, 0])),
-                (9, long(4)),
-                (13, Out(20)),
-                (14, Out(4)),
-                driver(&[0, 256, 1024, 0]),
-                reply(),
-            ],
-        ),
-        (
-            ioctl::create_srq::METHOD,
-            vec![
-                (0, Handle(0)),
-                (1, Handle(PD)),
-                (4, long(0)),
-                (5, word(8)),
-                (6, word(1)),
-                (7, word(0)),
-                (9, long(0)),
-                (11, Out(4)),
-                (12, Out(4)),
-                reply(),
-            ],
-        ),
-        (
-            ioctl::reg_mr::METHOD,
-            vec![
-                (0, Handle(0)),
-                (1, Handle(PD)),
-                (3, long(DATA)),
-                (4, long(DATA)),
-                (5, long(64)),
-                (6, word(0x41)),
-                (9, Out(4)),
-                (10, Out(4)),
-            ],
-        ),
-        (
-            ioctl::reg_dmabuf_mr::METHOD,
-            vec![
-                (0, Handle(0)),
-                (1, Handle(PD)),
-                (2, long(0)),
-                (3, long(64)),
-                (4, long(0)),
-                (5, word(3)),
-                (6, word(1)),
-                (7, Out(4)),
-                (8, Out(4)),
-            ],
-        ),
-        (
-            ioctl::advise_mr::METHOD,
-            vec![
-                (0, Handle(PD)),
-                (1, long(0)),
-                (2, word(1)),
-                (3, In(vec![DATA, 0, 8, KEY * 2 % (1 << 24)])),
-            ],
-        ),
-        (ioctl::query_mr::METHOD, vec![(0, Handle(MR)), (1, Out(4)), (3, Out(8))]),
-        (
-            Method { object: Object::MR, id: 0x1000 },
-            vec![
-                (0x1000, Handle(MR)),
-                (0x1001, Out(2)),
-                (0x1002, Out(2)),
-                (0x1003, Out(2)),
-                (0x1004, Out(2)),
-            ],
-        ),
-        (
-            ioctl::create_comp_cntr::METHOD,
-            vec![(0, Handle(0)), (0x1000, buffer(DATA)), (0x1001, buffer(DATA + 8))],
-        ),
-        (ioctl::attach_comp_cntr::METHOD, vec![(0, Handle(QP)), (1, Handle(5)), (2, word(1))]),
-        (
-            ioctl::modify_comp_cntr::METHOD,
-            vec![(0, Handle(5)), (1, long(0)), (2, long(1)), (3, long(1))],
-        ),
-        (ioctl::destroy_comp_cntr::METHOD, vec![(0, Handle(5))]),
-        (ioctl::destroy_qp::METHOD, vec![(0, Handle(QP)), (1, Out(4))]),
-        (ioctl::destroy_cq::METHOD, vec![(0, Handle(6)), (1, Out(8))]),
+        plain(ioctl::query_port::METHOD, vec![long(1), Out(48)]),
+        plain(ioctl::query_port_speed::METHOD, vec![word(1), Out(8)]),
+        plain(ioctl::query_gid_table::METHOD, vec![long(32), word(0), Out(64), Out(8)]),
+        plain(ioctl::query_gid_entry::METHOD, vec![long(1), long(0), word(0), Out(32)]),
+        plain(ioctl::alloc_async_event::METHOD, vec![Handle(0)]),
+        (ioctl::create_cq::METHOD,
+            vec![Handle(0), word(16), long(0), Absent, word(0), Absent, Out(4)],
+            driver(&[0, 32, 1, 0])),
+        (ioctl::create_qp::METHOD,
+            vec![Handle(0), Absent, Handle(PD), Absent, Handle(CQ), Handle(CQ), Absent, long(0),
+                In(vec![16, 16, 1, 1, 0]), long(4), Absent, Absent, Absent, Out(20), Out(4)],
+            driver(&[0, 256, 1024, 0])),
+        (ioctl::create_srq::METHOD,
+            vec![Handle(0), Handle(PD), Absent, Absent, long(0), word(8), word(1), word(0), Absent,
+                long(0), Absent, Out(4), Out(4)],
+            vec![Absent, Out(64)]),
+        plain(ioctl::reg_mr::METHOD, vec![Handle(0), Handle(PD), Absent, long(DATA), long(DATA),
+            long(64), word(0x41), Absent, Absent, Out(4), Out(4)]),
+        plain(ioctl::reg_dmabuf_mr::METHOD, vec![Handle(0), Handle(PD), long(0), long(64), long(0),
+            word(3), word(1), Out(4), Out(4)]),
+        plain(ioctl::advise_mr::METHOD,
+            vec![Handle(PD), long(0), word(1), In(vec![DATA, 0, 8, KEY * 2 % (1 << 24)])]),
+        plain(ioctl::query_mr::METHOD, vec![Handle(MR), Out(4), Absent, Out(8)]),
+        (Method { object: Object::MR, id: 0x1000 }, vec![],
+            vec![Handle(MR), Out(2), Out(2), Out(2), Out(2)]),
+        (ioctl::create_comp_cntr::METHOD, vec![Handle(0)], vec![buffer(DATA), buffer(DATA + 8)]),
+        plain(ioctl::attach_comp_cntr::METHOD, vec![Handle(QP), Handle(5), word(1)]),
+        plain(ioctl::modify_comp_cntr::METHOD, vec![Handle(5), long(0), long(1), long(1)]),
+        plain(ioctl::destroy_comp_cntr::METHOD, vec![Handle(5)]),
+        plain(ioctl::destroy_qp::METHOD, vec![Handle(QP), Out(4)]),
+        plain(ioctl::destroy_cq::METHOD, vec![Handle(6), Out(8)]),
     ]
 }

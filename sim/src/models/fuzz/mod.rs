@@ -9,15 +9,16 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use ferrule_abi::uverbs::Cmd;
-use ferrule_abi::uverbs::ioctl::{self, Attr, AttrFlags, Header, Method, invoke_write};
+use ferrule_abi::uverbs::ioctl::{self, Attr, AttrFlags, Header, invoke_write};
 use zerocopy::IntoBytes;
 
-use self::corpus::{Argument, SETTING_UP, Template, methods, templates};
+use self::corpus::{Argument, Ioctl, SETTING_UP, Template, methods, templates};
 use crate::base::fault::Faults;
 use crate::base::ids::{FileId, NodeId};
 use crate::base::memory::Memory;
 use crate::base::refusal::Result;
 use crate::base::shared::SharedMemory;
+use crate::kernel::driver::read_padded;
 use crate::kernel::{Core, FileKind, Outcome, Process, Request};
 use crate::{refusal, require};
 
@@ -121,19 +122,15 @@ impl Fuzzer {
 
     fn invoke_write(&mut self, (cmd, body, input, reply): &Template) -> bool {
         use Argument::{In, Out};
-        let arguments = [
-            (invoke_write::WRITE_CMD, In(vec![cmd.0, 0])),
-            (invoke_write::CORE_IN, In(body.clone())),
-            (invoke_write::CORE_OUT, Out(*reply as u16)),
-            (ioctl::UHW_IN, In(input.clone())),
-            (ioctl::UHW_OUT, Out(64)),
-        ];
-        self.ioctl(invoke_write::METHOD, &arguments)
+        let core = vec![In(body.clone()), Out(*reply as u16), In(vec![cmd.0, 0])];
+        self.ioctl(&(invoke_write::METHOD, core, vec![In(input.clone()), Out(64)]))
     }
 
-    fn ioctl(&mut self, method: Method, arguments: &[(u16, Argument)]) -> bool {
-        let (num_attrs, driver_id) =
-            (arguments.len() as u16, self.core.driver.identity(NodeId(0)).driver_id);
+    fn ioctl(&mut self, (method, core, driver): &Ioctl) -> bool {
+        let mut arguments: Vec<_> = (0..).zip(core).chain((ioctl::UHW_IN..).zip(driver)).collect();
+        arguments.retain(|(_, argument)| !matches!(argument, Argument::Absent));
+        let num_attrs = arguments.len() as u16;
+        let driver_id = self.core.driver.identity(NodeId(0)).driver_id;
         let header = Header {
             length: 24 + 16 * num_attrs,
             object_id: method.object,
@@ -145,25 +142,18 @@ impl Fuzzer {
         let mut bytes = header.as_bytes().to_vec();
         for (place, (attr_id, argument)) in (INPUTS..).step_by(0x200).zip(arguments) {
             let (len, data) = match argument {
+                Argument::Absent => continue,
                 Argument::Handle(handle) => (0, u64::from(*handle)),
                 Argument::Out(len) => (*len, place),
                 Argument::In(words) => {
                     let mut input = words.as_bytes().to_vec();
                     self.mutate(&mut input);
                     self.process.0.write_bytes(place as usize, &input);
-                    (
-                        input.len() as u16,
-                        if input.len() <= 8 {
-                            crate::kernel::driver::read_padded(&input)
-                        } else {
-                            place
-                        },
-                    )
+                    (input.len() as u16, if input.len() <= 8 { read_padded(&input) } else { place })
                 }
             };
             bytes.extend(
-                Attr { attr_id: *attr_id, len, flags: AttrFlags::MANDATORY, attr_data: 0, data }
-                    .as_bytes(),
+                Attr { attr_id, len, flags: AttrFlags::MANDATORY, attr_data: 0, data }.as_bytes(),
             );
         }
         if self.below(2) == 0 {
@@ -188,7 +178,7 @@ fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
     fuzzer.rarity = 4 << fuzzer.below(4);
     for _ in 0..100 {
         let template = &templates[fuzzer.below(templates.len() as u64) as usize];
-        let (method, arguments) = &methods[fuzzer.below(methods.len() as u64) as usize];
+        let call @ (method, ..) = &methods[fuzzer.below(methods.len() as u64) as usize];
         let (number, len) = (fuzzer.below(8), 1 << fuzzer.below(64));
         succeeded.extend(match fuzzer.below(12) {
             0 => fuzzer
@@ -200,7 +190,7 @@ fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
             2 => fuzzer
                 .execute(Request::Invalidate { address: !0 >> (number * 8), len: len as u64 })
                 .then(|| "invalidate".into()),
-            3..6 => fuzzer.ioctl(*method, arguments).then(|| format!("{method:?}")),
+            3..6 => fuzzer.ioctl(call).then(|| format!("{method:?}")),
             6..9 => fuzzer.invoke_write(template).then(|| template.0.to_string()),
             _ => fuzzer.write(template).then(|| template.0.to_string()),
         });

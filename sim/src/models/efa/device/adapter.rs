@@ -8,13 +8,13 @@ use super::completion_queue::CompletionQueue;
 use super::event_counters::EventCounter;
 use super::queue_pair::QueuePair;
 use super::scanner::Scanner;
-use super::slots::{Slots, exhausted};
 use super::statistics::Statistics;
 use crate::base::fault::Hooks;
 use crate::base::ids::{NodeId, Pdn};
 use crate::base::refusal::Result;
 use crate::base::region::Region;
 use crate::base::shared::page_size;
+use crate::base::slots::{Slots, exhausted};
 use crate::models::efa::profile::{MAX_COUNTERS, MAX_MR_PAGES, MAX_UARS, Profile};
 use crate::require;
 

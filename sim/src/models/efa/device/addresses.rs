@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use ferrule_abi::verbs::Gid;
 
-use super::slots::Slots;
 use crate::base::ids::{Ahn, Pdn};
+use crate::base::slots::Slots;
 
 pub(super) struct Address {
     pub pd: Pdn,

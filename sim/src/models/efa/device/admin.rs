@@ -8,11 +8,11 @@ use super::adapter::Adapter;
 use super::addresses::{Address, Addresses};
 use super::completion_queue::{CompletionQueue, CqSpec};
 use super::event_counters::{CounterUpdate, EventCounter, QpEvents};
-use super::slots::unknown;
 use crate::base::host::{Event, Host};
 use crate::base::ids::{Ahn, CounterNumber, Cqn, Pdn, Qpn};
 use crate::base::memory::Span;
 use crate::base::refusal::Result;
+use crate::base::slots::unknown;
 use crate::require;
 
 impl Adapter {

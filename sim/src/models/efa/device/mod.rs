@@ -23,7 +23,6 @@ mod responder;
 mod scanner;
 mod scheduler;
 mod send_queue;
-mod slots;
 mod statistics;
 mod transport;
 mod wqe;

@@ -14,11 +14,11 @@ use super::queue_pair::{
 };
 use super::receive_queue::ReceiveQueue;
 use super::send_queue::SendQueue;
-use super::slots::unknown;
 use super::wqe::WqeFormat;
 use crate::base::host::Time;
 use crate::base::ids::Qpn;
 use crate::base::refusal::Result;
+use crate::base::slots::unknown;
 use crate::models::efa::profile::MAX_SERVICE_LEVEL;
 use crate::require;
 

@@ -1,5 +1,6 @@
 //! Completion counters, each made of two of the device's event counters.
 
+use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::command::create_comp_cntr::{COMP_BUFFER, ERR_BUFFER};
 use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry};
 use ferrule_abi::verbs::CountedOps;
@@ -8,8 +9,9 @@ use super::node::Node;
 use crate::base::ids::{CounterNumber, Qpn};
 use crate::base::memory::Span;
 use crate::base::refusal::Result;
-use crate::kernel::driver::DriverAttr;
-use crate::models::efa::device::{CounterUpdate, QpEvents};
+use crate::kernel::driver::{CompletionCounters, CounterCaps, CounterEdit, DriverAttr};
+use crate::models::efa::device::{COUNTER_MAX, CounterUpdate, QpEvents};
+use crate::models::efa::profile::MAX_COUNTERS;
 use crate::{refusal, require};
 
 /// Each operation's event of success, and of failure. A target learns of no failures.
@@ -32,8 +34,17 @@ fn buffer(attrs: &[DriverAttr], id: u16) -> Result<Span> {
     Ok(span)
 }
 
-impl Node<'_> {
-    pub fn create_counter(&mut self, attrs: &[DriverAttr]) -> Result<CounterNumber> {
+impl CompletionCounters for Node<'_> {
+    fn caps(&self) -> CounterCaps {
+        let caps = CounterCaps {
+            max_counters: MAX_COUNTERS / 2,
+            max_value: COUNTER_MAX,
+            supported_qp_attach_ops: CountedOps::all().bits(),
+        };
+        if self.profile.caps.contains(DeviceCaps::COMP_CNTR) { caps } else { Default::default() }
+    }
+
+    fn create(&mut self, attrs: &[DriverAttr]) -> Result<CounterNumber> {
         let (successes, errors) = (buffer(attrs, COMP_BUFFER)?, buffer(attrs, ERR_BUFFER)?);
         let counter = self.admin(|adapter| adapter.create_counter(successes))?;
         let errors = self
@@ -43,29 +54,15 @@ impl Node<'_> {
         Ok(counter)
     }
 
-    pub fn modify_counter(
-        &mut self,
-        counter: CounterNumber,
-        entry: CounterEntry,
-        change: CounterChange,
-        value: u64,
-    ) -> Result<()> {
-        let half = if entry == CounterEntry::ERRORS {
-            self.state.error_counters[&counter]
-        } else {
-            counter
-        };
+    fn modify(&mut self, counter: CounterNumber, how: CounterEdit, value: u64) -> Result<()> {
+        let ((entry, change), errors) = (how, self.state.error_counters[&counter]);
+        let half = if entry == CounterEntry::ERRORS { errors } else { counter };
         let update =
             if change == CounterChange::SET { CounterUpdate::Set } else { CounterUpdate::Add };
         self.admin(|adapter| adapter.update_counter(half, update(value)))
     }
 
-    pub fn attach_counter(
-        &mut self,
-        qpn: Qpn,
-        counter: CounterNumber,
-        operations: CountedOps,
-    ) -> Result<()> {
+    fn attach(&mut self, counter: CounterNumber, qpn: Qpn, operations: CountedOps) -> Result<()> {
         let rows = EVENTS.iter().filter(|(operation, ..)| operations.contains(*operation));
         let (successes, failures) =
             (rows.clone().map(|row| row.1).collect(), rows.map(|row| row.2).collect());
@@ -75,7 +72,7 @@ impl Node<'_> {
             .inspect_err(|_| self.free(|adapter| adapter.detach_counter(counter, qpn, successes)))
     }
 
-    pub fn destroy_counter(&mut self, counter: CounterNumber) {
+    fn destroy(&mut self, counter: CounterNumber) {
         for half in [counter].into_iter().chain(self.state.error_counters.remove(&counter)) {
             self.free(|adapter| adapter.destroy_counter(half));
         }

@@ -12,23 +12,22 @@ mod release;
 
 use std::cell::OnceCell;
 
-use ferrule_abi::efa::command::{DeviceCaps, create_comp_cntr, query_mr};
-use ferrule_abi::uverbs::ioctl::{self, CounterChange, CounterEntry, Method, Object};
+use ferrule_abi::efa::command::{create_comp_cntr, query_mr};
+use ferrule_abi::uverbs::ioctl::{self, Method, Object};
 use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp, QueryPortResp, QueryQpResp};
-use ferrule_abi::verbs::{CountedOps, QpAttrMask};
+use ferrule_abi::verbs::QpAttrMask;
 
 use self::node::{Node, NodeState};
 use super::device::{Adapter, Network};
-use super::profile::{KEEP_ALIVE_INTERVAL, MAX_COUNTERS, Profile};
+use super::profile::{KEEP_ALIVE_INTERVAL, Profile};
 use crate::base::fault::{self, Hooks};
 use crate::base::host::{Host, Time};
-use crate::base::ids::{Ahn, CounterNumber, Cqn, NodeId, Pdn, Qpn};
+use crate::base::ids::{Ahn, Cqn, NodeId, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::{Key, Region};
 use crate::kernel::driver::{
-    AttrKind, Call, CounterCaps, Counters, CqInit, Driver, DriverAttr, Identity, Progress,
+    AttrKind, Call, CompletionCounters, Counters, CqInit, Driver, DriverAttr, Identity, Progress,
 };
-use crate::models::efa::device::COUNTER_MAX;
 use crate::require;
 use crate::transport::qp_state::QpInit;
 
@@ -230,49 +229,8 @@ impl Driver for EfaDriver {
         queries::query_region(attrs)
     }
 
-    fn counter_caps(&self, _: NodeId) -> Result<CounterCaps> {
+    fn completion_counters(&mut self, node: NodeId) -> Result<Box<dyn CompletionCounters + '_>> {
         self.require_method("completion counters")?;
-        if !self.profile.caps.contains(DeviceCaps::COMP_CNTR) {
-            return Ok(CounterCaps::default());
-        }
-        Ok(CounterCaps {
-            max_counters: MAX_COUNTERS / 2,
-            max_value: COUNTER_MAX,
-            supported_qp_attach_ops: CountedOps::all().bits(),
-        })
-    }
-
-    fn create_counter(
-        &mut self,
-        call: &mut Call,
-        attrs: &mut [DriverAttr],
-    ) -> Result<CounterNumber> {
-        self.require_method("completion counters")?;
-        self.node(call.node()).create_counter(attrs)
-    }
-
-    fn modify_counter(
-        &mut self,
-        call: &mut Call,
-        counter: CounterNumber,
-        entry: CounterEntry,
-        change: CounterChange,
-        value: u64,
-    ) -> Result<()> {
-        self.node(call.node()).modify_counter(counter, entry, change, value)
-    }
-
-    fn attach_counter(
-        &mut self,
-        call: &mut Call,
-        qp: Qpn,
-        counter: CounterNumber,
-        operations: CountedOps,
-    ) -> Result<()> {
-        self.node(call.node()).attach_counter(qp, counter, operations)
-    }
-
-    fn destroy_counter(&mut self, call: &mut Call, counter: CounterNumber) {
-        self.node(call.node()).destroy_counter(counter);
+        Ok(Box::new(self.node(node)))
     }
 }

@@ -6,7 +6,8 @@ use std::collections::BinaryHeap;
 use crate::base::refusal::{Refusal, Result};
 use crate::refusal;
 
-pub(super) struct Slots<T> {
+#[derive(Debug)]
+pub struct Slots<T> {
     entries: Vec<Option<T>>,
     free: BinaryHeap<Reverse<u32>>,
     /// What an entry is called in messages.
@@ -14,11 +15,11 @@ pub(super) struct Slots<T> {
     limit: u32,
 }
 
-pub(super) fn exhausted(noun: &str, limit: u32) -> Refusal {
+pub fn exhausted(noun: &str, limit: u32) -> Refusal {
     refusal!(ENOMEM, "every {noun} is in use (the device has {limit}); destroy one first")
 }
 
-pub(super) fn unknown(noun: &str, number: u32) -> Refusal {
+pub fn unknown(noun: &str, number: u32) -> Refusal {
     refusal!(EINVAL, "there is no {noun} {number}")
 }
 
@@ -43,6 +44,12 @@ impl<T> Slots<T> {
         }
         self.entries[number as usize] = Some(entry);
         Ok(number)
+    }
+
+    /// Takes every entry, in the order of their numbers.
+    pub fn drain(&mut self) -> impl Iterator<Item = T> {
+        self.free.clear();
+        self.entries.drain(..).flatten()
     }
 
     pub fn get(&self, number: u32) -> Option<&T> {

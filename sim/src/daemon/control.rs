@@ -1,14 +1,14 @@
 //! Requests from the `ferrule` command to a running fabric, as JSON.
 //!
-//! A request that is refused changes nothing. Rules that came with a run last as long as that run:
-//! every run makes a request as it starts, and every request first drops the rules of ended runs.
+//! A request that is refused changes nothing. Rules that came with a run last as long as that run.
 
 use std::error::Error;
 use std::path::PathBuf;
 
 use ferrule_trace::{Event, Record};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::process::{Pid, test_kill_process};
+use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 use serde::{Deserialize, Serialize};
 
 use crate::base::fault::{Action, Faults, Hit, Rule, RuleReport};
@@ -115,8 +115,8 @@ pub fn handle(fabric: &mut Fabric, request: &[u8]) -> Vec<u8> {
     fn encode(outcome: Outcome<impl Serialize>) -> Vec<u8> {
         serde_json::to_vec(&outcome.map_err(|error| error.to_string())).unwrap_or_default()
     }
+    drop_orphaned_rules(fabric);
     let links = fabric.links();
-    fabric.faults.update(|state| state.engine.remove(|_, _, owner| owner.is_some_and(has_ended)));
     let reply = match serde_json::from_slice(request) {
         Ok(Request::AddRules { rules, owner }) => encode(fabric.add_rules(&rules, owner)),
         Ok(Request::ListFaults) => encode(Ok(fabric.faults.update(|state| FaultReport {
@@ -138,9 +138,21 @@ pub fn handle(fabric: &mut Fabric, request: &[u8]) -> Vec<u8> {
     reply
 }
 
+/// Removes the rules of runs that have ended.
+pub fn drop_orphaned_rules(fabric: &mut Fabric) {
+    let links = fabric.links();
+    fabric.faults.update(|state| state.engine.remove(|_, _, owner| owner.is_some_and(has_ended)));
+    fabric.announce_links(&links);
+}
+
+/// A process that has ended still takes signals until it is reaped, but its pidfd is ready.
 fn has_ended(pid: u32) -> bool {
-    Pid::from_raw(pid.try_into().unwrap_or(0))
-        .is_none_or(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+    let Some(pid) = Pid::from_raw(pid.try_into().unwrap_or(0)) else { return true };
+    let is_ready = |process| {
+        poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    };
+    pidfd_open(pid, PidfdFlags::empty()).is_ok_and(is_ready)
+        || test_kill_process(pid) == Err(Errno::SRCH)
 }
 
 impl Fabric<'_> {

@@ -84,7 +84,8 @@ impl Daemon {
             Some(Peer::Device(mut stream)) => {
                 stream.fill().map(|()| stream.discard_input()).map(|()| Peer::Device(stream))
             }
-            Some(Peer::Run(_)) | None => return,
+            Some(Peer::Run(_)) => return self.control(control::drop_orphaned_rules),
+            None => return,
         };
         match kept {
             Ok(peer) => drop(self.peers.insert(token, peer)),
@@ -195,17 +196,21 @@ impl Daemon {
         duties.into_iter().filter(|&(_, applies)| applies).map(|(duty, _)| duty).sum()
     }
 
+    /// Acts on the fabric, and lets its users see the result.
+    fn control<T>(&mut self, act: impl FnOnce(&mut Fabric) -> T) -> T {
+        let (driver, host) = (&mut *self.core.driver, &mut self.core.host);
+        let result =
+            act(&mut Fabric { settings: &self.settings, driver, host, faults: &self.faults });
+        self.core.deliver_events();
+        self.keep_house();
+        result
+    }
+
     fn answer(&mut self, token: Token, mut stream: Stream) -> io::Result<Stream> {
         stream.flush()?;
         stream.fill()?;
         while let Some(request) = stream.take_message() {
-            let (driver, host) = (&mut *self.core.driver, &mut self.core.host);
-            let reply = control::handle(
-                &mut Fabric { settings: &self.settings, driver, host, faults: &self.faults },
-                &request,
-            );
-            self.core.deliver_events();
-            self.keep_house();
+            let reply = self.control(|fabric| control::handle(fabric, &request));
             stream.send_message(&reply)?;
         }
         let interest = if stream.has_output() { EventFlags::OUT } else { EventFlags::IN };

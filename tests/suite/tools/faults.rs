@@ -230,9 +230,13 @@ fn a_bad_rule_is_refused_by_name_and_changes_nothing() {
 #[test]
 fn a_runs_rules_end_with_it_while_the_fabric_lives_on() {
     let sim = Sim::new(Device::Hfi1);
-    let _holder = hold(&sim);
-    sim.clone().option("--fault", "fail context").line("ibv_devinfo").finishes().failure();
-    sim.line("ibv_devinfo").succeeds();
+    let script = "trap 'exec ibv_devinfo' USR1; echo ready; while sleep 0.02; do :; done";
+    let mut bystander = sim.command("sh").args(["-c", script]).start();
+    bystander.wait_for_output("ready");
+    let faulty = sim.clone().option("--fault", "fail context").option("--fault", "link down");
+    faulty.line("ibv_devinfo").finishes().failure();
+    bystander.signal(rustix::process::Signal::USR1);
+    bystander.wait().success().says("PORT_ACTIVE");
 }
 
 #[test]

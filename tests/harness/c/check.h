@@ -11,7 +11,11 @@
  * CHECK(condition) has the value of its argument, so it can wrap a call that returns a pointer.
  * CHECK(actual, ==, expected) takes integers and any comparison, and prints both sides.
  */
+#ifndef CPPCHECK
 #define CHECK(...) FOURTH_(__VA_ARGS__, COMPARE_, , HOLDS_, )(#__VA_ARGS__, __VA_ARGS__)
+#else /* It cannot expand one of those inside another. */
+#define CHECK(first, ...) checked(first)
+#endif
 
 /* 0 if `succeeded`, and otherwise the errno that it set. */
 #define ERRNO(succeeded) (errno = 0, (succeeded) ? 0 : errno ? errno : -1)

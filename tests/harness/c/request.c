@@ -178,7 +178,7 @@ int poll_by_iterator(struct ibv_cq_ex *cq, uint64_t wc_flags, int wanted, struct
 struct ibv_wc next_completion(struct endpoint *end)
 {
     struct ibv_wc wc;
-    int polled;
+    int polled = 0;
 
     CHECK(EVENTUALLY(polled = ibv_poll_cq(end->cq, 1, &wc)));
     CHECK(polled, ==, 1);

@@ -138,7 +138,8 @@ static int execute(int fd, struct command *command, const void *buffer, size_t l
     int error = tap.before_command ? tap.before_command(command) : TAP_FORWARD;
 
     tap_commands++;
-    error = tap_command_error ?: error;
+    if (tap_command_error)
+        error = tap_command_error;
     if (error == TAP_FORWARD) {
         tap_below = true;
         long result = buffer ? NEXT(write)(fd, buffer, length)

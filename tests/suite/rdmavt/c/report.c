@@ -152,7 +152,7 @@ void show_completion(const struct ibv_wc *wc)
 
 static bool await_completion(struct ibv_cq *cq, struct ibv_wc *wc)
 {
-    int found;
+    int found = 0;
 
     if (!EVENTUALLY(found = ibv_poll_cq(cq, 1, wc)) || found != 1)
         printf("no completion: poll_cq returns %d\n", found);

@@ -31,9 +31,9 @@ struct options {
     struct ibv_cq *cq;             /* a new one, for both queues */
     int cqe;                       /* 256 */
     bool channel;                  /* no completion channel */
-    bool extended_cq;              /* ibv_create_cq */
+    bool extended_cq;              /* a plain one */
     uint64_t wc_flags;             /* no optional fields */
-    bool thread_domain;            /* `pd` is no parent domain for the CQ */
+    bool thread_domain;            /* no; else `pd` is a parent domain, and the CQ's too */
     enum ibv_qp_type type;         /* RC; on EFA, SRD */
     uint32_t depth;                /* 16 */
     uint32_t send_sges, recv_sges; /* 3 and 3; on EFA, 2 and 1 */

@@ -49,7 +49,7 @@ struct efa_qp efa_qp_adopt(struct ibv_qp *verbs, const struct ibv_qp_cap *grante
     return qp;
 }
 
-struct efa_cq efa_cq_create(const struct endpoint *session, uint32_t depth, struct ibv_pd *parent)
+struct efa_cq efa_cq_create(const struct endpoint *rig, uint32_t depth, struct ibv_pd *parent)
 {
     struct ibv_cq_init_attr_ex attr = {
         .cqe = depth,
@@ -57,16 +57,16 @@ struct efa_cq efa_cq_create(const struct endpoint *session, uint32_t depth, stru
         .comp_mask = parent ? IBV_CQ_INIT_ATTR_MASK_PD : 0,
         .parent_domain = parent,
     };
-    struct ibv_cq_ex *extended = CHECK(ibv_create_cq_ex(session->context, &attr));
+    struct ibv_cq_ex *extended = CHECK(ibv_create_cq_ex(rig->context, &attr));
     struct efa_cq cq = efa_cq_adopt(ibv_cq_ex_to_cq(extended), NULL);
     cq.extended = extended;
     return cq;
 }
 
-struct ibv_qp_init_attr_ex efa_qp_attributes(const struct endpoint *session, struct ibv_cq *cq,
+struct ibv_qp_init_attr_ex efa_qp_attributes(const struct endpoint *rig, struct ibv_cq *cq,
                                              uint32_t depth)
 {
-    return init_attr(OPTIONS(.pd = session->pd, .cq = cq, .depth = depth, .max_inline = 32,
+    return init_attr(OPTIONS(.pd = rig->pd, .cq = cq, .depth = depth, .max_inline = 32,
                              .send_ops = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_SEND_WITH_IMM));
 }
 

@@ -147,10 +147,10 @@ struct efa_cq efa_cq_adopt(struct ibv_cq *cq, uint8_t *own_ring);
 struct efa_qp efa_qp_adopt(struct ibv_qp *qp, const struct ibv_qp_cap *granted);
 
 /* `parent` is a parent domain, or NULL. */
-struct efa_cq efa_cq_create(const struct endpoint *session, uint32_t depth, struct ibv_pd *parent);
+struct efa_cq efa_cq_create(const struct endpoint *rig, uint32_t depth, struct ibv_pd *parent);
 
 /* An SRD QP with two SGEs for a send, one for a receive and 32 inline bytes. */
-struct ibv_qp_init_attr_ex efa_qp_attributes(const struct endpoint *session, struct ibv_cq *cq,
+struct ibv_qp_init_attr_ex efa_qp_attributes(const struct endpoint *rig, struct ibv_cq *cq,
                                              uint32_t depth);
 /* Creates the QP and takes it to RTS. */
 struct efa_qp efa_qp_create(struct ibv_qp_init_attr_ex attr);

@@ -23,7 +23,6 @@ SCENARIO(rc_error_qp_lacks_the_right)
 {
     for (unsigned i = 0; i < LENGTH(one_sided); i++) {
         new_pair();
-
         b->attr.qp_access_flags &= ~rights[i];
         connect_both(a, b);
         fail_both(request(a, 1, one_sided[i], 8));
@@ -33,7 +32,6 @@ SCENARIO(rc_error_qp_lacks_the_right)
 SCENARIO(rc_error_region_lacks_the_right)
 {
     for (unsigned i = 0; i < LENGTH(one_sided); i++) {
-
         open_pair();
         b->mr = CHECK(ibv_reg_mr(pd, b->buffer, BUFFER_BYTES, FULL_ACCESS & ~rights[i]));
         fail_both(request(a, 1, one_sided[i], 8));
@@ -100,7 +98,6 @@ SCENARIO(rc_error_receiver_not_ready)
 {
     for (int retries = 0; retries <= 2; retries += 2) {
         new_pair();
-
         a->attr.rnr_retry = retries;
         connect_both(a, b);
         receive(a, 201, 8);

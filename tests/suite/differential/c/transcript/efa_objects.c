@@ -37,7 +37,7 @@ static void create_parent_domain(void)
 
     if (old_api || *slot)
         return;
-    /* Over the session's PD, or nested over another parent domain. */
+    /* Over the rig's PD, or nested over another parent domain. */
     if (attr.pd->handle != a->pd->handle)
         attr.pd = ONE_IN(2) ? a->pd : NULL;
     attr.td = thread_domains[BELOW(LENGTH(thread_domains))];

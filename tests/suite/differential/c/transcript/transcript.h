@@ -54,10 +54,10 @@ enum { DOMAINS = 4, ADDRESSES = 3, REGIONS = 3 };
 extern struct ibv_pd *domains[DOMAINS];
 extern struct ibv_mr *regions[REGIONS];
 
-/* Any that exists, or the session's. */
+/* Any that exists, or the rig's. */
 struct ibv_pd *some_pd(void);
 struct ibv_ah *some_ah(void);
-/* Mostly within the session's buffer; `length` is drawn from 0 to `max_length`. */
+/* Mostly within the rig's buffer; `length` is drawn from 0 to `max_length`. */
 struct ibv_sge some_sge(uint32_t max_length);
 
 /* Each of these makes an object in a free slot, or destroys the one that is there. */

@@ -59,7 +59,7 @@ impl Suite {
     fn unpacked(self) -> PathBuf {
         const UNPACK: &str = r#"
             cp -R "$0" tests && cd tests && find . -name '*.gz' -exec gunzip {} +
-            rm test_mlx5_* test_cuda_* test_rdmacm.py
+            rm -f test_mlx5_* test_cuda_* test_rdmacm.py
             sh "$@" -m compileall -q .
         "#;
         let sources = self.root().join(SOURCES);

@@ -7,6 +7,7 @@ their attributes at random, and a crash costs only one result.
 Each prints one line: `result`, its name, its outcome and a reason, separated by tabs.
 """
 
+import gc
 import importlib
 import multiprocessing
 import os
@@ -51,6 +52,9 @@ def run(case: unittest.TestCase) -> None:
 
 def run_all(pending: list[unittest.TestCase]) -> None:
     """Runs tests in a child process, and in a new one from the test after a crash."""
+    # The collector would destroy what a skipped test left after closing its context, and so crash
+    # whichever test is running then.
+    gc.disable()
     done = multiprocessing.RawValue("i", 0)
     while done.value < len(pending):
         child = os.fork()

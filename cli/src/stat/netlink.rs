@@ -233,12 +233,12 @@ mod tests {
         parts.iter().flat_map(|part| message(kind, part)).chain(message(3, &[0; 4])).collect()
     }
 
-    fn collect_from(reply: impl Fn(&[u8]) -> Vec<u8>) -> Vec<RegionCounters> {
+    fn collect_from(reply: impl Fn(&[u8]) -> Vec<u8>) -> io::Result<Vec<RegionCounters>> {
         let dump = |request: &[u8]| {
             let mut bodies = Vec::new();
             unpack(&reply(request), &mut bodies).map(|_| bodies)
         };
-        collect(dump).unwrap_or_default()
+        collect(dump)
     }
 
     #[test]
@@ -252,20 +252,36 @@ mod tests {
             length: Some(8192),
             counters,
         };
-        assert_eq!(collect_from(kernel), [region]);
+        assert_eq!(collect_from(kernel).unwrap(), [region]);
     }
 
     #[test]
-    fn damaged_statistics_never_invent_a_region() {
-        for (offset, byte) in (0..260).flat_map(|offset| [0, 3, 0xff].map(|byte| (offset, byte))) {
-            let damaged = |request: &[u8]| {
-                let mut reply = kernel(request);
-                if let Some(target) = reply.get_mut(offset).filter(|_| request.len() == 32) {
-                    *target = byte;
-                }
-                reply
-            };
-            assert!(collect_from(damaged).len() <= 1);
+    fn the_kernels_refusal_is_passed_on() {
+        for kind in [libc::NLMSG_ERROR, libc::NLMSG_DONE] {
+            let refusal = collect_from(|_| message(kind as u16, &(-libc::EPERM).to_ne_bytes()));
+            assert_eq!(refusal.unwrap_err().raw_os_error(), Some(libc::EPERM));
+        }
+    }
+
+    #[test]
+    fn damage_inside_one_message_costs_nothing_that_another_carries() {
+        let whole = collect_from(kernel).unwrap();
+        let statistics = kernel(&request(command::STAT_GET, &[(1, 3), (75, 40)]));
+        let first_length = u32::from_ne_bytes(statistics[..4].try_into().unwrap()) as usize;
+        // The last 20 bytes are the end mark.
+        let second_body = first_length + 16..statistics.len() - 20;
+        for offset in (16..first_length).chain(second_body) {
+            for byte in [0, 3, 0xff] {
+                let mut damaged = statistics.clone();
+                damaged[offset] = byte;
+                let reply = |request: &[u8]| match request.len() {
+                    32 => damaged.clone(),
+                    _ => kernel(request),
+                };
+                let found = collect_from(reply).unwrap();
+                let is_spared = offset < first_length || damaged == statistics;
+                assert!(found == whole || !is_spared && found.len() <= 1, "{byte} at {offset}");
+            }
         }
     }
 }

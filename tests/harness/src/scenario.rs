@@ -79,16 +79,11 @@ impl Scenario {
         self.get(key).map_or_else(|| all.to_vec(), |words| words.split(' ').map(find).collect())
     }
 
-    /// Whether a real driver of Linux `version`, such as 6.12, can run it on a device with the
-    /// given `--set` values.
-    pub fn runs_on_linux(&self, version: &str, settings: &[&str]) -> bool {
-        let parse = |text: &str| text.split('.').map(str::parse).collect::<Result<Vec<u32>, _>>();
-        let version = parse(version).expect("a version of Linux");
-        let is_old_enough = |oldest| parse(oldest).is_ok_and(|oldest| oldest <= version);
-        let mut words = self.options().filter(|word| word.contains('='));
-        self.get("kernel").is_none_or(is_old_enough)
-            && self.get("fault").is_none()
-            && words.all(|setting| settings.contains(&setting))
+    /// Whether a real device can run it, if that has the given `--set` values.
+    pub fn needs_only(&self, settings: &[&str]) -> bool {
+        let mut needed = self.options().filter(|word| word.contains('='));
+        let is_simulated = self.get("kernel") == Some("none") || self.get("fault").is_some();
+        !is_simulated && needed.all(|setting| settings.contains(&setting))
     }
 
     fn options(&self) -> impl Iterator<Item = &str> {

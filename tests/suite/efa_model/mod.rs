@@ -2,25 +2,17 @@
 
 use std::process::Command;
 
-use ferrule_harness::efa_model::program;
+use ferrule_harness::efa_model::scenarios;
 use ferrule_harness::{Device, Pair, Provider, Release, Run, Sim};
 
 fn efa(provider: Provider) -> Sim {
     Sim::new(Device::Efa).provider(provider)
 }
 
-fn scenario(sim: &Sim, name: &str, release: Release, scenario: &str) -> Command {
-    let mut command = sim.command(program(name, release));
-    command.arg(scenario);
+fn scenario(sim: &Sim, release: Release, name: &str) -> Command {
+    let mut command = sim.command(scenarios(release));
+    command.arg(name);
     command
-}
-
-fn basic(sim: &Sim, name: &str) -> Command {
-    scenario(sim, "basics", Release::NEWEST, name)
-}
-
-fn feature(sim: &Sim, name: &str) -> Command {
-    scenario(sim, "features", Release::NEWEST, name)
 }
 
 #[test]
@@ -32,7 +24,7 @@ fn a_refusal_is_logged_with_its_cure() {
         ("gid_index", "GID index"),
     ];
     for (name, cure) in cures {
-        basic(&efa(Provider::Ferrule), name).env("VERBS_LOG_LEVEL", "1").succeeds().says(cure);
+        scenario(&efa(Provider::Ferrule), Release::System, name).env("VERBS_LOG_LEVEL", "1").succeeds().says(cure);
     }
 }
 
@@ -45,13 +37,13 @@ fn a_trace_gives_the_reasons_that_completions_do_not() {
     ];
     for (name, reason) in reasons {
         let mut trace = efa(Provider::System).launcher("trace");
-        trace.arg("--").arg(program("basics", Release::NEWEST)).arg(name).succeeds().says(reason);
+        trace.arg("--").arg(scenarios(Release::System)).arg(name).succeeds().says(reason);
     }
 }
 
 #[test]
 fn srd_reorders_the_same_way_for_the_same_seed() {
-    let order = |sim: Sim| basic(&sim, "arrival_order").succeeds().stdout;
+    let order = |sim: Sim| scenario(&sim, Release::System, "arrival_order").succeeds().stdout;
     // The long wait keeps the order the same even if the sender is descheduled in mid-list.
     let shuffled = |provider, seed| {
         order(efa(provider).set("reorder", 8).set("reorder_wait_us", 500_000).set("seed", seed))
@@ -65,7 +57,7 @@ fn srd_reorders_the_same_way_for_the_same_seed() {
 }
 
 #[test]
-fn each_generation_and_kernel_shows_its_own_features() {
+fn each_generation_and_kernel_shows_the_newest_release_its_own_features() {
     let shown = [
         ("generation", "efa0", "id efa0 caps 0x24 inline 32 speed 1000 (0) counters 0 (0)"),
         ("generation", "efa1", "id efa1 caps 0x27 inline 32 speed 1000 (0) counters 0 (0)"),
@@ -76,13 +68,13 @@ fn each_generation_and_kernel_shows_its_own_features() {
     ];
     for (key, value, description) in shown {
         for provider in Provider::BOTH {
-            feature(&efa(provider).set(key, value), "describe").succeeds().says(description);
+            scenario(&efa(provider).set(key, value), Release::NEWEST, "describe").succeeds().says(description);
         }
     }
 }
 
 #[test]
-fn libefa_44_polls_sub_cqs_and_binds_generations_that_came_after_it() {
+fn the_systems_libefa_polls_sub_cqs_and_binds_the_first_and_the_last_generation() {
     for generation in ["efa0", "efa4"] {
         let sim = efa(Provider::System).set("generation", generation).set("qp_numbers", "rotate");
         Pair::of(|| sim.line("ibv_ud_pingpong -g 0 -c -n 600"));

@@ -22,7 +22,7 @@ fn finds_no_news(device: Device, program: &Path, scenario: &str) {
 fn efa() {
     finds_no_news(
         Device::Efa,
-        &ferrule_harness::efa_model::program("basics", Release::System),
+        &ferrule_harness::efa_model::scenarios(Release::System),
         "datagram",
     );
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ferrule_harness::efa_model::{BASICS, FAILED_BY_44, FEATURES, NEWEST_FEATURES, program};
-use ferrule_harness::{Provider, Release, Run, TIMEOUT};
+use ferrule_harness::scenario::Scenario;
+use ferrule_harness::{Provider, Run, TIMEOUT, efa_model};
 
 use crate::Choice;
 use crate::host::{command, scenario_program};
@@ -13,24 +13,18 @@ use crate::report::{Comparison, Report, SILENT_SUCCESS, outcome};
 const PATIENCE: Duration = Duration::from_secs(TIMEOUT.as_secs() / 2);
 
 pub fn compare(choice: &Choice, report: &mut Report) {
-    let mut groups = vec![("basics", BASICS)];
-    if choice.release == Release::NEWEST {
-        groups.extend([("features", FEATURES), ("features", NEWEST_FEATURES)]);
-    }
-    for (source, names) in groups {
-        let program = scenario_program(|| program(source, choice.release));
-        for name in names.iter().filter(|name| choice.includes(name)) {
-            let [system, ferrule] = Provider::BOTH.map(|provider| {
-                let mut timeout = command(provider, "timeout");
-                outcome(
-                    &timeout.arg(PATIENCE.as_secs().to_string()).arg(&program).arg(name).finishes(),
-                )
-            });
-            // Releases of libefa before 65 have defects that these scenarios are there to show.
-            let may_fail = choice.release == Release::System && FAILED_BY_44.contains(name);
-            let theirs = if may_fail { &system } else { SILENT_SUCCESS };
-            let expected = Some([theirs, SILENT_SUCCESS].map(str::to_owned));
-            report.add(&Comparison { scenario: name.to_string(), system, ferrule, expected });
-        }
+    let program = scenario_program(|| efa_model::scenarios(choice.release));
+    let mut scenarios = Scenario::list(&program);
+    scenarios.retain(|it| it.needs_only(&[]) && it.providers() == Provider::BOTH);
+    for scenario in scenarios.into_iter().filter(|it| choice.includes(&it.name)) {
+        let [system, ferrule] = Provider::BOTH.map(|provider| {
+            let mut timeout = command(provider, "timeout");
+            timeout.arg(PATIENCE.as_secs().to_string()).arg(&program).arg(&scenario.name);
+            outcome(&timeout.finishes())
+        });
+        // Some scenarios are there to show a defect of this release's libefa.
+        let theirs = scenario.c_failure(choice.release).map_or(SILENT_SUCCESS, |_| &system);
+        let expected = Some([theirs, SILENT_SUCCESS].map(str::to_owned));
+        report.add(&Comparison { scenario: scenario.name, system, ferrule, expected });
     }
 }

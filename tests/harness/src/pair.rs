@@ -86,9 +86,15 @@ impl Pair {
     /// pingpongs, perftest and `ucx_perftest` are. `command` makes one side.
     #[track_caller]
     pub fn of(command: impl Fn() -> Command) -> Self {
+        Self::between(command(), command())
+    }
+
+    /// As [`Self::of`], for sides that differ.
+    #[track_caller]
+    pub fn between(mut server: Command, mut client: Command) -> Self {
         let port = Port::reserve();
         let options = ["-p".to_owned(), port.number().to_string()];
-        Self::run(&port, command().args(&options), command().args(&options).arg("127.0.0.1"))
+        Self::run(&port, server.args(&options), client.args(&options).arg("127.0.0.1"))
     }
 
     /// The server's output, then the client's.

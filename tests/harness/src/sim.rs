@@ -220,3 +220,10 @@ impl Sim {
         witness::assert_served(output, self.device, self.provider);
     }
 }
+
+/// `ferrule` with the words of `line`.
+pub fn ferrule(line: &str) -> Command {
+    let mut command = Command::new(paths::ferrule());
+    command.env_remove("LD_LIBRARY_PATH").args(line.split(' '));
+    command
+}

@@ -1,6 +1,8 @@
 //! rdma-core's pingpongs and perftest, each run as a server and a client.
 
-use crate::{Device, Output, Provider, witness};
+use std::ffi::OsString;
+
+use crate::{CProgram, Device, Output, Provider, witness};
 
 /// A program that moves data between two of its own processes.
 #[derive(Clone, Copy, Debug)]
@@ -63,9 +65,22 @@ pub fn basic(device: Device) -> &'static [Traffic] {
     if device == Device::Efa { EFA } else { RDMAVT }
 }
 
-/// Their less common modes.
-pub fn further(device: Device) -> &'static [Traffic] {
-    if device == Device::Efa { EFA_FURTHER } else { RDMAVT_FURTHER }
+/// Those, and their less common modes.
+pub fn all(device: Device) -> Vec<Traffic> {
+    [basic(device), if device == Device::Efa { EFA_FURTHER } else { RDMAVT_FURTHER }].concat()
+}
+
+/// The arguments of `sh` that run `ibv_rc_pingpong` so that it shows its errno.
+pub fn rc_on_efa() -> [OsString; 3] {
+    let library = CProgram::new("tests/harness/programs/show_errno.c").flag("-shared").build();
+    ["-c".into(), r#"LD_PRELOAD="$LD_PRELOAD:$0" exec ibv_rc_pingpong"#.into(), library.into()]
+}
+
+/// Asserts that `provider` refused a [witnessed](witness) [`rc_on_efa`], as the adapter does.
+#[track_caller]
+pub fn assert_rc_is_refused(output: &Output, provider: Provider) {
+    output.clone().failure().says("ibv_create_qp: EOPNOTSUPP");
+    witness::assert_served(output, Device::Efa, provider);
 }
 
 impl Traffic {

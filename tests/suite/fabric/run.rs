@@ -3,16 +3,10 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use ferrule_harness::{Device, Output, Run, paths};
+use ferrule_harness::{Device, Output, Run, ferrule, paths};
 use rustix::process::Signal;
 
 use super::sim;
-
-fn ferrule(line: &str) -> Command {
-    let mut command = Command::new(paths::ferrule());
-    command.args(line.split(' '));
-    command
-}
 
 #[track_caller]
 fn assert_one_line(output: Output, text: &str) {

@@ -1,8 +1,7 @@
 //! The pingpongs and perftest on the simulator, as two processes.
 
-use ferrule_harness::no_rc;
 use ferrule_harness::traffic::{self, Traffic};
-use ferrule_harness::{Device, Pair, Port, Provider, Run, Sim};
+use ferrule_harness::{Device, Pair, Provider, Run, Sim};
 
 fn run(sim: Sim, device: Device, provider: Provider, programs: &[Traffic]) {
     let sim = sim.provider(provider).witnessed();
@@ -23,7 +22,7 @@ macro_rules! on_each_device {
             }
 
             fn everything_with(provider: Provider) {
-                let programs = [traffic::basic($device), traffic::further($device)].concat();
+                let programs = traffic::all($device);
                 run(Sim::new($device).unprivileged(), $device, provider, &programs);
             }
 
@@ -64,13 +63,9 @@ fn a_server_and_a_client_may_use_different_providers_and_devices() {
     {
         let sim = Sim::new(device).option("--devices", 2);
         let line = traffic::basic(device)[0].line();
-        let port = Port::reserve();
-        let line = format!("{line} -p {}", port.number());
-        let pair = Pair::run(
-            &port,
-            sim.clone().provider(Provider::System).line(&line).args(["-d", device.name()]),
-            sim.line(&line).args(["-d", second, "127.0.0.1"]),
-        );
+        let server = sim.clone().provider(Provider::System);
+        let server = server.line(&format!("{line} -d {}", device.name()));
+        let pair = Pair::between(server, sim.line(&format!("{line} -d {second}")));
         for side in pair.sides() {
             assert!(side.stdout.contains("iters in") && !side.stdout.contains("invalid"), "{side}");
         }
@@ -81,6 +76,9 @@ fn a_server_and_a_client_may_use_different_providers_and_devices() {
 fn efa_refuses_an_rc_queue_pair_as_unsupported() {
     for provider in Provider::BOTH {
         let sim = Sim::new(Device::Efa).provider(provider).witnessed();
-        no_rc::check(&sim.command("sh").args(no_rc::arguments()).finishes(), provider);
+        traffic::assert_rc_is_refused(
+            &sim.command("sh").args(traffic::rc_on_efa()).finishes(),
+            provider,
+        );
     }
 }

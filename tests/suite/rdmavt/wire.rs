@@ -1,19 +1,10 @@
 //! The distribution's programs between two devices, and on a link that loses packets.
 
-use std::process::Command;
-
-use ferrule_harness::{Device, Pair, Port, Provider, Run, Sim};
-
-/// One side of a program that takes `-d DEVICE` and `-p PORT`.
-fn side(sim: &Sim, line: &str, device: &str, port: &Port) -> Command {
-    sim.line(&format!("{line} -d {device} -p {}", port.number()))
-}
+use ferrule_harness::{Device, Pair, Provider, Run, Sim};
 
 /// Runs a server on the first device and its client on the second.
 fn pair(sim: &Sim, line: &str) -> Pair {
-    let port = Port::reserve();
-    let mut client = side(sim, line, "hfi1_1", &port);
-    Pair::run(&port, &mut side(sim, line, "hfi1_0", &port), client.arg("127.0.0.1"))
+    Pair::between(sim.line(&format!("{line} -d hfi1_0")), sim.line(&format!("{line} -d hfi1_1")))
 }
 
 #[test]

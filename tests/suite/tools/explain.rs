@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
-use ferrule_harness::{Output, Run, paths};
+use ferrule_harness::{Output, Run, ferrule};
 
 fn explain(line: &str) -> Output {
-    Command::new(paths::ferrule()).arg("explain").args(line.split(' ')).finishes()
+    ferrule("explain").args(line.split(' ')).finishes()
 }
 
 fn codes(topic: &str) -> Vec<u32> {

@@ -3,20 +3,16 @@
 use std::process::Command;
 use std::{env, fs};
 
-use ferrule_harness::{Run, paths};
+use ferrule_harness::{Run, ferrule, paths};
 use tempfile::TempDir;
 
 const SUBCOMMANDS: [&str; 6] = ["run", "stat", "trace", "fault", "explain", "doctor"];
 
-fn ferrule(arguments: &[&str]) -> String {
-    Command::new(paths::ferrule()).args(arguments).succeeds().stdout
-}
-
 #[test]
 fn every_help_has_examples_and_the_version_names_the_supported_releases() {
-    assert!(ferrule(&["--version"]).contains("rdma-core 39 to 65"));
+    assert!(ferrule("--version").succeeds().stdout.contains("rdma-core 39 to 65"));
     for subcommand in SUBCOMMANDS {
-        let help = ferrule(&[subcommand, "--help"]);
+        let help = ferrule(subcommand).arg("--help").succeeds().stdout;
         assert!(
             help.contains("Examples:") && help.contains(&format!("  ferrule {subcommand} ")),
             "{help}"
@@ -27,7 +23,7 @@ fn every_help_has_examples_and_the_version_names_the_supported_releases() {
 #[test]
 fn each_subcommand_gets_a_man_page_and_bash_completes_it() {
     let share = TempDir::with_prefix("share with space").unwrap();
-    ferrule(&["generate", share.path().to_str().unwrap()]);
+    ferrule("generate").arg(share.path()).succeeds();
     let page =
         |name: &str| fs::read_to_string(share.path().join(format!("man/man1/ferrule-{name}.1")));
     assert!(SUBCOMMANDS.iter().all(|name| page(name).unwrap().contains("Examples")));

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use ferrule_harness::steps::{Lines, assert_promtool_accepts, with_steps};
-use ferrule_harness::{Device, Run, Sim, paths};
+use ferrule_harness::{Device, Run, Sim, ferrule};
 use tempfile::TempDir;
 
 /// Another vendor's device, with a name and a counter that need quoting.
@@ -26,8 +26,8 @@ fn foreign_tree() -> TempDir {
 }
 
 fn stat_of(tree: &TempDir, options: &[&str]) -> Command {
-    let mut command = Command::new(paths::ferrule());
-    command.env("SYSFS_PATH", tree.path()).arg("stat").args(options);
+    let mut command = ferrule("stat");
+    command.env("SYSFS_PATH", tree.path()).args(options);
     command
 }
 

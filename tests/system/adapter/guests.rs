@@ -20,11 +20,7 @@ fn finds_no_news(device: Device, program: &Path, scenario: &str) {
 
 #[test]
 fn efa() {
-    finds_no_news(
-        Device::Efa,
-        &ferrule_harness::efa_model::scenarios(Release::System),
-        "datagram",
-    );
+    finds_no_news(Device::Efa, &ferrule_harness::efa_model::scenarios(Release::System), "datagram");
 }
 
 #[test]

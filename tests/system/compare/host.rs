@@ -7,7 +7,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use ferrule_harness::{Device, Provider, Run, paths, witness};
+use ferrule_harness::{Device, Provider, Run, ferrule, witness};
 
 /// A device that both providers can serve.
 pub struct Adapter {
@@ -20,10 +20,8 @@ pub struct Adapter {
 
 /// `program` on the host's devices, served by `provider`.
 pub fn command(provider: Provider, program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(paths::ferrule());
-    // cargo points this at its own output, which holds libraries with our providers' names.
-    command.env_remove("LD_LIBRARY_PATH");
-    command.args(["run", "--provider", provider.name(), "--"]).arg(program);
+    let mut command = ferrule(&format!("run --provider {} --", provider.name()));
+    command.arg(program);
     command
 }
 

@@ -5,8 +5,7 @@ use std::process::Command;
 
 use ferrule_guest::{Guest, Job, Kernel, command};
 use ferrule_harness::pyverbs::{self, Results, Suite};
-use ferrule_harness::{Device, Output, Provider, witness};
-use ferrule_harness::{no_rc, traffic};
+use ferrule_harness::{Device, Output, Provider, traffic, witness};
 
 fn witnessed(provider: Provider, line: &str) -> Command {
     let mut words = line.split_whitespace();
@@ -16,9 +15,8 @@ fn witnessed(provider: Provider, line: &str) -> Command {
 }
 
 /// The programs that `provider` can run on `device`.
-fn programs(device: Device, provider: Provider) -> impl Iterator<Item = &'static traffic::Traffic> {
-    let all = traffic::basic(device).iter().chain(traffic::further(device));
-    all.filter(move |program| program.works_with(provider))
+fn programs(device: Device, provider: Provider) -> impl Iterator<Item = traffic::Traffic> {
+    traffic::all(device).into_iter().filter(move |program| program.works_with(provider))
 }
 
 /// One provider's jobs, in the order in which [`check`] reads their outputs.
@@ -28,7 +26,7 @@ fn jobs(device: Device, provider: Provider, suite: Suite) -> Vec<Job> {
         jobs.extend(Job::pair(|| witnessed(provider, &program.line())));
     }
     if device == Device::Efa {
-        jobs.push(Job::new(witnessed(provider, "sh").args(no_rc::arguments())));
+        jobs.push(Job::new(witnessed(provider, "sh").args(traffic::rc_on_efa())));
     }
     let suite = Job::new(witnessed(provider, "sh").args(suite.arguments(device)));
     jobs.push(suite.timeout(pyverbs::TIMEOUT));
@@ -48,7 +46,7 @@ fn check(
         program.check([&next(), &next()], device, provider);
     }
     if device == Device::Efa {
-        no_rc::check(&next(), provider);
+        traffic::assert_rc_is_refused(&next(), provider);
     }
     let suite = next();
     let results =

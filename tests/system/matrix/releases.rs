@@ -29,8 +29,9 @@ fn runs_everything(release: Release) {
         sim.assert_served(&sim.line("ibv_devinfo -v").succeeds().says("PORT_ACTIVE"));
 
         // Among them is `ibv_rc_pingpong -N`, which posts through the extended API.
-        let programs = traffic::basic(device).iter().chain(traffic::further(device));
-        for program in programs.filter(|program| program.line().contains("_pingpong")) {
+        for program in
+            traffic::all(device).iter().filter(|program| program.line().contains("_pingpong"))
+        {
             let pair = Pair::of(|| sim.line(&program.line()));
             program.check(pair.sides(), device, Provider::Ferrule);
         }

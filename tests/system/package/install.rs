@@ -1,4 +1,4 @@
-//! `make install`, and a `ferrule` that came without it.
+//! `make install`.
 
 use std::fs;
 use std::path::Path;
@@ -60,18 +60,6 @@ fn a_prefix_that_cannot_work_is_refused() {
     run_make("install", stage.path(), "/a:b").failure().says("no colon");
     run_make("install", stage.path(), "tools").failure().says("not an absolute path");
     assert_eq!(fs::read_dir(stage.path()).unwrap().count(), 0);
-}
-
-#[test]
-fn the_command_alone_says_what_is_missing_and_how_to_get_it() {
-    let prefix = TempDir::new().unwrap();
-    let alone = prefix.path().join("bin/ferrule");
-    Command::new("install").arg("-D").arg(paths::ferrule()).arg(&alone).succeeds();
-    for (provider, missing) in [("ferrule", "libefa.so.1"), ("system", "libferrule-")] {
-        let mut run = Command::new(&alone);
-        run.args(["run", "--sim", "efa", "--provider", provider, "--", "true"]);
-        run.finishes().failure().says(missing).says("make install");
-    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! The scenario program of `c/`, and what it prints on the real rdmavt.
 //!
-//! The files in `transcripts/` are recorded from the kernel, never from the simulator.
-//! `system-hfi1.txt` has every scenario, and each other file only those in which its device or
-//! provider makes a difference. The guest test and the simulator's test both compare with them.
+//! The files in `transcripts/` are layers, each with the scenarios in which its device or provider
+//! makes a difference. The C provider's are recorded from the kernel. Ours are never recorded: they
+//! are written from the manual, which each scenario quotes on a line that starts with `# `.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -37,21 +37,30 @@ impl Transcript {
         &self.0
     }
 
-    /// What the kernel gave.
-    pub fn recorded(device: Device, provider: Provider) -> Self {
-        Self::from_layers(&layers(device, provider))
+    /// What `provider` must print on `device`.
+    pub fn expected(device: Device, provider: Provider) -> Self {
+        Self::read(&layers(device, provider), |line| !line.starts_with("# "))
     }
 
-    fn from_layers(files: &[PathBuf]) -> Self {
-        let read = |file| Self::parse(&fs::read_to_string(file).expect("read a transcript")).0;
+    /// The manual's words for each way in which our provider differs on `device`.
+    pub fn quotations(device: Device) -> Self {
+        let is_kept = |line: &str| line.starts_with("# ") || line.starts_with("== ");
+        Self::read(&layers(device, Provider::Ferrule), is_kept)
+    }
+
+    fn read(files: &[PathBuf], is_kept: fn(&str) -> bool) -> Self {
+        let read = |file| {
+            let text = fs::read_to_string(file).expect("read a transcript");
+            Self::parse(&String::from_iter(text.split_inclusive('\n').filter(|it| is_kept(it)))).0
+        };
         Self(files.iter().flat_map(read).collect())
     }
 
-    /// Stores a transcript from the kernel. Record the C provider before ours, and hfi1 before qib.
-    pub fn record(&self, device: Device, provider: Provider) {
-        let mut files = layers(device, provider);
+    /// Stores what the C provider printed on the kernel. Record hfi1 before qib.
+    pub fn record(&self, device: Device) {
+        let mut files = layers(device, Provider::System);
         let own = files.pop().expect("a transcript has a file");
-        let below = Self::from_layers(&files);
+        let below = Self::read(&files, |_| true);
         let mut text = String::new();
         for (name, lines) in self.0.iter().filter(|&(name, new)| below.0.get(name) != Some(new)) {
             writeln!(text, "== {name}\n{lines}").expect("write to a string");
@@ -59,16 +68,16 @@ impl Transcript {
         fs::write(own, text).expect("write a transcript");
     }
 
-    /// Panics, showing each scenario that differs, unless this is what the kernel gave.
+    /// Panics, showing each scenario that differs, unless this is what is expected.
     #[track_caller]
-    pub fn assert_is_recorded(&self, device: Device, provider: Provider) {
-        let recorded = Self::recorded(device, provider);
+    pub fn assert_is_expected(&self, device: Device, provider: Provider) {
+        let expected = Self::expected(device, provider);
         let mut report = String::new();
-        let new = self.0.keys().filter(|name| !recorded.0.contains_key(*name));
-        for name in recorded.0.keys().chain(new) {
-            let [want, got] = [&recorded, self].map(|it| it.0.get(name).map_or("(none)", |s| s));
+        let new = self.0.keys().filter(|name| !expected.0.contains_key(*name));
+        for name in expected.0.keys().chain(new) {
+            let [want, got] = [&expected, self].map(|it| it.0.get(name).map_or("(none)", |s| s));
             if want != got {
-                writeln!(report, "== {name}\n-- recorded\n{want}\n-- now\n{got}").expect("write");
+                writeln!(report, "== {name}\n-- expected\n{want}\n-- now\n{got}").expect("write");
             }
         }
         assert!(report.is_empty(), "{device:?} with the {provider:?} provider differs\n{report}");

@@ -9,7 +9,7 @@ use crate::report::{Comparison, Report, outcome};
 
 pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
     let program = scenario_program(program);
-    let recorded = Provider::BOTH.map(|provider| Transcript::recorded(adapter.kind, provider));
+    let recorded = Provider::BOTH.map(|provider| Transcript::expected(adapter.kind, provider));
     for name in recorded[0].scenarios().keys().filter(|name| choice.includes(name)) {
         let [system, ferrule] = Provider::BOTH.map(|provider| {
             let output = command(provider, &program).args(["-d", &adapter.name, name]).finishes();

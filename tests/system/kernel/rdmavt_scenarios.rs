@@ -19,10 +19,10 @@ fn the_real_rdmavt_gives_the_recorded_transcripts() {
         let outputs = Guest::new(device).run(&Provider::BOTH.map(job));
         for (provider, output) in Provider::BOTH.into_iter().zip(outputs) {
             let transcript = Transcript::parse(&output.success().stdout);
-            if env::var_os("FERRULE_UPDATE").is_some() {
-                transcript.record(device, provider);
+            if provider == Provider::System && env::var_os("FERRULE_UPDATE").is_some() {
+                transcript.record(device);
             }
-            transcript.assert_is_recorded(device, provider);
+            transcript.assert_is_expected(device, provider);
         }
     }
 }

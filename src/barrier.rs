@@ -24,13 +24,13 @@ macro_rules! barrier {
 compile_error!("device barriers are written for x86-64 and aarch64 only");
 
 /// Makes earlier stores to host memory visible to the device before a later doorbell.
-#[inline(always)]
+#[inline]
 pub fn to_device() {
     barrier!(x86_64: "", aarch64: "dmb oshst");
 }
 
 /// Orders the load that found an entry valid before the loads of the rest of that entry.
-#[inline(always)]
+#[inline]
 pub fn from_device() {
     barrier!(x86_64: "lfence", aarch64: "dmb oshld");
 }
@@ -39,21 +39,20 @@ pub fn from_device() {
 ///
 /// It belongs on both sides of a run of write-combined stores: before, so that they don't overtake
 /// the last doorbell or the data that they describe, and after, ahead of their own doorbell.
-#[inline(always)]
+#[inline]
 pub fn write_combined() {
     barrier!(x86_64: "sfence", aarch64: "dsb st");
 }
 
-/// The leading [`write_combined`], for a caller that has just taken a lock with an atomic
-/// read-modify-write. On x86-64 that instruction has already done the job.
-#[inline(always)]
+/// The leading [`write_combined`], for a caller that has taken a lock with
+/// [`lock_fenced`](crate::lock::Lock::lock_fenced). On x86-64 that has already done the job.
+#[inline]
 pub fn write_combined_after_lock() {
     barrier!(x86_64: "", aarch64: "dsb st");
 }
 
-/// Stands in for that lock, ahead of [`write_combined_after_lock`]. Between them the two make one
-/// [`write_combined`].
-#[inline(always)]
-pub fn in_place_of_lock() {
+/// Drains write-combining buffers as a lock's atomic instruction does on x86-64.
+#[inline]
+pub(crate) fn in_place_of_atomic() {
     barrier!(x86_64: "sfence", aarch64: "");
 }

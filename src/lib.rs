@@ -27,9 +27,10 @@ pub mod mmio;
 pub mod objects;
 mod provider;
 pub mod semaphore;
+mod threads;
 
 pub use errno::{Errno, Result};
-pub use provider::{Attempt, CompletionCounters, Provider, SharedReceiveQueues};
+pub use provider::{CompletionCounters, Provider, SharedReceiveQueues};
 
 /// Tells the compiler that its caller's branch is seldom taken. It emits nothing.
 #[cold]

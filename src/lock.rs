@@ -1,46 +1,52 @@
-//! The spin lock of the data path.
+//! The lock of the data path: a spin lock that is biased to its first user.
 //!
-//! Taking it is one atomic instruction and leaving it is a plain store. On x86-64 the atomic also
-//! drains write-combining buffers, which providers rely on where the C ones rely on
-//! `pthread_spin_lock`.
+//! Most queues are only ever used by one thread, and an atomic instruction would be the largest
+//! cost of each post and poll. So the first thread to take a lock becomes its owner, and enters with
+//! plain loads and stores. When another thread wants it, that thread revokes the bias, once and for
+//! good, and the lock is an ordinary spin lock from then on.
+//!
+//! The two meet as in Dekker's algorithm: the owner stores to `owner` and then loads `state`, and
+//! the revoker does the reverse. The revoker pays for both fences, with [`threads::fence_all`].
 
 #![allow(unsafe_code)]
 
-use core::arch::asm;
 use core::cell::UnsafeCell;
-use core::hint::spin_loop;
+use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
-use core::sync::atomic::{AtomicU32, Ordering};
 
-use crate::rare;
+use super::threads::atomic::AtomicUsize;
+use super::threads::atomic::Ordering::{Acquire, Relaxed, Release};
+use super::{barrier, rare, threads};
 
 /// Whether an object may be used by several threads at once.
-///
-/// Only the boundary can say that it won't, on the application's promise: a thread domain, or a
-/// CQ's `SINGLE_THREADED` flag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sharing {
-    shared: bool,
+pub enum Sharing {
+    /// It may.
+    Shared,
+    /// The application has promised that it won't, with a thread domain or `SINGLE_THREADED`.
+    Exclusive,
 }
 
-impl Sharing {
-    /// No promise was made, so locks are taken.
-    pub const SHARED: Self = Self { shared: true };
-    pub(crate) const EXCLUSIVE: Self = Self { shared: false };
+// The values of `state`, in the order in which a lock goes through them.
+const UNUSED: usize = 0;
+const BIASED: usize = 1;
+/// The owner may not have seen this yet.
+const REVOKING: usize = 2;
+/// The owner can't enter again, but may still be inside.
+const REVOKED: usize = 3;
+const FREE: usize = 4;
+const HELD: usize = 5;
 
-    /// Whether locks must be taken.
-    #[inline(always)]
-    pub const fn is_shared(self) -> bool {
-        self.shared
-    }
-}
-
-/// A lock's state when nobody holds it. Any other value means held.
-const FREE: u32 = 1;
+// The values of `owner` that are no thread's.
+const NOBODY: usize = 0;
+const INSIDE: usize = 1;
 
 /// A value that one thread at a time may use.
 pub struct Lock<T> {
-    state: AtomicU32,
+    /// The thread that may enter without an atomic instruction, or [`INSIDE`] while it has.
+    owner: AtomicUsize,
+    state: AtomicUsize,
+    sharing: Sharing,
     value: UnsafeCell<T>,
 }
 
@@ -50,96 +56,158 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 impl<T> Lock<T> {
     /// An unlocked `value`.
     pub fn new(value: T) -> Self {
-        Self { state: AtomicU32::new(FREE), value: UnsafeCell::new(value) }
+        // SAFETY: a shared lock asks for no promise.
+        unsafe { Self::with_sharing(Sharing::Shared, value) }
     }
 
-    /// On x86-64 a decrement needs neither a register nor a comparison. It can't wrap around to
-    /// [`FREE`]: a thread that fails goes on to wait, and waiting only loads.
-    #[inline(always)]
-    fn acquire(&self) -> bool {
-        self.state.fetch_sub(1, Ordering::Acquire) == FREE
+    /// An unlocked `value`. If it is exclusive, the bias follows it from thread to thread.
+    ///
+    /// # Safety
+    /// An exclusive lock is used only in calls that the application has promised not to overlap.
+    pub unsafe fn with_sharing(sharing: Sharing, value: T) -> Self {
+        let state = match sharing {
+            Sharing::Exclusive => BIASED,
+            Sharing::Shared if threads::can_fence_all() => UNUSED,
+            Sharing::Shared => FREE,
+        };
+        let (owner, state) = (AtomicUsize::new(NOBODY), AtomicUsize::new(state));
+        Self { owner, state, sharing, value: UnsafeCell::new(value) }
     }
 
-    /// Waits for the lock. Waiting makes no call, so callers need save no register for it.
-    #[inline(always)]
+    /// What the lock was made for.
+    pub fn sharing(&self) -> Sharing {
+        self.sharing
+    }
+
+    /// Waits for the lock.
+    #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        while !self.acquire() {
-            rare();
-            wait_until_free(&self.state);
+        if !self.enter_as_owner() && !self.acquire() {
+            self.wait();
         }
-        Guard { lock: self }
+        self.guard()
     }
 
-    /// Takes the lock if it is free.
-    #[inline(always)]
+    /// Takes the lock if nobody holds it, and nobody else is revoking its bias.
     pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        if !self.acquire() {
-            rare();
-            return None;
+        self.settle();
+        self.lock_at_once()
+    }
+
+    /// Takes the lock if that needs no call, which is what a short cut wants.
+    #[inline(always)]
+    pub fn lock_at_once(&self) -> Option<Guard<'_, T>> {
+        (self.enter_as_owner() || self.acquire()).then(|| self.guard())
+    }
+
+    /// [`Self::lock`], ahead of [`barrier::write_combined_after_lock`].
+    #[inline(always)]
+    pub fn lock_fenced(&self) -> Guard<'_, T> {
+        self.lock_fenced_at_once().unwrap_or_else(|| {
+            self.wait();
+            barrier::in_place_of_atomic();
+            self.guard()
+        })
+    }
+
+    /// [`Self::lock_at_once`], ahead of [`barrier::write_combined_after_lock`].
+    #[inline(always)]
+    pub fn lock_fenced_at_once(&self) -> Option<Guard<'_, T>> {
+        if self.enter_as_owner() {
+            barrier::in_place_of_atomic();
+            return Some(self.guard());
         }
-        Some(Guard { lock: self })
-    }
-
-    /// Waits for the lock, unless the application keeps other threads away by itself.
-    #[inline(always)]
-    pub fn enter(&self, sharing: Sharing) -> Guard<'_, T> {
-        if sharing.shared { self.lock() } else { Guard { lock: self } }
-    }
-
-    /// As [`enter`](Self::enter), but does not wait.
-    #[inline(always)]
-    pub fn try_enter(&self, sharing: Sharing) -> Option<Guard<'_, T>> {
-        if sharing.shared { self.try_lock() } else { Some(Guard { lock: self }) }
+        self.acquire().then(|| self.guard())
     }
 
     /// Takes up a guard that an earlier C call left held.
     ///
     /// # Safety
-    /// The calling thread forgot a guard of this lock, and no other guard of it is live.
-    #[inline(always)]
+    /// The caller forgot a guard of this lock, and no other guard of it is live.
+    #[inline]
     pub unsafe fn resume(&self) -> Guard<'_, T> {
-        Guard { lock: self }
+        self.guard()
     }
-}
 
-/// Spins, but now and then gives up the processor, since the holder may be waiting for it.
-#[inline(always)]
-fn wait_until_free(state: &AtomicU32) {
-    let mut spins = 0u8;
-    while state.load(Ordering::Relaxed) != FREE {
-        spin_loop();
-        spins = spins.wrapping_add(1);
-        if spins == 0 {
-            yield_in_line();
+    fn guard(&self) -> Guard<'_, T> {
+        Guard { lock: self, value: PhantomData }
+    }
+
+    #[inline]
+    fn enter_as_owner(&self) -> bool {
+        if self.owner.load(Relaxed) != threads::current() {
+            rare();
+            return false;
+        }
+        self.owner.store(INSIDE, Relaxed);
+        threads::fence_if_asked();
+        if self.state.load(Relaxed) != BIASED {
+            rare();
+            // Pairs with the load in `settle`, as the store in `drop` does.
+            self.owner.store(NOBODY, Release);
+            return false;
+        }
+        true
+    }
+
+    #[inline]
+    fn acquire(&self) -> bool {
+        self.state.load(Relaxed) == FREE && self.advance(FREE, HELD)
+    }
+
+    #[inline]
+    fn advance(&self, from: usize, to: usize) -> bool {
+        self.state.compare_exchange(from, to, Acquire, Relaxed).is_ok()
+    }
+
+    /// Claims, moves or revokes the bias, as far as that can be done without waiting.
+    fn settle(&self) {
+        let (me, owner) = (threads::current(), self.owner.load(Relaxed));
+        match self.state.load(Relaxed) {
+            UNUSED if self.advance(UNUSED, HELD) => {
+                self.owner.store(me, Relaxed);
+                // A revoker must not find `owner` as it was before.
+                self.state.store(BIASED, Release);
+            }
+            BIASED if owner == me || owner == INSIDE => {}
+            BIASED if self.sharing == Sharing::Exclusive => self.owner.store(me, Relaxed),
+            BIASED if self.advance(BIASED, REVOKING) => {
+                threads::fence_all();
+                self.state.store(REVOKED, Release);
+            }
+            _ => {}
+        }
+        if self.state.load(Acquire) == REVOKED && self.owner.load(Acquire) != INSIDE {
+            let _ = self.state.compare_exchange(REVOKED, FREE, Release, Relaxed);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait(&self) {
+        let mut attempts = 0;
+        while self.try_lock().map(core::mem::forget).is_none() {
+            threads::relax(&mut attempts);
         }
     }
 }
 
-/// `sched_yield`, without the call that would make every locker save its registers.
-#[inline(always)]
-fn yield_in_line() {
-    const NUMBER: libc::c_long = libc::SYS_sched_yield;
-    // SAFETY: the system call touches no memory, and changes only these registers.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        asm!("syscall", inout("rax") NUMBER => _, out("rcx") _, out("r11") _, options(nostack));
-    }
-    // SAFETY: the system call touches no memory, and changes only its result's register.
-    #[cfg(target_arch = "aarch64")]
-    unsafe {
-        asm!("svc 0", in("x8") NUMBER, lateout("x0") _, options(nostack));
-    }
-}
-
 /// Access to a locked value. Dropping it unlocks.
+///
+/// It can be shared between threads only if the value can:
+///
+/// ```compile_fail,E0277
+/// fn share(_: impl Sync) {}
+/// share(ferrule_core::lock::Lock::new(std::cell::Cell::new(0)).lock());
+/// ```
 pub struct Guard<'a, T> {
     lock: &'a Lock<T>,
+    value: PhantomData<&'a mut T>,
 }
 
 impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
-    #[inline(always)]
     fn deref(&self) -> &T {
         // SAFETY: this is the only guard.
         unsafe { &*self.lock.value.get() }
@@ -147,7 +215,6 @@ impl<T> Deref for Guard<'_, T> {
 }
 
 impl<T> DerefMut for Guard<'_, T> {
-    #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: this is the only guard.
         unsafe { &mut *self.lock.value.get() }
@@ -155,25 +222,14 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
-    #[inline(always)]
+    /// A thread that ends another's walk or batch inherits the bias.
+    #[inline]
     fn drop(&mut self) {
-        // Pairs with `acquire`. Cheaper than asking whether the lock was taken.
-        self.lock.state.store(FREE, Ordering::Release);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn threads_lose_no_update() {
-        let counter = Lock::new(0u32);
-        std::thread::scope(|scope| {
-            for _ in 0..4 {
-                scope.spawn(|| (0..20_000).for_each(|_| *counter.lock() += 1));
-            }
-        });
-        assert_eq!(*counter.lock(), 80_000);
+        if self.lock.state.load(Relaxed) == HELD {
+            rare();
+            self.lock.state.store(FREE, Release);
+        } else {
+            self.lock.owner.store(threads::current(), Release);
+        }
     }
 }

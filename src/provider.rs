@@ -17,28 +17,14 @@ use crate::kernel::{Kernel, Reply};
 use crate::objects::{Context, Counter, Cq, CqRequest, Hold, Pd, Qp, QpChange, QpRequest, Srq};
 use crate::{Result, refuse};
 
-/// What came of a quick attempt at a post.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Attempt {
-    /// The whole list is posted.
-    Done,
-    /// Nothing is, but the second attempt may do it.
-    Second,
-    /// Nothing is, and the general method must do it.
-    General,
-}
-
-impl From<Option<()>> for Attempt {
-    #[inline(always)]
-    fn from(posted: Option<()>) -> Self {
-        posted.map_or(Self::General, |()| Self::Done)
-    }
-}
-
 /// A provider, implemented by the state that it keeps for an open device.
 ///
 /// Protection, thread and parent domains, regions, address handles, queries and the kernel's half
 /// of every destroy are the same for all providers, and need no code here.
+///
+/// Each post and poll has a general method, and may have one short cut, whose name starts with
+/// `try_`. That serves the commonest case without making a call. Any other case, and every error,
+/// it leaves untouched for the general method.
 ///
 /// A `&'static Context` lives until `ibv_close_device`, after which the application may use
 /// none of the objects that could have kept it.
@@ -90,16 +76,14 @@ pub trait Provider: Sized + Sync + 'static {
         request: &CqRequest<'_>,
     ) -> Result<Hold<Cq<Self>>>;
 
-    /// Answers a poll, or does nothing and leaves it to [`poll_cq`](Self::poll_cq). An empty poll
-    /// must take no lock and store nothing. It need not ask for `out`, which gives the first entry,
-    /// if any, and whether there are more.
-    fn try_poll_cq<'a>(
-        cq: &Cq<Self>,
-        out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
-    ) -> Option<usize>;
+    /// The short cut for [`poll_cq`](Self::poll_cq). An empty poll should take no lock and store
+    /// nothing.
+    fn try_poll_cq(_cq: &Cq<Self>, _out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
+        None
+    }
 
-    /// `ibv_poll_cq`, on a CQ that was not seen empty. Returns how many of `out` it filled.
-    fn poll_cq(cq: &Cq<Self>, out: &mut [MaybeUninit<Wc>]) -> Result<u32>;
+    /// `ibv_poll_cq`. Returns how many of `out`, which is not empty, it filled.
+    fn poll_cq(cq: &Cq<Self>, out: &mut [MaybeUninit<Wc>]) -> Result<usize>;
 
     /// `ibv_req_notify_cq`.
     fn arm_cq(cq: &Cq<Self>, solicited_only: bool) -> Result<()>;
@@ -142,26 +126,23 @@ pub trait Provider: Sized + Sync + 'static {
 
     /// `ibv_destroy_qp`: must call `destroy`, which is the kernel's half, and if that succeeds let
     /// go of every [`Hold`] of the QP.
-    fn destroy_qp(qp: &Qp<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()>;
+    fn destroy_qp(_qp: &Qp<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        destroy()
+    }
 
     /// `ibv_query_qp_data_in_order`.
     fn data_in_order(_qp: &Qp<Self>, _opcode: WrOpcode) -> DataInOrder {
         DataInOrder::empty()
     }
 
-    /// Posts the whole list, or does nothing and says who should try next.
-    ///
-    /// This and the other `try_` methods are for common cases that need no call and few registers.
-    /// Each has a C function to itself, which then saves none. A post has two such attempts.
-    #[inline(always)]
-    fn try_post_send<const SECOND: bool>(_qp: &Qp<Self>, _first: SendWr<'_, Self>) -> Attempt {
-        Attempt::General
+    /// The short cut for [`post_send`](Self::post_send). Posts the whole list, or nothing.
+    fn try_post_send(_qp: &Qp<Self>, _first: SendWr<'_, Self>) -> bool {
+        false
     }
 
-    /// As [`try_post_send`](Self::try_post_send), ahead of [`post_recv`](Self::post_recv).
-    #[inline(always)]
-    fn try_post_recv<const SECOND: bool>(_qp: &Qp<Self>, _first: RecvWr<'_>) -> Attempt {
-        Attempt::General
+    /// The short cut for [`post_recv`](Self::post_recv). Posts the whole list, or nothing.
+    fn try_post_recv(_qp: &Qp<Self>, _first: RecvWr<'_>) -> bool {
+        false
     }
 
     /// `ibv_post_send`.

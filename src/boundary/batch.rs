@@ -12,7 +12,7 @@ use ferrule_abi::verbs::{self, AtomicTarget, DataBuf, QpEx, QpExOps, RdmaTarget,
 
 use super::request::list;
 use super::{InlineBuf, align_function, refused};
-use crate::lock::{Guard, Lock, Sharing};
+use crate::lock::{Guard, Lock};
 use crate::objects::{Ah, New, Qp};
 use crate::{Errno, Provider, Result, refuse};
 
@@ -24,13 +24,15 @@ pub trait Batch {
     /// What the send queue's lock guards.
     type Draft;
 
+    /// Whether a batch ends in write-combined stores, and so needs [`Lock::lock_fenced`].
+    const WRITE_COMBINED: bool = false;
+
     /// The send queue's lock.
     fn lock(qp: &Qp<Self::Provider>) -> &Lock<Self::Draft>;
 
-    /// Begins a batch. `sharing` says whether the lock was really taken.
-    fn start(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, sharing: Sharing);
-    /// Posts the batch, or does nothing and leaves it to [`complete`](Self::complete).
-    #[inline(always)]
+    /// Begins a batch.
+    fn start(_qp: &Qp<Self::Provider>, _draft: &mut Self::Draft) {}
+    /// The short cut for [`complete`](Self::complete). Posts the whole batch, or nothing.
     fn try_complete(_qp: &Qp<Self::Provider>, _draft: &mut Self::Draft) -> bool {
         false
     }
@@ -52,7 +54,6 @@ pub trait Batch {
         imm_data: u32,
     );
     /// Adds an `ATOMIC_CMP_AND_SWP` or `ATOMIC_FETCH_AND_ADD`.
-    #[inline(always)]
     fn atomic(
         _qp: &Qp<Self::Provider>,
         draft: &mut Self::Draft,
@@ -63,7 +64,6 @@ pub trait Batch {
     }
 
     /// Gives the last request one buffer.
-    #[inline(always)]
     fn set_sge(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, sge: Sge) {
         Self::set_sges(qp, draft, &[sge]);
     }
@@ -85,14 +85,14 @@ impl<T> New<VerbsQp, T> {
     /// Gives the QP the `ibv_wr_*` calls.
     ///
     /// All of them are set, so that one which the QP can't do fails the batch and not the process.
-    pub fn set_batch<B>(&mut self, sharing: Sharing)
+    pub fn set_batch<B>(&mut self)
     where
         B: Batch<Provider: Provider<Qp = T>>,
     {
         let mask_word = self.kernel().library.layout.qp_mask_word;
         let head = self.head_mut();
         head.ex.ops = QpExOps {
-            wr_start: Some(if sharing.is_shared() { start::<B, true> } else { start::<B, false> }),
+            wr_start: Some(start::<B>),
             wr_complete: Some(complete::<B>),
             wr_abort: Some(abort::<B>),
             wr_send: Some(send::<B>),
@@ -126,7 +126,7 @@ type Building<'a, B> =
 
 /// # Safety
 /// `qp` has the calls of `B`, and this thread is between the start and the end of a batch.
-#[inline(always)]
+#[inline]
 unsafe fn building<'a, B: Batch>(qp: *mut QpEx) -> Building<'a, B> {
     // SAFETY: by the caller's promise, `start` left the lock held.
     unsafe {
@@ -135,13 +135,12 @@ unsafe fn building<'a, B: Batch>(qp: *mut QpEx) -> Building<'a, B> {
     }
 }
 
-unsafe extern "C" fn start<B: Batch, const SHARED: bool>(qp: *mut QpEx) {
+unsafe extern "C" fn start<B: Batch>(qp: *mut QpEx) {
     align_function();
-    let sharing = if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE };
     // SAFETY: by the verbs contract.
     let qp = unsafe { Qp::<B::Provider>::from_raw(qp) };
-    let mut draft = B::lock(qp).enter(sharing);
-    B::start(qp, &mut draft, sharing);
+    let mut draft = if B::WRITE_COMBINED { B::lock(qp).lock_fenced() } else { B::lock(qp).lock() };
+    B::start(qp, &mut draft);
     forget(draft);
 }
 
@@ -151,14 +150,14 @@ unsafe extern "C" fn complete<B: Batch>(head: *mut QpEx) -> c_int {
     let (qp, mut draft) = unsafe { building::<B>(head) };
     if !B::try_complete(qp, &mut draft) {
         // SAFETY: the lock is still held, and `draft` is not used again.
-        return unsafe { complete_any::<B>(head) };
+        return unsafe { complete_general::<B>(head) };
     }
     drop(ManuallyDrop::into_inner(draft));
     0
 }
 
 #[inline(never)]
-unsafe extern "C" fn complete_any<B: Batch>(qp: *mut QpEx) -> c_int {
+unsafe extern "C" fn complete_general<B: Batch>(qp: *mut QpEx) -> c_int {
     align_function();
     // SAFETY: by the verbs contract.
     let (qp, draft) = unsafe { building::<B>(qp) };

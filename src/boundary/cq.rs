@@ -99,41 +99,44 @@ pub(super) unsafe extern "C" fn destroy<P: Provider>(cq: *mut verbs::Cq) -> c_in
     unsafe { super::destroy("ibv_destroy_cq", cq, Cq::<P>::destroy) }
 }
 
-/// The common cases have a function to themselves, so that they save no register.
+/// # Safety
+/// `wc` has `room` entries, if that is positive.
+#[inline]
+unsafe fn entries<'a>(wc: *mut Wc, room: c_int) -> &'a mut [MaybeUninit<Wc>] {
+    // SAFETY: by the caller's promise.
+    if room > 0 {
+        unsafe { core::slice::from_raw_parts_mut(wc.cast(), room as usize) }
+    } else {
+        &mut []
+    }
+}
+
 pub(super) unsafe extern "C" fn poll<P: Provider>(
     cq: *mut verbs::Cq,
     room: c_int,
     wc: *mut Wc,
 ) -> c_int {
-    align_function();
-    // SAFETY: by the verbs contract, which gives us `room` entries at `wc` to fill.
-    unsafe {
-        let out = || match room {
-            1 => Some((&mut *wc.cast(), false)),
-            2.. => Some((&mut *wc.cast(), true)),
-            _ => None,
-        };
-        match P::try_poll_cq(Cq::<P>::from_raw(cq), out) {
-            Some(count) => count as c_int,
-            None => take::<P>(cq, room, wc),
+    #[inline(never)]
+    unsafe extern "C" fn general<P: Provider>(cq: &Cq<P>, room: c_int, wc: *mut Wc) -> c_int {
+        align_function();
+        if room <= 0 {
+            return 0;
+        }
+        // SAFETY: by the verbs contract.
+        match P::poll_cq(cq, unsafe { entries(wc, room) }) {
+            Ok(count) => count as c_int,
+            Err(errno) => -refused(cq.kernel(), "ibv_poll_cq", errno),
         }
     }
-}
 
-#[inline(never)]
-unsafe extern "C" fn take<P: Provider>(cq: *mut verbs::Cq, room: c_int, wc: *mut Wc) -> c_int {
     align_function();
-    if room <= 0 {
-        return 0;
-    }
-    // SAFETY: by the verbs contract, which gives us `room` entries at `wc` to fill.
-    let (cq, out) = unsafe {
-        let out = core::slice::from_raw_parts_mut(wc.cast::<MaybeUninit<Wc>>(), room as usize);
-        (Cq::<P>::from_raw(cq), out)
-    };
-    match P::poll_cq(cq, out) {
-        Ok(count) => count as c_int,
-        Err(errno) => -refused(cq.kernel(), "ibv_poll_cq", errno),
+    // SAFETY: by the verbs contract.
+    unsafe {
+        let cq = Cq::<P>::from_raw(cq);
+        match P::try_poll_cq(cq, entries(wc, room)) {
+            Some(count) => count as c_int,
+            None => general::<P>(cq, room, wc),
+        }
     }
 }
 

@@ -9,9 +9,19 @@ use core::mem::{ManuallyDrop, forget};
 use ferrule_abi::verbs::{CqEx, CqExOps, PollCqAttr, WcFields, WcFlags, WcOpcode, WcStatus};
 
 use super::{align_function, refused};
-use crate::lock::{Guard, Lock, Sharing};
+use crate::lock::{Guard, Lock};
 use crate::objects::{Cq, New};
 use crate::{Provider, Result, refuse};
+
+/// What came of a short cut in a walk.
+pub enum Quick<T> {
+    /// There is no completion.
+    Empty,
+    /// It has moved to a successful completion.
+    Found(T),
+    /// It has done nothing, and leaves the step to [`CqIterator::next`].
+    Declined,
+}
 
 /// One way of walking a provider's CQ. A provider may have several, and picks one at creation.
 pub trait CqIterator {
@@ -23,25 +33,29 @@ pub trait CqIterator {
     /// The CQ's lock.
     fn lock(cq: &Cq<Self::Provider>) -> &Lock<Self::Cursor>;
 
-    /// Moves to the next completion and returns its id and status, or `None` if there is none.
+    /// Moves to the next completion and returns its id and status, or `None` if there is none. If
+    /// the first step finds none, the walk has not begun, and no [`end`](Self::end) follows.
     fn next(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor) -> Result<Option<(u64, WcStatus)>>;
 
-    /// As [`next`](Self::next), at the start of a walk. If it finds nothing, no `end` follows.
-    #[inline(always)]
-    fn first(
-        cq: &Cq<Self::Provider>,
-        cursor: &mut Self::Cursor,
-    ) -> Result<Option<(u64, WcStatus)>> {
-        Self::next(cq, cursor)
+    /// Whether the CQ is surely empty, asked without the lock before a first [`next`](Self::next).
+    fn is_empty(_cq: &Cq<Self::Provider>) -> bool {
+        false
     }
 
-    /// Finds the CQ empty, with no lock and no store, or takes the lock and moves to a success and
-    /// returns its id. Otherwise does nothing, and leaves it to [`first`](Self::first).
-    fn try_start(cq: &Cq<Self::Provider>) -> Option<Option<(Guard<'_, Self::Cursor>, u64)>>;
+    /// The short cut for the first step, which takes the lock only if it finds a completion.
+    fn try_start(_cq: &Cq<Self::Provider>) -> Quick<(Guard<'_, Self::Cursor>, u64)> {
+        Quick::Declined
+    }
 
-    /// Moves to the next completion if it is a success, and returns its id, or `Some(None)` if there
-    /// is none. Otherwise does nothing, and leaves it to [`next`](Self::next).
-    fn try_next(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor) -> Option<Option<u64>>;
+    /// The short cut for a later step.
+    fn try_next(_cq: &Cq<Self::Provider>, _cursor: &mut Self::Cursor) -> Quick<u64> {
+        Quick::Declined
+    }
+
+    /// The short cut for [`end`](Self::end): whether there is nothing to do but unlock.
+    fn try_end(_cq: &Cq<Self::Provider>) -> bool {
+        false
+    }
 
     /// Ends a walk.
     fn end(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor);
@@ -70,7 +84,7 @@ pub trait CqIterator {
 
 impl<T> New<CqEx, T> {
     /// Gives the CQ an iterator. Readers of the optional `fields` are set only on request.
-    pub fn set_iterator<I>(&mut self, fields: WcFields, sharing: Sharing)
+    pub fn set_iterator<I>(&mut self, fields: WcFields)
     where
         I: CqIterator<Provider: Provider<Cq = T>>,
     {
@@ -85,11 +99,7 @@ impl<T> New<CqEx, T> {
         }
         let wanted = |field| fields.contains(field);
         self.head_mut().ops = CqExOps {
-            start_poll: Some(if sharing.is_shared() {
-                start::<I, true>
-            } else {
-                start::<I, false>
-            }),
+            start_poll: Some(start::<I>),
             next_poll: Some(next::<I>),
             end_poll: Some(end::<I>),
             read_opcode: reader!(opcode -> WcOpcode),
@@ -113,9 +123,9 @@ type Walk<'a, I> =
 
 /// # Safety
 /// `cq` has iterator `I`, and this thread is between a successful start and the end of a walk.
-#[inline(always)]
+#[inline]
 unsafe fn walking<'a, I: CqIterator>(cq: *mut CqEx) -> Walk<'a, I> {
-    // SAFETY: by the caller's promise, `begin` left the lock held.
+    // SAFETY: by the caller's promise, `start` left the lock held.
     unsafe {
         let cq = Cq::<I::Provider>::from_raw(cq);
         (cq, ManuallyDrop::new(I::lock(cq).resume()))
@@ -123,7 +133,7 @@ unsafe fn walking<'a, I: CqIterator>(cq: *mut CqEx) -> Walk<'a, I> {
 }
 
 /// Shows the caller a step's outcome. An empty CQ is `ENOENT`, which is no refusal.
-#[inline(always)]
+#[inline]
 fn show<P: Provider>(
     cq: &Cq<P>,
     call: &'static str,
@@ -139,43 +149,38 @@ fn show<P: Provider>(
     }
 }
 
-/// The common cases have a function to themselves, so that they save no register.
-unsafe extern "C" fn start<I: CqIterator, const SHARED: bool>(
-    cq: *mut CqEx,
-    attr: *mut PollCqAttr,
-) -> c_int {
+unsafe extern "C" fn start<I: CqIterator>(cq: *mut CqEx, attr: *mut PollCqAttr) -> c_int {
     align_function();
     // SAFETY: by the verbs contract.
-    unsafe {
-        if !attr.is_null() && (*attr).comp_mask != 0 {
-            return bad_mask::<I>(cq, attr);
+    let (cq, attr) = unsafe { (Cq::<I::Provider>::from_raw(cq), attr.as_ref()) };
+    if let Some(attr) = attr.filter(|attr| attr.comp_mask != 0) {
+        return bad_mask::<I>(cq, attr);
+    }
+    match I::try_start(cq) {
+        Quick::Empty => libc::ENOENT,
+        Quick::Found((cursor, wr_id)) => {
+            forget(cursor);
+            cq.set_current(wr_id, WcStatus::SUCCESS);
+            0
         }
-        match I::try_start(Cq::<I::Provider>::from_raw(cq)) {
-            Some(Some((cursor, wr_id))) => {
-                forget(cursor);
-                Cq::<I::Provider>::from_raw(cq).set_current(wr_id, WcStatus::SUCCESS);
-                0
-            }
-            Some(None) => libc::ENOENT,
-            None => begin::<I, SHARED>(cq),
-        }
+        Quick::Declined => start_general::<I>(cq),
     }
 }
 
 #[cold]
 #[inline(never)]
-unsafe extern "C" fn bad_mask<I: CqIterator>(cq: *mut CqEx, attr: *mut PollCqAttr) -> c_int {
-    // SAFETY: as in `start`. A volatile load stays here, and is not left for `start` to do.
-    let (cq, mask) = unsafe { (Cq::<I::Provider>::from_raw(cq), attr.read_volatile().comp_mask) };
-    refused(cq.kernel(), "ibv_start_poll", refuse!(EINVAL, "comp_mask is {mask:#x}; it must be 0"))
+extern "C" fn bad_mask<I: CqIterator>(cq: &Cq<I::Provider>, attr: &PollCqAttr) -> c_int {
+    let errno = refuse!(EINVAL, "comp_mask is {:#x}; it must be 0", attr.comp_mask);
+    refused(cq.kernel(), "ibv_start_poll", errno)
 }
 
 #[inline(never)]
-unsafe extern "C" fn begin<I: CqIterator, const SHARED: bool>(cq: *mut CqEx) -> c_int {
-    // SAFETY: as in `start`.
-    let cq = unsafe { Cq::<I::Provider>::from_raw(cq) };
-    let mut cursor = I::lock(cq).enter(if SHARED { Sharing::SHARED } else { Sharing::EXCLUSIVE });
-    let step = I::first(cq, &mut cursor);
+extern "C" fn start_general<I: CqIterator>(cq: &Cq<I::Provider>) -> c_int {
+    if I::is_empty(cq) {
+        return libc::ENOENT;
+    }
+    let mut cursor = I::lock(cq).lock();
+    let step = I::next(cq, &mut cursor);
     if matches!(step, Ok(Some(_))) {
         forget(cursor);
     } else {
@@ -189,25 +194,34 @@ unsafe extern "C" fn next<I: CqIterator>(head: *mut CqEx) -> c_int {
     // SAFETY: by the verbs contract.
     let (cq, mut cursor) = unsafe { walking::<I>(head) };
     match I::try_next(cq, &mut cursor) {
-        Some(Some(wr_id)) => {
+        Quick::Empty => libc::ENOENT,
+        Quick::Found(wr_id) => {
             cq.set_current(wr_id, WcStatus::SUCCESS);
             0
         }
-        Some(None) => libc::ENOENT,
         // SAFETY: as above, and `cursor` is not used again.
-        None => unsafe { next_any::<I>(head) },
+        Quick::Declined => unsafe { next_general::<I>(head) },
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn next_any<I: CqIterator>(cq: *mut CqEx) -> c_int {
+unsafe extern "C" fn next_general<I: CqIterator>(cq: *mut CqEx) -> c_int {
     // SAFETY: by the verbs contract.
     let (cq, mut cursor) = unsafe { walking::<I>(cq) };
     show::<I::Provider>(cq, "ibv_next_poll", I::next(cq, &mut cursor))
 }
 
-unsafe extern "C" fn end<I: CqIterator>(cq: *mut CqEx) {
+unsafe extern "C" fn end<I: CqIterator>(head: *mut CqEx) {
     align_function();
+    // SAFETY: by the verbs contract. Only one of the two arms unlocks.
+    unsafe {
+        let (cq, cursor) = walking::<I>(head);
+        if I::try_end(cq) { drop(ManuallyDrop::into_inner(cursor)) } else { end_general::<I>(head) }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn end_general<I: CqIterator>(cq: *mut CqEx) {
     // SAFETY: by the verbs contract.
     let (cq, cursor) = unsafe { walking::<I>(cq) };
     I::end(cq, &mut *ManuallyDrop::into_inner(cursor));

@@ -28,7 +28,7 @@ use core::ptr::{self, NonNull};
 
 pub use batch::Batch;
 use ferrule_abi::verbs;
-pub use iterator::CqIterator;
+pub use iterator::{CqIterator, Quick};
 pub use ops::Ops;
 pub use registration::Registration;
 pub use request::{InlineBuf, InlineData, InlineSge, Posted, RecvWr, Rejected, SendWr};

@@ -41,9 +41,9 @@ impl CqRequest<'_> {
     /// Whether polling the CQ needs its lock.
     pub fn sharing(&self) -> Sharing {
         if self.flags.contains(CqFlags::SINGLE_THREADED) {
-            return Sharing::EXCLUSIVE;
+            return Sharing::Exclusive;
         }
-        self.domain.map_or(Sharing::SHARED, Pd::sharing)
+        self.domain.map_or(Sharing::Shared, Pd::sharing)
     }
 
     fn kernel_flags(&self) -> u32 {

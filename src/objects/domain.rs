@@ -61,7 +61,7 @@ impl Pd {
 
     /// Whether objects under this domain need their locks.
     pub fn sharing(&self) -> Sharing {
-        if self.thread.is_some() { Sharing::EXCLUSIVE } else { Sharing::SHARED }
+        if self.thread.is_some() { Sharing::Exclusive } else { Sharing::Shared }
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {

@@ -4,6 +4,7 @@
 
 pub mod command;
 pub mod doorbell;
+pub mod efadv;
 pub mod io;
 pub mod status;
 

@@ -12,7 +12,7 @@ use ferrule_abi::verbs::{CompCntrInitAttr, CompCntrType};
 use ferrule_core::objects::{Context, Counter, Hold, New};
 use ferrule_core::{CompletionCounters, Errno, Result, barrier, explain, heap, refuse};
 
-use crate::Efa;
+use crate::device::Efa;
 
 /// Where the device is to keep a count, and where this process can read it.
 #[derive(Clone, Copy)]
@@ -94,7 +94,6 @@ impl CompletionCounters for Efa {
         create(context, attr, [None, None])
     }
 
-    #[inline(always)]
     fn read_counter(counter: &Counter<Self>, entry: CounterEntry) -> Result<u64> {
         let word = counter.locations[usize::from(entry == CounterEntry::ERRORS)].word.ok_or_else(
             || {

@@ -6,15 +6,17 @@ use ferrule_abi::efa::command::{
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::{Result, refuse};
 
+/// An open EFA device.
+pub struct Efa {
+    /// Its limits.
+    pub device: Device,
+}
+
 /// The device's limits and features.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Device {
     /// Optional features.
     pub caps: DeviceCaps,
-    /// The most QPs.
-    pub max_qp: u32,
-    /// The most CQs.
-    pub max_cq: u32,
     /// The rings in each CQ.
     pub sub_cqs: u16,
     /// The most inline bytes in a 64-byte WQE.
@@ -64,8 +66,6 @@ impl Device {
             })?;
         Ok(Self {
             caps: DeviceCaps::from_bits_truncate(limits.device_caps),
-            max_qp: basics.base.max_qp,
-            max_cq: basics.base.max_cq,
             sub_cqs: context.sub_cqs_per_cq,
             narrow_inline: context.inline_buf_size,
             max_inline: match context.inline_buf_size_ex {

@@ -11,12 +11,13 @@ mod counter;
 mod cq;
 mod device;
 mod efadv;
+mod extension;
 mod ports;
 mod probes;
 mod provider;
 mod qp;
 mod queue;
 
-use provider::Efa;
+use device::Efa;
 
 ferrule_core::register!(Efa);

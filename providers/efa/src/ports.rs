@@ -16,10 +16,10 @@ use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::mmio::{Block, Doorbell, WriteCombinedRing};
 use ferrule_core::{Result, barrier, refuse};
 
-use crate::queue::completion::ReadBarrier;
 use crate::queue::receive::{Descriptor, ReceivePort};
 use crate::queue::ring::Ring;
 use crate::queue::send::SendPort;
+use crate::queue::sub_cq::ReadBarrier;
 
 assert_layout!(
     Descriptor, size_of::<RxDescriptor>(),
@@ -66,27 +66,18 @@ impl Llq {
 }
 
 impl SendPort for Llq {
-    #[inline(always)]
     fn store(&self, position: u32, block: Block) {
         self.ring.store(position, block);
     }
 
-    #[inline(always)]
     fn fence(&self) {
         barrier::write_combined();
     }
 
-    #[inline(always)]
     fn fence_after_lock(&self) {
         barrier::write_combined_after_lock();
     }
 
-    #[inline(always)]
-    fn fence_in_place_of_lock(&self) {
-        barrier::in_place_of_lock();
-    }
-
-    #[inline(always)]
     fn ring(&self, posted: u16) {
         self.doorbell.ring(posted.into());
     }
@@ -112,7 +103,7 @@ impl ReceiveMemory {
         kernel: &Kernel,
         reply: &CreateQpResponse,
         length: u32,
-    ) -> Result<(Ring<&'static [Descriptor]>, Self)> {
+    ) -> Result<(Ring<'static, Descriptor>, Self)> {
         let doorbell =
             Doorbell::map(kernel, "receive doorbell", reply.rq_db_mmap_key, reply.rq_db_offset)?;
         let (key, size) = (reply.rq_mmap_key, reply.rq_mmap_size as usize);
@@ -125,7 +116,6 @@ impl ReceiveMemory {
 }
 
 impl ReceivePort for ReceiveMemory {
-    #[inline(always)]
     fn announce(&self, written: u16) {
         barrier::to_device();
         self.doorbell.ring(written.into());
@@ -136,7 +126,6 @@ impl ReceivePort for ReceiveMemory {
 pub struct Dma;
 
 impl ReadBarrier for Dma {
-    #[inline(always)]
     fn order_reads() {
         barrier::from_device();
     }
@@ -164,22 +153,8 @@ pub unsafe fn view<T>(
 }
 
 /// `entries` as a ring, if the kernel has given it a possible length.
-pub fn ring<T>(what: &str, entries: &'static [T]) -> Result<Ring<&'static [T]>> {
+pub fn ring<T>(what: &str, entries: &'static [T]) -> Result<Ring<'static, T>> {
     let length = entries.len();
     Ring::over(entries)
         .ok_or_else(|| refuse!(EPROTO, "the {what} has {length} entries, not a power of two"))
-}
-
-/// A number that no other live thread has, and that is never 0.
-#[inline(always)]
-pub fn current_thread() -> usize {
-    let pointer;
-    // SAFETY: both ABIs keep the thread pointer there. Thread-local storage would cost a call.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
-    }
-    pointer
 }

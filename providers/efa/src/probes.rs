@@ -1,12 +1,15 @@
 //! USDT probes, with the names and arguments of rdma-core's, so that the same scripts work.
 //!
-//! A tracer raises a probe's semaphore when it attaches. The data path tests that once a call, and
-//! all else is out of line. `probe_lazy!` hides its semaphore, so it could only be tested once a
-//! request with the arguments' code inline; this uses the macro beneath it.
+//! A tracer raises a probe's semaphore when it attaches. The data path tests that, and all else is
+//! out of line. `probe_lazy!` hides its semaphore, which the short cuts must test too, so this uses
+//! the macro beneath it.
 
 #![allow(unsafe_code)]
 
-use ferrule_core::kernel::Kernel;
+use ferrule_abi::verbs::CqEx;
+use ferrule_abi::verbs::driver::VerbsQp;
+use ferrule_core::boundary::RecvWr;
+use ferrule_core::objects::Object;
 use ferrule_core::semaphore::Semaphore;
 
 use crate::queue::cqe::{Cqe, Queue};
@@ -22,36 +25,54 @@ pub static POST_RECV: Semaphore = Semaphore::new();
 #[unsafe(link_section = ".probes")]
 pub static COMPLETION: Semaphore = Semaphore::new();
 
+/// Runs `fire`, out of line, if a tracer is attached.
+#[inline(always)]
+fn if_raised(semaphore: &Semaphore, fire: impl FnOnce()) {
+    #[cold]
+    #[inline(never)]
+    fn apart(fire: impl FnOnce()) {
+        fire();
+    }
+    if semaphore.is_raised() {
+        apart(fire);
+    }
+}
+
 /// A send request has been accepted.
-#[cold]
-#[inline(never)]
-pub fn post_send(kernel: &Kernel, qp_num: u32, wr_id: u64, wqe: Wqe) {
-    let device = kernel.device_name().as_ptr();
-    probe::sdt!(
-        [sym "{}" POST_SEND], rdma_core_efa, post_send,
-        device, wr_id, wqe.op(), qp_num, wqe.meta.dest_qp_num, wqe.meta.ah, wqe.data_length(),
-    );
+#[inline(always)]
+pub fn post_send<T>(qp: &Object<VerbsQp, T>, wr_id: u64, &wqe: &Wqe) {
+    if_raised(&POST_SEND, move || {
+        let (device, qp_num) = (qp.kernel().device_name().as_ptr(), qp.number());
+        probe::sdt!(
+            [sym "{}" POST_SEND], rdma_core_efa, post_send,
+            device, wr_id, wqe.op(), qp_num, wqe.meta.dest_qp_num, wqe.meta.ah, wqe.data_length(),
+        );
+    });
 }
 
 /// A receive request has been accepted.
-#[cold]
-#[inline(never)]
-pub fn post_recv(kernel: &Kernel, qp_num: u32, wr_id: u64, num_sge: i32) {
-    let device = kernel.device_name().as_ptr();
-    probe::sdt!([sym "{}" POST_RECV], rdma_core_efa, post_recv, device, wr_id, qp_num, num_sge,);
+#[inline(always)]
+pub fn post_recv<T>(qp: &Object<VerbsQp, T>, wr: RecvWr<'_>) {
+    if_raised(&POST_RECV, move || {
+        let (device, qp_num) = (qp.kernel().device_name().as_ptr(), qp.number());
+        probe::sdt!(
+            [sym "{}" POST_RECV], rdma_core_efa, post_recv, device, wr.wr_id(), qp_num, wr.num_sge(),
+        );
+    });
 }
 
 /// A completion has been polled.
-#[cold]
-#[inline(never)]
-pub fn process_completion(kernel: &Kernel, cqe: Cqe, wr_id: u64) {
-    let (device, wc) = (kernel.device_name().as_ptr(), cqe.to_wc(wr_id));
-    let (source, destination, ah, length) = match cqe.queue() {
-        Queue::Send => (wc.qp_num, u32::MAX, u16::MAX, 0),
-        Queue::Receive => (wc.src_qp, wc.qp_num, wc.slid, wc.byte_len),
-    };
-    probe::sdt!(
-        [sym "{}" COMPLETION], rdma_core_efa, process_completion,
-        device, wc.wr_id, wc.status.0, wc.opcode.0, source, destination, ah, length,
-    );
+#[inline(always)]
+pub fn process_completion<T>(cq: &Object<CqEx, T>, cqe: &Cqe, wr_id: u64) {
+    if_raised(&COMPLETION, move || {
+        let (device, qp_num) = (cq.kernel().device_name().as_ptr(), cqe.header().qp_num.into());
+        let (source, destination, ah) = match cqe.queue() {
+            Queue::Send => (qp_num, u32::MAX, u16::MAX),
+            Queue::Receive => (cqe.src_qp(), qp_num, cqe.ah()),
+        };
+        probe::sdt!(
+            [sym "{}" COMPLETION], rdma_core_efa, process_completion,
+            device, wr_id, cqe.status().0, cqe.opcode().0, source, destination, ah, cqe.byte_len(),
+        );
+    });
 }

@@ -12,23 +12,13 @@ use ferrule_abi::verbs::{
     DataInOrder, DeviceAttrEx, QpCap, QpInitMask, QpType, SendOps, Wc, WrOpcode,
 };
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
-use ferrule_core::heap::out_of_memory;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::{Context, CqRequest, Hold, QpChange, QpRequest};
-use ferrule_core::{Attempt, Provider, Result, refuse};
+use ferrule_core::{Provider, Result, refuse};
 
-use crate::cq::{self, Cq, CqOptions, CqState};
-use crate::device::Device;
-use crate::qp::{self, Qp, QpOptions, QpState};
-use crate::queue::table::QpTable;
-
-/// An open EFA device.
-pub struct Efa {
-    /// Its limits.
-    pub device: Device,
-    /// Its QPs, by number.
-    pub table: QpTable,
-}
+use crate::cq::{self, CompletionQueue, Cq, CqOptions};
+use crate::device::{Device, Efa};
+use crate::qp::{self, Qp, QpOptions, QueuePair};
 
 impl Provider for Efa {
     const NAME: &'static CStr = c"efa";
@@ -45,17 +35,13 @@ impl Provider for Efa {
         table
     };
 
-    type Cq = CqState;
-    type Qp = QpState;
+    type Cq = CompletionQueue;
+    type Qp = QueuePair;
     type PdReply = AllocPdResponse;
     type AhReply = CreateAhResponse;
 
     fn open(kernel: &'static Kernel) -> Result<Self> {
-        let device = Device::open(kernel)?;
-        Ok(Self {
-            table: QpTable::new(device.max_qp, device.max_cq).map_err(out_of_memory)?,
-            device,
-        })
+        Ok(Self { device: Device::open(kernel)? })
     }
 
     fn add_ops(ops: &mut Ops<Self>) {
@@ -80,16 +66,11 @@ impl Provider for Efa {
         cq::create(context, request, CqOptions::default())
     }
 
-    #[inline(always)]
-    fn try_poll_cq<'a>(
-        cq: &Cq,
-        out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
-    ) -> Option<usize> {
+    fn try_poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
         cq::try_poll(cq, out)
     }
 
-    #[inline(always)]
-    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
+    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         cq::poll(cq, out)
     }
 
@@ -142,10 +123,6 @@ impl Provider for Efa {
         qp::modify(qp, change)
     }
 
-    fn destroy_qp(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
-        qp.retire(destroy)
-    }
-
     fn data_in_order(qp: &Qp, _opcode: WrOpcode) -> DataInOrder {
         match qp.device.caps.contains(DeviceCaps::DATA_POLLING_128) {
             true => DataInOrder::ALIGNED_128_BYTES,
@@ -153,26 +130,18 @@ impl Provider for Efa {
         }
     }
 
-    #[inline(always)]
-    fn try_post_send<const SECOND: bool>(qp: &Qp, first: SendWr<'_, Self>) -> Attempt {
-        if SECOND { qp::send::post_lone(qp, first).into() } else { qp::send::post_plain(qp, first) }
+    fn try_post_send(qp: &Qp, first: SendWr<'_, Self>) -> bool {
+        qp::send::try_post(qp, first).is_some()
     }
 
-    #[inline(always)]
     fn post_send<'a>(qp: &Qp, first: SendWr<'a, Self>) -> Posted<SendWr<'a, Self>> {
         qp::send::post(qp, first)
     }
 
-    #[inline(always)]
-    fn try_post_recv<const SECOND: bool>(qp: &Qp, first: RecvWr<'_>) -> Attempt {
-        if SECOND {
-            qp::receive::post_lone(qp, first).into()
-        } else {
-            qp::receive::post_plain(qp, first)
-        }
+    fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
+        qp::receive::try_post(qp, first).is_some()
     }
 
-    #[inline(always)]
     fn post_recv<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
         qp::receive::post(qp, first)
     }

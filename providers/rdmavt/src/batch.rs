@@ -10,7 +10,7 @@ use ferrule_abi::uverbs::{SendTarget, SendWr};
 use ferrule_abi::verbs::{AtomicTarget, RdmaTarget, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf, InlineData};
 use ferrule_core::heap::out_of_memory;
-use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::lock::Lock;
 use ferrule_core::objects::Ah;
 use ferrule_core::{Errno, Result, refuse};
 
@@ -128,7 +128,7 @@ impl<A: Adapter> Batch for Builder<A> {
     }
 
     #[inline(always)]
-    fn start(_: &Qp, draft: &mut Draft, _: Sharing) {
+    fn start(_: &Qp, draft: &mut Draft) {
         (draft.current, draft.requests, draft.unaddressed, draft.error) = (0, 0, false, None);
         draft.begin_submission();
     }

@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 use ferrule_abi::rdmavt::{RingResponse, WC_WITH_INVALIDATE};
 use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags, WcStatus};
 use ferrule_core::kernel::DriverData;
-use ferrule_core::lock::{Guard, Sharing};
+use ferrule_core::lock::Guard;
 use ferrule_core::objects::{Context, CqRequest, Hold, New, Object, Pd};
 use ferrule_core::{Result, rare, refuse};
 
@@ -20,7 +20,6 @@ pub type Cq = Object<CqEx, CompletionQueue>;
 pub struct CompletionQueue {
     /// The ring, and the completion that the iterator is on.
     pub(crate) watch: Watch<Wc>,
-    sharing: Sharing,
     qps: &'static QpTable,
     _domain: Option<Hold<Pd>>,
 }
@@ -33,7 +32,7 @@ impl CompletionQueue {
 
     #[inline(always)]
     pub(crate) fn lock(&self) -> Guard<'_, Rings<Wc>> {
-        self.watch.lock.enter(self.sharing)
+        self.watch.lock.lock()
     }
 }
 
@@ -62,11 +61,10 @@ pub fn create<A: Adapter>(
         New::create_cq(kernel, request, request.depth, None, DriverData::new(&(), &mut reply))?;
     let ring = CompletionRing::map(kernel, Offer { key: reply.offset, depth: cq.depth() })?;
     if let Some(fields) = request.fields {
-        cq.set_iterator::<Walk<A>>(fields, sharing);
+        cq.set_iterator::<Walk<A>>(fields);
     }
     Ok(cq.finish(CompletionQueue {
-        watch: Watch::new(ring, Wc::default()),
-        sharing,
+        watch: Watch::new(ring, Wc::default(), sharing),
         qps: &context.qps,
         _domain: request.domain.and_then(Pd::hold_parent),
     }))
@@ -74,18 +72,15 @@ pub fn create<A: Adapter>(
 
 /// Answers the two commonest polls: of nothing, and of one good completion.
 #[inline(always)]
-pub fn try_poll<'a>(
-    cq: &Cq,
-    out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
-) -> Option<usize> {
+pub fn try_poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
     let waiting = cq.watch.look()?;
     if waiting == 0 {
         return Some(0);
     }
     // A caller that gets less than it has room for may take it that the CQ was then empty. It was
     // at the look, but for this one completion, and that is as good.
-    let (place, more_room) = out()?;
-    if more_room {
+    let (place, more_room) = out.split_first_mut()?;
+    if !more_room.is_empty() {
         rare();
         (waiting == 1).then_some(())?;
     }

@@ -5,8 +5,8 @@ use core::mem::MaybeUninit;
 
 use ferrule_abi::verbs::{Wc, WcFlags, WcOpcode, WcStatus};
 use ferrule_core::Result;
-use ferrule_core::boundary::CqIterator;
-use ferrule_core::lock::{Guard, Lock};
+use ferrule_core::boundary::{CqIterator, Quick};
+use ferrule_core::lock::Lock;
 
 use crate::completion_queue::{Cq, take, try_take};
 use crate::ring::Rings;
@@ -43,18 +43,12 @@ impl<A: Adapter> CqIterator for Walk<A> {
         &cq.watch.lock
     }
 
-    #[inline(always)]
-    fn try_start(cq: &Cq) -> Option<Option<(Guard<'_, Rings<Wc>>, u64)>> {
-        if cq.is_empty() {
-            return Some(None);
-        }
-        let mut rings = cq.lock();
-        try_step(&mut rings).map(|wr_id| Some((rings, wr_id)))
+    fn is_empty(cq: &Cq) -> bool {
+        cq.is_empty()
     }
 
-    #[inline(always)]
-    fn try_next(cq: &Cq, rings: &mut Rings<Wc>) -> Option<Option<u64>> {
-        try_step(rings).map(Some).or_else(|| cq.is_empty().then_some(None))
+    fn try_next(_: &Cq, rings: &mut Rings<Wc>) -> Quick<u64> {
+        try_step(rings).map_or(Quick::Declined, Quick::Found)
     }
 
     fn next(cq: &Cq, rings: &mut Rings<Wc>) -> Result<Option<(u64, WcStatus)>> {

@@ -30,7 +30,7 @@ use ferrule_abi::verbs::{EventType, QpAttr, QpCap, QpState, QpType, SrqAttr, Srq
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::objects::{Context, CqRequest, Hold, Pd, QpChange, QpRequest};
-use ferrule_core::{Attempt, Provider, Result, SharedReceiveQueues};
+use ferrule_core::{Provider, Result, SharedReceiveQueues};
 
 use crate::completion_queue::{CompletionQueue, Cq};
 use crate::qp_table::QpTable;
@@ -95,16 +95,13 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     #[inline(always)]
-    fn try_poll_cq<'a>(
-        cq: &Cq,
-        out: impl FnOnce() -> Option<(&'a mut MaybeUninit<Wc>, bool)>,
-    ) -> Option<usize> {
+    fn try_poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
         completion_queue::try_poll(cq, out)
     }
 
     #[inline(always)]
-    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
-        completion_queue::poll(cq, out)
+    fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
+        completion_queue::poll(cq, out).map(|count| count as usize)
     }
 
     fn arm_cq(cq: &Cq, solicited_only: bool) -> Result<()> {
@@ -150,12 +147,8 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     #[inline(always)]
-    fn try_post_recv<const SECOND: bool>(qp: &Qp, first: RecvWr<'_>) -> Attempt {
-        match (SECOND, first.next()) {
-            (false, None) => receive_queue::try_post(qp, core::iter::once(first)).into(),
-            (false, Some(_)) => Attempt::Second,
-            (true, _) => receive_queue::try_post(qp, first.and_following()).into(),
-        }
+    fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
+        receive_queue::try_post(qp, first.and_following()).is_some()
     }
 
     #[inline(always)]

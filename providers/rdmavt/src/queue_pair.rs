@@ -70,7 +70,7 @@ pub fn create<A: Adapter>(
     let mut draft = Draft::default();
     if request.send_ops.is_some() {
         draft = Draft::with_room(cap.max_send_wr, cap.max_send_sge)?;
-        qp.set_batch::<Builder<A>>(sharing);
+        qp.set_batch::<Builder<A>>();
     }
     let qp = qp.finish(QueuePair {
         receives: ReceiveQueue::new(ring, sharing),

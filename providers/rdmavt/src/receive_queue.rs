@@ -24,7 +24,6 @@ pub struct ReceiveQueue {
     lock: Lock<State>,
     /// A post can't simply go into the ring, or might not be able to.
     diverted: AtomicBool,
-    sharing: Sharing,
 }
 
 struct State {
@@ -43,22 +42,27 @@ enum Phase {
 }
 
 impl ReceiveQueue {
+    #[allow(unsafe_code, reason = "a thread domain is the application's promise")]
     pub fn new(ring: Option<ReceiveRing>, sharing: Sharing) -> Self {
         let state = State { ring, phase: Phase::Reset, counted: false };
-        Self { lock: Lock::new(state), diverted: AtomicBool::new(true), sharing }
+        // SAFETY: only a shared lock is taken outside calls on this QP.
+        Self {
+            lock: unsafe { Lock::with_sharing(sharing, state) },
+            diverted: AtomicBool::new(true),
+        }
     }
 }
 
 /// Posts a usual list to an open queue, or nothing.
 #[inline(always)]
 pub fn try_post<'a>(qp: &Qp, requests: impl Iterator<Item = RecvWr<'a>>) -> Option<()> {
-    let mut state = qp.receives.lock.enter(qp.receives.sharing);
+    let mut state = qp.receives.lock.lock();
     let ring = state.ring.as_mut().filter(|_| !qp.receives.diverted.load(Ordering::Relaxed))?;
     (!probes::POST_RECV.is_raised()).then(|| ring.try_post(requests))?
 }
 
 pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let state = &mut *qp.receives.lock.enter(qp.receives.sharing);
+    let state = &mut *qp.receives.lock.lock();
     state.settle(qp).map_err(|errno| first.reject(errno))?;
     let number = qp.number();
     let posted = |request| {
@@ -90,7 +94,7 @@ pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
 pub fn suspect_failure(qp: &Qp) {
     let queue = &qp.receives;
     queue.diverted.store(true, Ordering::Relaxed);
-    if queue.sharing.is_shared() {
+    if queue.lock.sharing() == Sharing::Shared {
         // If the kernel can't be asked, the queue stays diverted and the next post reports it.
         let _ = queue.lock.lock().settle(qp);
     }
@@ -98,7 +102,7 @@ pub fn suspect_failure(qp: &Qp) {
 
 pub fn modify(qp: &Qp, change: &QpChange) -> Result<()> {
     let Some(target) = change.state() else { return qp.modify(change) };
-    let mut state = qp.receives.lock.enter(qp.receives.sharing);
+    let mut state = qp.receives.lock.lock();
     qp.modify(change)?;
     state.counted |= !matches!(target, QpState::RESET | QpState::INIT | QpState::ERR);
     // The state has changed, which is what the caller is told. Trouble with the ring comes up

@@ -7,7 +7,7 @@ use ferrule_abi::verbs::driver::VerbsSrq;
 use ferrule_abi::verbs::{SrqAttr, SrqAttrMask};
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::kernel::DriverData;
-use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::lock::Lock;
 use ferrule_core::objects::{Hold, New, Object, Pd};
 use ferrule_core::{Errno, Result};
 
@@ -20,18 +20,19 @@ pub type Srq = Object<VerbsSrq, SharedReceiveQueue>;
 pub struct SharedReceiveQueue {
     /// The ring that the kernel reads, or how to map it if that has failed so far.
     ring: Lock<Result<ReceiveRing, Offer>>,
-    sharing: Sharing,
     max_sge: u32,
     _domain: Option<Hold<Pd>>,
 }
 
+#[allow(unsafe_code, reason = "a thread domain is the application's promise")]
 pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
     let mut reply = RingResponse::default();
     let srq = New::create_srq(pd, attr, DriverData::new(&(), &mut reply))?;
     let offer = Offer { key: reply.offset, depth: attr.max_wr };
+    let ring = ReceiveRing::map(pd.kernel(), offer, attr.max_sge)?;
     Ok(srq.finish(SharedReceiveQueue {
-        ring: Lock::new(Ok(ReceiveRing::map(pd.kernel(), offer, attr.max_sge)?)),
-        sharing: pd.sharing(),
+        // SAFETY: the lock is taken only in calls on this SRQ.
+        ring: unsafe { Lock::with_sharing(pd.sharing(), Ok(ring)) },
         max_sge: attr.max_sge,
         _domain: pd.hold_parent(),
     }))
@@ -41,13 +42,13 @@ pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
 pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let try_post = |ring: &mut ReceiveRing| ring.try_post(first.and_following());
     let is_posted = !probes::POST_RECV.is_raised()
-        && srq.ring.enter(srq.sharing).as_mut().ok().and_then(try_post).is_some();
+        && srq.ring.lock().as_mut().ok().and_then(try_post).is_some();
     if is_posted { Ok(()) } else { post_any(srq, first) }
 }
 
 #[inline(never)]
 fn post_any<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let mut current = srq.ring.enter(srq.sharing);
+    let mut current = srq.ring.lock();
     let ring = open(srq, &mut current).map_err(|errno| first.reject(errno))?;
     ring.post(first, |request| {
         if probes::POST_RECV.is_raised() {
@@ -74,7 +75,7 @@ pub fn modify(srq: &Srq, attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
     if !mask.contains(SrqAttrMask::MAX_WR) {
         return send();
     }
-    let mut current = srq.ring.enter(srq.sharing);
+    let mut current = srq.ring.lock();
     send()?;
     *current = Err(Offer { key: key.get(), depth: attr.max_wr });
     open(srq, &mut current).map(drop)

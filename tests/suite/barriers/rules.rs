@@ -142,8 +142,10 @@ fn unguarded(
             return Some((start, index));
         }
         if !barriers.iter().any(|barrier| instruction.text.starts_with(barrier)) {
-            let unseen =
-                instruction.next.iter().filter(|&&next| !std::mem::replace(&mut seen[next], true));
+            // A callee's return is not the one that is meant.
+            let steps_over = matches!(to, Return) && instruction.text.starts_with("call");
+            let next = instruction.next.iter().filter(|&&next| !steps_over || next == index + 1);
+            let unseen = next.filter(|&&next| !std::mem::replace(&mut seen[next], true));
             pending.extend(unseen.map(|&next| (next, Some(start))));
         }
     }

@@ -22,7 +22,8 @@ fn theirs() -> PathBuf {
 fn the_committed_header_is_the_generated_one() {
     let provider = paths::repository().join("providers/efa");
     let config = cbindgen::Config::from_file(provider.join("cbindgen.toml")).unwrap();
-    let builder = cbindgen::Builder::new().with_config(config);
+    let types = paths::repository().join("abi/src/efa/efadv.rs");
+    let builder = cbindgen::Builder::new().with_config(config).with_src(types);
     let mut generated = Vec::new();
     builder.with_src(provider.join("src/efadv/mod.rs")).generate().unwrap().write(&mut generated);
 

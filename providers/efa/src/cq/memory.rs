@@ -9,14 +9,14 @@ use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::objects::CqBuffer;
 use ferrule_core::{Result, refuse};
 
-use crate::ports::{ring, view};
-use crate::queue::completion::{Lane, Lanes};
+use crate::ports::{Dma, ring, view};
 use crate::queue::entry::Entry;
+use crate::queue::sub_cq::{SubCq, SubCqs};
 
 const WHAT: &str = "CQ ring";
 
-/// Behind the decoy lane of [`Lanes::several`].
-static DECOY: [Entry; 1] = [Entry::new([0; 4])];
+/// The stand-in for [`SubCqs::several`].
+static ALWAYS_WRITTEN: [Entry; 2] = [const { Entry::new([u64::MAX; 4]) }; 2];
 
 /// Part of a dmabuf, and where the application has mapped it.
 pub struct ExternalRing {
@@ -32,7 +32,7 @@ impl ExternalRing {
     }
 }
 
-/// The memory behind a CQ's lanes.
+/// The memory behind a CQ's rings.
 pub enum CqMemory {
     /// The kernel's.
     Mapped(Mapping),
@@ -43,7 +43,7 @@ pub enum CqMemory {
 }
 
 impl CqMemory {
-    /// Finds the memory and cuts it into `count` lanes of `depth` entries. The CQ keeps the two
+    /// Finds the memory and cuts it into `count` sub-CQs of `depth` entries. The CQ keeps the two
     /// halves of the result together.
     pub(super) fn map(
         kernel: &Kernel,
@@ -51,7 +51,7 @@ impl CqMemory {
         external: Option<ExternalRing>,
         count: u16,
         depth: u32,
-    ) -> Result<(Self, Lanes<'static>)> {
+    ) -> Result<(Self, SubCqs<'static, Dma>)> {
         let (memory, size) = match external {
             Some(ExternalRing { address: 0, .. }) => return Ok((Self::Unseen, several(&[], 1)?)),
             Some(ExternalRing { address, buffer }) => {
@@ -62,17 +62,17 @@ impl CqMemory {
                 (Self::Mapped(Mapping::of_cookie(kernel, WHAT, key, size, Protection::Read)?), size)
             }
         };
-        // SAFETY: the mapping lives as long as the lanes, and an entry is a cell.
+        // SAFETY: the mapping lives as long as the sub-CQs, and an entry is a cell.
         let entries =
             unsafe { view(WHAT, memory.address(), size, usize::from(count) * depth as usize)? };
-        let lanes = match count {
-            0 | 1 => Lanes::single(Lane::new(ring(WHAT, entries)?)),
+        let sub_cqs = match count {
+            0 | 1 => SubCqs::single(SubCq::new(ring(WHAT, entries)?)),
             _ => several(entries, depth.max(1) as usize)?,
         };
         if entries.is_empty() {
             return Err(refuse!(EPROTO, "the kernel made a CQ of no entries"));
         }
-        Ok((memory, lanes))
+        Ok((memory, sub_cqs))
     }
 
     /// The first entry, or null.
@@ -85,7 +85,6 @@ impl CqMemory {
     }
 
     /// Refuses to poll a ring that can't be seen.
-    #[inline(always)]
     pub(super) fn check_visible(&self) -> Result<()> {
         match self {
             Self::Unseen => Err(refuse!(
@@ -97,11 +96,11 @@ impl CqMemory {
     }
 }
 
-fn several(entries: &'static [Entry], depth: usize) -> Result<Lanes<'static>> {
-    let mut lanes = Vec::new();
-    lanes.try_reserve_exact(entries.len() / depth).map_err(out_of_memory)?;
+fn several(entries: &'static [Entry], depth: usize) -> Result<SubCqs<'static, Dma>> {
+    let mut sub_cqs = Vec::new();
+    sub_cqs.try_reserve_exact(entries.len() / depth).map_err(out_of_memory)?;
     for entries in entries.chunks_exact(depth) {
-        lanes.push(Lane::new(ring(WHAT, entries)?));
+        sub_cqs.push(SubCq::new(ring(WHAT, entries)?));
     }
-    Ok(Lanes::several(Lane::new(ring(WHAT, &DECOY)?), lanes.into_boxed_slice()))
+    Ok(SubCqs::several(SubCq::new(ring(WHAT, &ALWAYS_WRITTEN)?), sub_cqs.into_boxed_slice()))
 }

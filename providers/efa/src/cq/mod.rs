@@ -1,31 +1,29 @@
-//! Completion queues: their creation, their doorbell and their lock.
+//! Completion queues: their creation and their doorbell.
 
+mod iterator;
 mod memory;
 mod poll;
-mod walk;
 
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicUsize};
 
 use ferrule_abi::efa::command::{CreateCq, CreateCqResponse, DeviceCaps};
 use ferrule_abi::efa::doorbell::CqDoorbell;
+use ferrule_abi::efa::efadv::efadv_cq;
 use ferrule_abi::efa::io::WIDE_CQE_SIZE;
 use ferrule_abi::verbs::{CqFlags, WcFields};
 use ferrule_core::kernel::DriverData;
-use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::lock::Lock;
 use ferrule_core::mmio::Doorbell;
 use ferrule_core::objects::{self, Context, CqRequest, Hold, New, Pd};
 use ferrule_core::{Result, rare, refuse};
 pub use memory::{CqMemory, ExternalRing};
 pub use poll::{poll, try_poll};
-use walk::Walk;
 
-use crate::Efa;
-use crate::device::Device;
-use crate::efadv::{Extension, efadv_cq};
-use crate::queue::completion::Lanes;
-use crate::queue::cqe::{CqKey, Shown};
-use crate::queue::table::Reader;
+use crate::device::{Device, Efa};
+use crate::extension::Extension;
+use crate::ports::Dma;
+use crate::queue::completion::Completions;
 
 /// An EFA CQ.
 pub type Cq = objects::Cq<Efa>;
@@ -41,31 +39,14 @@ pub struct CqOptions {
     pub external: Option<ExternalRing>,
 }
 
-/// What the CQ's lock guards.
-pub struct Cursor {
-    /// The way to each QP's requests.
-    pub reader: Reader<'static>,
-    /// The completion that the iterator is on.
-    current: Shown,
-}
-
 /// What we keep for a CQ.
-pub struct CqState {
-    /// The rings.
-    pub lanes: Lanes<'static>,
-    cursor: Lock<Cursor>,
-    sharing: Sharing,
-    /// 0 if it has one lane and needs its lock, or else more tracers than there can be. Comparing
-    /// this with their number settles all three at once.
-    ordinary_tracers: u16,
-    /// The thread that is between `ibv_start_poll` and `ibv_end_poll`, or 0.
-    walker: AtomicUsize,
+pub struct CompletionQueue {
+    /// The rings, and the work queues that complete on them.
+    pub completions: Completions<'static, Dma>,
     /// Present if the CQ has a completion channel.
     pub doorbell: Option<Doorbell>,
     events: AtomicU8,
-    /// This CQ in the QP table.
-    pub key: CqKey,
-    /// What `lanes` points into.
+    /// What the rings point into.
     pub memory: CqMemory,
     /// What `efadv_cq_from_ibv_cq_ex` returns.
     pub extension: Extension<efadv_cq>,
@@ -109,6 +90,7 @@ fn command(device: &Device, request: &CqRequest<'_>, options: &CqOptions) -> Cre
 }
 
 /// Creates a CQ.
+#[allow(unsafe_code, reason = "a thread domain is the application's promise")]
 pub fn create(
     context: &'static Context<Efa>,
     request: &CqRequest<'_>,
@@ -116,9 +98,6 @@ pub fn create(
 ) -> Result<Hold<Cq>> {
     let (kernel, device) = (context.kernel(), &context.device);
     check(device, request)?;
-    let reader = context.table.reader().ok_or_else(|| {
-        refuse!(ENOMEM, "no room for another CQ (max_cq is {}); destroy some", device.max_cq)
-    })?;
     if options.external.is_some() {
         device.require(DeviceCaps::CQ_WITH_EXT_MEM, "CQs in a dmabuf")?;
     }
@@ -132,59 +111,38 @@ pub fn create(
     let buffer = options.external.as_ref().map(|external| external.buffer);
     let mut cq =
         New::create_cq(kernel, request, depth, buffer, DriverData::new(&command, &mut reply))?;
-    let (memory, lanes) =
+    let (memory, sub_cqs) =
         CqMemory::map(kernel, &reply, options.external, device.sub_cqs, cq.depth())?;
     let doorbell = (reply.comp_mask & CreateCqResponse::HAS_DOORBELL != 0)
         .then(|| Doorbell::map(kernel, "CQ doorbell", reply.db_mmap_key, reply.db_off))
         .transpose()?;
 
-    let (fields, sharing) = (request.fields.unwrap_or_default(), request.sharing());
-    match (lanes.is_single(), options.source_gid) {
-        (true, false) => cq.set_iterator::<Walk<true, false>>(fields, sharing),
-        (true, true) => cq.set_iterator::<Walk<true, true>>(fields, sharing),
-        (false, _) => cq.set_iterator::<Walk<false, true>>(fields, sharing),
-    }
-    Ok(cq.finish(CqState {
-        ordinary_tracers: if lanes.is_single() && sharing.is_shared() { 0 } else { u16::MAX },
-        lanes,
-        key: reader.key(),
-        cursor: Lock::new(Cursor { reader, current: Shown::default() }),
-        sharing,
-        walker: AtomicUsize::new(0),
+    // SAFETY: only polls take the lock, and a QP's RESET or end, which counts as a use of its CQs.
+    let lock = |poller| unsafe { Lock::with_sharing(request.sharing(), poller) };
+    let completions = Completions::new(sub_cqs, lock)?;
+    cq.set_iterator::<iterator::Walk>(request.fields.unwrap_or_default());
+    Ok(cq.finish(CompletionQueue {
+        completions,
         doorbell,
         events: AtomicU8::new(0),
         memory,
-        extension: Extension::of_cq(options.source_gid, options.unsolicited),
+        extension: Extension::new(iterator::extension(options.source_gid, options.unsolicited)),
         _domain: request.domain.and_then(Pd::hold_parent),
     }))
 }
 
-impl CqState {
-    /// Whether a poll would surely find nothing, not even a reason to refuse.
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.lanes.is_empty() && !matches!(self.memory, CqMemory::Unseen)
-    }
-
-    #[inline(always)]
+impl CompletionQueue {
     fn ring(&self, doorbell: &Doorbell, consumed: u16, arm: bool) {
         doorbell.ring(CqDoorbell { consumed, sequence: self.events.load(Relaxed), arm }.to_bits());
     }
 
-    /// Tells the device how far the CQ has been polled, if it wants to know.
-    fn report_progress(&self) {
-        if let Some(doorbell) = &self.doorbell {
-            self.ring(doorbell, self.lanes.consumed(), false);
-        }
-    }
-
-    /// [`Self::report_progress`] for a CQ of one lane.
+    /// Tells the device how many entries have been `consumed`, if it wants to know.
     #[inline(always)]
-    fn report_quick_progress(&self) {
+    fn report_progress(&self, consumed: impl FnOnce() -> u16) {
         if let Some(doorbell) = &self.doorbell {
             // A program that sleeps on its CQ won't notice a jump, and one that spins may.
             rare();
-            self.ring(doorbell, self.lanes.quick.cursor().count() as u16, false);
+            self.ring(doorbell, consumed(), false);
         }
     }
 
@@ -199,7 +157,7 @@ impl CqState {
         let doorbell = self.doorbell.as_ref().ok_or_else(|| {
             refuse!(EOPNOTSUPP, "the CQ has no completion channel; pass one when you create it")
         })?;
-        self.ring(doorbell, self.lanes.consumed(), true);
+        self.ring(doorbell, self.completions.sub_cqs.consumed(), true);
         Ok(())
     }
 

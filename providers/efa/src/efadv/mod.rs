@@ -1,5 +1,5 @@
 //! The exported functions: EFA's "direct verbs". `include/infiniband/efadv.h` is generated from
-//! this file and `types.rs`, so their comments are written for C programmers.
+//! this file, so its comments are written for C programmers.
 //!
 //! Every function has the same contract, which the safety comments call "the header's": objects
 //! are alive, and an attribute struct is valid for `inlen` bytes.
@@ -7,58 +7,29 @@
 #![allow(unsafe_code)]
 #![allow(clippy::missing_safety_doc, reason = "stated once, above")]
 
-mod extension;
+mod entry;
 mod options;
 mod query;
-mod types;
 mod versioned;
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-pub use extension::Extension;
+use entry::entry;
+use ferrule_abi::efa::efadv::*;
 use ferrule_abi::verbs;
 use ferrule_abi::verbs::{
     CompCntr, CompCntrInitAttr, Context, CqEx, CqInitAttrEx, QpEx, QpInitAttr, QpInitAttrEx,
 };
-use ferrule_core::boundary::{pointer, refused, required, status};
-use ferrule_core::objects::{self, CqRequest, QpRequest};
-use ferrule_core::{Errno, foreign};
-pub use types::*;
+use ferrule_core::boundary::{refused, required};
+use ferrule_core::objects::{self, Counter, CqRequest, Hold, QpRequest};
+use ferrule_core::{Result, foreign};
 use versioned::{Versioned, end_of};
 use zerocopy::FromZeros;
 
+use crate::device::Efa;
 use crate::qp::QpOptions;
-use crate::{Efa, REGISTRATION, counter, cq, qp};
-
-/// Our context behind `$context`. If the device is not ours, returns from the calling function with
-/// its owner's answer to `$call`, or else with `$failure` of the errno.
-macro_rules! own_context {
-    ($context:expr, $call:ident($($argument:ident),*), $failure:expr) => {
-        match REGISTRATION.claim($context) {
-            Ok(context) => context,
-            Err(owner) => {
-                const NAME: &[u8] = concat!(stringify!($call), "\0").as_bytes();
-                let name = std::ffi::CStr::from_bytes_with_nul_unchecked(NAME);
-                // Its type is that of this function, whose name and version it has.
-                let mut theirs: unsafe extern "C" fn($(own_context!(@any $argument)),*) -> _ = $call;
-                return foreign::function::<Efa>($context, owner, name).map_or_else($failure, |function| {
-                    (&raw mut theirs).cast::<std::ptr::NonNull<_>>().write(function);
-                    theirs($($argument),*)
-                });
-            }
-        }
-    };
-    (@any $argument:ident) => { _ };
-}
-
-fn null<T>(_: Errno) -> *mut T {
-    null_mut()
-}
-
-fn negative(errno: Errno) -> c_int {
-    -errno.get()
-}
+use crate::{counter, cq, qp};
 
 /// Describes the device. Returns 0 or an errno.
 #[unsafe(no_mangle)]
@@ -67,14 +38,12 @@ pub unsafe extern "C" fn efadv_query_device(
     attr: *mut efadv_device_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context = own_context!(ibvctx, efadv_query_device(ibvctx, attr, inlen), Errno::get);
-        let attr =
-            Versioned::new("attr", attr, inlen, end_of!(efadv_device_attr, inline_buf_size_ex));
-        let outcome = attr.map(|attr| attr.write(&query::device(&context.device, &attr)));
-        status(context.kernel(), "efadv_query_device", outcome)
-    }
+    entry!(efadv_query_device(ibvctx, attr, inlen) on ibvctx => (), |context| {
+        let oldest = end_of!(efadv_device_attr, inline_buf_size_ex);
+        let attr = Versioned::new("attr", attr, inlen, oldest)?;
+        attr.write(&query::device(&context.device, &attr));
+        Ok(())
+    })
 }
 
 /// Returns the largest `max_send_wr` for such a send queue, or a negative errno.
@@ -84,16 +53,11 @@ pub unsafe extern "C" fn efadv_get_max_sq_depth(
     attr: *mut efadv_sq_depth_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context = own_context!(ibvctx, efadv_get_max_sq_depth(ibvctx, attr, inlen), negative);
-        Versioned::new("attr", attr, inlen, end_of!(efadv_sq_depth_attr, max_inline_data))
-            .and_then(|attr| query::max_sq_depth(&context.device, &attr.read_known()))
-            .map_or_else(
-                |errno| -refused(context.kernel(), "efadv_get_max_sq_depth", errno),
-                |depth| depth as c_int,
-            )
-    }
+    entry!(efadv_get_max_sq_depth(ibvctx, attr, inlen) on ibvctx => u32, |context| {
+        let oldest = end_of!(efadv_sq_depth_attr, max_inline_data);
+        let attr = Versioned::new("attr", attr, inlen, oldest)?;
+        query::max_sq_depth(&context.device, &attr.read_known())
+    })
 }
 
 /// Returns the largest `max_recv_wr` for such a receive queue, or a negative errno.
@@ -103,16 +67,10 @@ pub unsafe extern "C" fn efadv_get_max_rq_depth(
     attr: *mut efadv_rq_depth_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context = own_context!(ibvctx, efadv_get_max_rq_depth(ibvctx, attr, inlen), negative);
-        Versioned::new("attr", attr, inlen, end_of!(efadv_rq_depth_attr, max_recv_sge))
-            .and_then(|attr| query::max_rq_depth(&context.device, &attr.read_known()))
-            .map_or_else(
-                |errno| -refused(context.kernel(), "efadv_get_max_rq_depth", errno),
-                |depth| depth as c_int,
-            )
-    }
+    entry!(efadv_get_max_rq_depth(ibvctx, attr, inlen) on ibvctx => u32, |context| {
+        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_rq_depth_attr, max_recv_sge))?;
+        query::max_rq_depth(&context.device, &attr.read_known())
+    })
 }
 
 /// Describes an address handle. Returns 0 or an errno.
@@ -122,16 +80,12 @@ pub unsafe extern "C" fn efadv_query_ah(
     attr: *mut efadv_ah_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context =
-            own_context!((*ibvah).context, efadv_query_ah(ibvah, attr, inlen), Errno::get);
+    entry!(efadv_query_ah(ibvah, attr, inlen) on (*ibvah).context => (), |_| {
         let ahn = objects::Ah::<Efa>::from_raw(ibvah).efa_address_handle;
-        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_ah_attr, ahn));
-        let outcome =
-            attr.map(|attr| attr.write(&efadv_ah_attr { ahn, ..FromZeros::new_zeroed() }));
-        status(context.kernel(), "efadv_query_ah", outcome)
-    }
+        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_ah_attr, ahn))?;
+        attr.write(&efadv_ah_attr { ahn, ..FromZeros::new_zeroed() });
+        Ok(())
+    })
 }
 
 /// Describes a memory region. Returns 0 or an errno.
@@ -141,16 +95,10 @@ pub unsafe extern "C" fn efadv_query_mr(
     attr: *mut efadv_mr_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context =
-            own_context!((*ibvmr).context, efadv_query_mr(ibvmr, attr, inlen), Errno::get);
-        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_mr_attr, rdma_recv_ic_id));
-        let outcome = attr.and_then(|attr| {
-            query::mr(objects::Mr::from_raw(ibvmr)).map(|found| attr.write(&found))
-        });
-        status(context.kernel(), "efadv_query_mr", outcome)
-    }
+    entry!(efadv_query_mr(ibvmr, attr, inlen) on (*ibvmr).context => (), |_| {
+        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_mr_attr, rdma_recv_ic_id))?;
+        query::mr(objects::Mr::from_raw(ibvmr)).map(|found| attr.write(&found))
+    })
 }
 
 /// Like `ibv_create_qp`, for an SRD QP. `attr->qp_type` must be `IBV_QPT_DRIVER`.
@@ -160,23 +108,16 @@ pub unsafe extern "C" fn efadv_create_driver_qp(
     attr: *mut QpInitAttr,
     driver_qp_type: u32,
 ) -> *mut verbs::Qp {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context = own_context!(
-            (*ibvpd).context,
-            efadv_create_driver_qp(ibvpd, attr, driver_qp_type),
-            null
-        );
-        let outcome = required("attr", attr).and_then(|checked| {
-            options::check_verbs_type((*attr).qp_type)?;
-            options::check_driver_type(driver_qp_type)?;
-            let request = QpRequest::from_raw(objects::Pd::from_raw(ibvpd), checked)?;
-            let created;
-            (created, (*attr).cap) = qp::create(context, &request, QpOptions::default())?;
-            Ok(created)
-        });
-        pointer(context.kernel(), "efadv_create_driver_qp", outcome)
-    }
+    entry!(efadv_create_driver_qp(ibvpd, attr, driver_qp_type)
+        on (*ibvpd).context => Hold<qp::Qp>, |context| {
+        let checked = required("attr", attr)?;
+        options::check_verbs_type((*attr).qp_type)?;
+        options::check_driver_type(driver_qp_type)?;
+        let request = QpRequest::from_raw(objects::Pd::from_raw(ibvpd), checked)?;
+        let created;
+        (created, (*attr).cap) = qp::create(context, &request, QpOptions::default())?;
+        Ok(created)
+    })
 }
 
 /// Like `ibv_create_qp_ex`, for an SRD QP. `attr_ex->qp_type` must be `IBV_QPT_DRIVER`.
@@ -187,22 +128,18 @@ pub unsafe extern "C" fn efadv_create_qp_ex(
     efa_attr: *mut efadv_qp_init_attr,
     inlen: u32,
 ) -> *mut verbs::Qp {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context =
-            own_context!(ibvctx, efadv_create_qp_ex(ibvctx, attr_ex, efa_attr, inlen), null);
-        let outcome = required("attr_ex", attr_ex).and_then(|checked| {
-            options::check_verbs_type((*attr_ex).qp_type)?;
-            let oldest = end_of!(efadv_qp_init_attr, driver_qp_type);
-            let efa_attr = Versioned::new("efa_attr", efa_attr, inlen, oldest)?.read()?;
-            let options = options::qp(&context.device, &efa_attr, (*attr_ex).comp_mask)?;
-            let request = QpRequest::from_raw_ex(context, checked)?;
-            let created;
-            (created, (*attr_ex).cap) = qp::create(context, &request, options)?;
-            Ok(created)
-        });
-        pointer(context.kernel(), "efadv_create_qp_ex", outcome)
-    }
+    entry!(efadv_create_qp_ex(ibvctx, attr_ex, efa_attr, inlen)
+        on ibvctx => Hold<qp::Qp>, |context| {
+        let checked = required("attr_ex", attr_ex)?;
+        options::check_verbs_type((*attr_ex).qp_type)?;
+        let oldest = end_of!(efadv_qp_init_attr, driver_qp_type);
+        let efa_attr = Versioned::new("efa_attr", efa_attr, inlen, oldest)?.read()?;
+        let options = options::qp(&context.device, &efa_attr, (*attr_ex).comp_mask)?;
+        let request = QpRequest::from_raw_ex(context, checked)?;
+        let created;
+        (created, (*attr_ex).cap) = qp::create(context, &request, options)?;
+        Ok(created)
+    })
 }
 
 /// Finds a QP's rings and doorbells. `inlen` is the size of each struct. Returns 0 or an errno.
@@ -213,23 +150,15 @@ pub unsafe extern "C" fn efadv_query_qp_wqs(
     rq_attr: *mut efadv_wq_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context = own_context!(
-            (*ibvqp).context,
-            efadv_query_qp_wqs(ibvqp, sq_attr, rq_attr, inlen),
-            Errno::get
-        );
+    entry!(efadv_query_qp_wqs(ibvqp, sq_attr, rq_attr, inlen) on (*ibvqp).context => (), |_| {
         let oldest = end_of!(efadv_wq_attr, max_batch);
-        let outcome = Versioned::new("sq_attr", sq_attr, inlen, oldest).and_then(|sq_attr| {
-            let rq_attr = Versioned::new("rq_attr", rq_attr, inlen, oldest)?;
-            let [send, receive] = query::work_queues(qp::Qp::from_raw(ibvqp));
-            sq_attr.update(&send);
-            rq_attr.update(&receive);
-            Ok(())
-        });
-        status(context.kernel(), "efadv_query_qp_wqs", outcome)
-    }
+        let sq_attr = Versioned::new("sq_attr", sq_attr, inlen, oldest)?;
+        let rq_attr = Versioned::new("rq_attr", rq_attr, inlen, oldest)?;
+        let [send, receive] = query::work_queues(qp::Qp::from_raw(ibvqp));
+        sq_attr.update(&send);
+        rq_attr.update(&receive);
+        Ok(())
+    })
 }
 
 /// EFA's own work request calls for an extended QP.
@@ -239,11 +168,9 @@ pub unsafe extern "C" fn efadv_qp_from_ibv_qp_ex(ibvqpx: *mut QpEx) -> *mut efad
     if ibvqpx.is_null() {
         return null_mut();
     }
-    // SAFETY: by the header's contract.
-    unsafe {
-        own_context!((*ibvqpx).qp_base.context, efadv_qp_from_ibv_qp_ex(ibvqpx), null);
-        qp::Qp::from_raw(ibvqpx).extension.get()
-    }
+    entry!(efadv_qp_from_ibv_qp_ex(ibvqpx) on (*ibvqpx).qp_base.context => *mut efadv_qp, |_| {
+        Ok(qp::Qp::from_raw(ibvqpx).extension.get())
+    })
 }
 
 /// Like `ibv_create_cq_ex`, with EFA's own attributes.
@@ -254,19 +181,14 @@ pub unsafe extern "C" fn efadv_create_cq(
     efa_attr: *mut efadv_cq_init_attr,
     inlen: u32,
 ) -> *mut CqEx {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context = own_context!(ibvctx, efadv_create_cq(ibvctx, attr_ex, efa_attr, inlen), null);
-        let efa_attr =
-            Versioned::new("efa_attr", efa_attr, inlen, end_of!(efadv_cq_init_attr, wc_flags));
-        let outcome = efa_attr.and_then(|efa_attr| {
-            let options = options::cq(&context.device, &efa_attr.read()?)?;
-            let created = cq::create(context, &CqRequest::from_raw(context, attr_ex)?, options)?;
-            created.adopt((*attr_ex).cq_context);
-            Ok(created)
-        });
-        pointer(context.kernel(), "efadv_create_cq", outcome)
-    }
+    entry!(efadv_create_cq(ibvctx, attr_ex, efa_attr, inlen) on ibvctx => Hold<cq::Cq>, |context| {
+        let oldest = end_of!(efadv_cq_init_attr, wc_flags);
+        let efa_attr = Versioned::new("efa_attr", efa_attr, inlen, oldest)?.read()?;
+        let options = options::cq(&context.device, &efa_attr)?;
+        let created = cq::create(context, &CqRequest::from_raw(context, attr_ex)?, options)?;
+        created.adopt((*attr_ex).cq_context);
+        Ok(created)
+    })
 }
 
 /// Finds a CQ's ring and doorbell. Returns 0 or an errno.
@@ -276,14 +198,11 @@ pub unsafe extern "C" fn efadv_query_cq(
     attr: *mut efadv_cq_attr,
     inlen: u32,
 ) -> c_int {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context =
-            own_context!((*ibvcq).context, efadv_query_cq(ibvcq, attr, inlen), Errno::get);
-        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_cq_attr, num_entries));
-        let outcome = attr.map(|attr| attr.update(&query::cq(cq::Cq::from_raw(ibvcq))));
-        status(context.kernel(), "efadv_query_cq", outcome)
-    }
+    entry!(efadv_query_cq(ibvcq, attr, inlen) on (*ibvcq).context => (), |_| {
+        let attr = Versioned::new("attr", attr, inlen, end_of!(efadv_cq_attr, num_entries))?;
+        attr.update(&query::cq(cq::Cq::from_raw(ibvcq)));
+        Ok(())
+    })
 }
 
 /// EFA's own completion readers for an extended CQ.
@@ -292,11 +211,9 @@ pub unsafe extern "C" fn efadv_cq_from_ibv_cq_ex(ibvcqx: *mut CqEx) -> *mut efad
     if ibvcqx.is_null() {
         return null_mut();
     }
-    // SAFETY: by the header's contract.
-    unsafe {
-        own_context!((*ibvcqx).cq.context, efadv_cq_from_ibv_cq_ex(ibvcqx), null);
-        cq::Cq::from_raw(ibvcqx).extension.get()
-    }
+    entry!(efadv_cq_from_ibv_cq_ex(ibvcqx) on (*ibvcqx).cq.context => *mut efadv_cq, |_| {
+        Ok(cq::Cq::from_raw(ibvcqx).extension.get())
+    })
 }
 
 /// Like `ibv_create_comp_cntr`, with the counts in the caller's memory.
@@ -307,15 +224,11 @@ pub unsafe extern "C" fn efadv_create_comp_cntr(
     efa_attr: *mut efadv_comp_cntr_init_attr,
     inlen: u32,
 ) -> *mut CompCntr {
-    // SAFETY: by the header's contract.
-    unsafe {
-        let context =
-            own_context!(ibvctx, efadv_create_comp_cntr(ibvctx, attr, efa_attr, inlen), null);
+    entry!(efadv_create_comp_cntr(ibvctx, attr, efa_attr, inlen)
+        on ibvctx => Hold<Counter<Efa>>, |context| {
         let oldest = end_of!(efadv_comp_cntr_init_attr, err_cntr_ext_mem);
-        let outcome = Versioned::new("efa_attr", efa_attr, inlen, oldest).and_then(|efa_attr| {
-            let external = options::counter(&efa_attr.read()?)?;
-            counter::create(context, required("attr", attr)?.as_ref(), external)
-        });
-        pointer(context.kernel(), "efadv_create_comp_cntr", outcome)
-    }
+        let efa_attr = Versioned::new("efa_attr", efa_attr, inlen, oldest)?.read()?;
+        let external = options::counter(&efa_attr)?;
+        counter::create(context, required("attr", attr)?.as_ref(), external)
+    })
 }

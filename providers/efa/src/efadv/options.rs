@@ -1,11 +1,11 @@
 //! From the attribute structs of the create calls to the provider's own terms.
 
 use ferrule_abi::efa::command::DeviceCaps;
+use ferrule_abi::efa::efadv::*;
 use ferrule_abi::verbs::{QpInitMask, QpType};
 use ferrule_core::objects::CqBuffer;
 use ferrule_core::{Result, refuse};
 
-use super::types::*;
 use crate::counter::Location;
 use crate::cq::{CqOptions, ExternalRing};
 use crate::device::Device;

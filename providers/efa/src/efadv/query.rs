@@ -1,6 +1,7 @@
 //! The calls that describe a device or an object.
 
 use ferrule_abi::efa::command::{DeviceCaps, query_mr};
+use ferrule_abi::efa::efadv::*;
 use ferrule_abi::efa::io::{RxDescriptor, WIDE_CQE_SIZE};
 use ferrule_abi::uverbs::ioctl::{Method, Object};
 use ferrule_core::kernel::Call;
@@ -9,7 +10,6 @@ use ferrule_core::{Errno, Result, explain};
 use zerocopy::FromZeros;
 
 use super::options::zero;
-use super::types::*;
 use super::versioned::{Versioned, end_of};
 use crate::cq::Cq;
 use crate::device::Device;

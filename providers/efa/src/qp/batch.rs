@@ -4,246 +4,169 @@
 //! call also checks the QP's state and room, once for the whole batch. The first error wins; the
 //! calls after it carry on, on requests that will be thrown away.
 
-use std::sync::atomic::{Ordering, compiler_fence};
+use std::mem::{ManuallyDrop, offset_of};
 
-use ferrule_abi::efa::io::Op;
-use ferrule_abi::verbs::{QpState, RdmaTarget, SendOps, Sge, WrOpcode};
+use ferrule_abi::efa::efadv::efadv_qp;
+use ferrule_abi::efa::efadv::efadv_wr_processing_hint::EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE;
+use ferrule_abi::efa::io::{Op, TxMeta};
+use ferrule_abi::verbs::{RdmaTarget, SendOps, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf};
-use ferrule_core::heap::out_of_memory;
-use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::lock::Lock;
 use ferrule_core::objects::Ah;
 use ferrule_core::{Errno, Result, rare};
 
-use super::send::copy_inline;
-use super::{Qp, Sender, refused};
+use super::{Qp, QueuePair, Sender, refused, sends_plainly};
+use crate::device::Efa;
+use crate::probes;
 use crate::queue::refusal::Refusal;
-use crate::queue::send::{check_room, check_state};
-use crate::queue::staging::Staging;
+use crate::queue::send::check_state;
 use crate::queue::wqe::Wqe;
-use crate::{Efa, probes};
 
-#[derive(Clone, Copy)]
-enum Cause {
-    Refused(Refusal),
-    /// The boundary has noted the reason.
-    Boundary(Errno),
-}
+/// The calls of an extended QP.
+pub struct Builder;
 
-/// A batch under construction.
-pub struct Draft {
-    /// Its requests.
-    pub staging: Staging,
-    /// The first error, and how many requests came before it.
-    failure: Option<(Cause, usize)>,
-}
-
-impl Draft {
-    /// Room for `capacity` requests.
-    pub(super) fn new(capacity: u32, wide: bool) -> Result<Self> {
-        Ok(Self { staging: Staging::new(capacity, wide).map_err(out_of_memory)?, failure: None })
-    }
-}
-
-/// The calls of a QP with 64-byte WQEs, or with wide ones.
-pub struct Builder<const WIDE: bool>;
-
-impl<const WIDE: bool> Builder<WIDE> {
+impl Sender {
+    /// Makes the batch fail, unless it has already.
     #[inline(always)]
-    fn refuse(draft: &mut Draft, cause: Cause) {
-        if draft.failure.is_none() {
-            draft.failure = Some((cause, draft.staging.requests::<WIDE>().len()));
-        }
+    fn refuse(&mut self, refusal: Refusal) {
+        rare();
+        self.failure.get_or_insert((refusal, self.staging.count()));
     }
 
     #[inline(always)]
-    fn note(draft: &mut Draft, outcome: Result<(), Refusal>) {
-        if let Err(refusal) = outcome {
-            rare();
-            Self::refuse(draft, Cause::Refused(refusal));
-        }
-    }
-
-    #[inline(always)]
-    fn add(qp: &Qp, draft: &mut Draft, wqe: Wqe) {
+    fn add(&mut self, qp: &Qp, wqe: Wqe) {
         if let Err(refusal) = qp.limits.check_flags(qp.wr_flags()) {
-            return Self::note(draft, Err(refusal));
-        }
-        if !draft.staging.push::<WIDE>(qp.wr_id(), wqe) {
-            Self::note(draft, Err(Refusal::SendQueueFull { depth: qp.shape.send_depth }));
+            self.refuse(refusal);
+        } else if self.staging.push(qp.wr_id(), wqe).is_none() {
+            self.refuse(Refusal::SendQueueFull { depth: qp.shape.send_depth });
         }
     }
 
-    /// Checks that the first `count` requests may be posted.
-    #[inline(always)]
-    fn admit(qp: &Qp, sender: &Sender, count: usize) -> Result<(), Refusal> {
-        check_state(qp.qp_state())?;
-        check_room(&sender.queue.ids, count)
-    }
-
-    /// Discards the batch and returns its first error, or else shows it to any tracer.
-    #[cold]
-    #[inline(never)]
-    fn examine(qp: &Qp, sender: &mut Sender) -> Result<()> {
-        let failure = sender.draft.failure;
-        let count =
-            failure.map_or(sender.draft.staging.requests::<WIDE>().len(), |(_, before)| before);
-        let earlier = Self::admit(qp, sender, count).err().filter(|_| count != 0);
-        if let Some(cause) = earlier.map(Cause::Refused).or(failure.map(|(cause, _)| cause)) {
-            Self::abort(qp, sender);
-            return Err(match cause {
-                Cause::Refused(refusal) => refused(qp, refusal),
-                Cause::Boundary(errno) => errno,
-            });
+    /// Finds the batch's first error.
+    fn check(&self, qp: &Qp) -> Result<(), Refusal> {
+        let count = self.failure.map_or(self.staging.count(), |(_, before)| before);
+        if count != 0 {
+            check_state(qp.qp_state())?;
+            self.queue.check_room(count)?;
         }
-        for staged in sender.draft.staging.requests::<WIDE>() {
-            probes::post_send(qp.kernel(), qp.number(), staged.wr_id(), staged.wqe());
-        }
-        Ok(())
+        self.failure.map_or(Ok(()), |(refusal, _)| Err(refusal))
     }
 }
 
-impl<const WIDE: bool> Batch for Builder<WIDE> {
+impl Batch for Builder {
     type Provider = Efa;
     type Draft = Sender;
 
-    #[inline(always)]
+    const WRITE_COMBINED: bool = true;
+
     fn lock(qp: &Qp) -> &Lock<Sender> {
         &qp.sender
     }
 
-    /// With this, a batch can rely on a lock's fence whether or not a lock was taken.
-    #[inline(always)]
-    fn start(_: &Qp, sender: &mut Sender, sharing: Sharing) {
-        if !sharing.is_shared() {
-            sender.queue.fence_in_place_of_lock();
-        }
+    /// The short cut: a batch of one request.
+    fn try_complete(qp: &Qp, Sender { queue, staging, failure, .. }: &mut Sender) -> bool {
+        let staged = staging.only().filter(|_| failure.is_none() && sends_plainly(qp));
+        let sent = staged.and_then(|staged| queue.send_one(staged.wr_id(), || staged.0));
+        sent.map(|()| staging.clear()).is_some()
     }
 
-    #[inline(always)]
-    fn try_complete(qp: &Qp, sender: &mut Sender) -> bool {
-        let Sender { queue, draft } = sender;
-        if draft.failure.is_some() || probes::POST_SEND.is_raised() || qp.qp_state() != QpState::RTS
-        {
-            return false;
-        }
-        let Some(staged) = draft.staging.only::<WIDE>() else { return false };
-        if queue.send_one::<WIDE>(|| staged.wr_id(), || staged.wqe()).is_none() {
-            return false;
-        }
-        draft.staging.clear();
-        true
-    }
-
-    #[inline(always)]
     fn complete(qp: &Qp, sender: &mut Sender) -> Result<()> {
-        let count = sender.draft.staging.requests::<WIDE>().len();
-        if sender.draft.failure.is_some()
-            || probes::POST_SEND.is_raised()
-            || Self::admit(qp, sender, count).is_err()
-        {
-            Self::examine(qp, sender)?;
-        }
-        let mut batch = sender.queue.batch();
-        // There is room for them all.
-        sender.draft.staging.requests::<WIDE>().try_for_each(
-            #[inline(always)]
-            |staged| batch.push::<WIDE>(|| staged.wr_id(), || staged.wqe()),
-        );
-        drop(batch);
-        sender.draft.staging.clear();
-        Ok(())
+        let outcome = sender.check(qp).and_then(|()| {
+            let (mut batch, staging) = (sender.queue.batch(), &sender.staging);
+            staging.requests().iter().try_for_each(|staged| {
+                probes::post_send(qp, staged.wr_id(), &staged.0);
+                batch.push(staged.wr_id(), &staged.0, || staging.overflow(staged))
+            })
+        });
+        Self::abort(qp, sender);
+        outcome.map_err(|refusal| refused(qp, refusal))
     }
 
-    #[inline(always)]
     fn abort(_: &Qp, sender: &mut Sender) {
-        sender.draft.staging.clear();
-        sender.draft.failure = None;
+        sender.staging.clear();
+        sender.failure = None;
     }
 
     fn fail(sender: &mut Sender, errno: Errno) {
-        Self::refuse(&mut sender.draft, Cause::Boundary(errno));
+        sender.refuse(Refusal::Explained(errno));
     }
 
     #[inline(always)]
-    fn send(qp: &Qp, Sender { draft, .. }: &mut Sender, opcode: WrOpcode, imm_data: u32) {
+    fn send(qp: &Qp, sender: &mut Sender, opcode: WrOpcode, imm_data: u32) {
         let mut wqe = Wqe::new(Op::Send);
         match opcode {
             WrOpcode::SEND => {}
             WrOpcode::SEND_WITH_IMM => wqe.set_immediate(imm_data),
-            _ => return Self::note(draft, Err(Refusal::NotRequested(opcode))),
+            _ => return sender.refuse(Refusal::NotRequested(opcode)),
         }
-        Self::add(qp, draft, wqe);
+        sender.add(qp, wqe);
     }
 
     #[inline(always)]
-    fn rdma(
-        qp: &Qp,
-        Sender { draft, .. }: &mut Sender,
-        opcode: WrOpcode,
-        target: RdmaTarget,
-        imm_data: u32,
-    ) {
+    fn rdma(qp: &Qp, sender: &mut Sender, opcode: WrOpcode, target: RdmaTarget, imm_data: u32) {
         let (op, requested) = match opcode {
             WrOpcode::RDMA_READ => (Op::RdmaRead, SendOps::RDMA_READ),
             WrOpcode::RDMA_WRITE => (Op::RdmaWrite, SendOps::RDMA_WRITE),
             _ => (Op::RdmaWrite, SendOps::RDMA_WRITE_WITH_IMM),
         };
         if !qp.limits.operations.contains(requested) {
-            return Self::note(draft, Err(Refusal::NotRequested(opcode)));
+            return sender.refuse(Refusal::NotRequested(opcode));
         }
         let mut wqe = Wqe::new(op);
         wqe.set_remote(target.rkey, target.remote_addr);
         if opcode == WrOpcode::RDMA_WRITE_WITH_IMM {
             wqe.set_immediate(imm_data);
         }
-        Self::add(qp, draft, wqe);
+        sender.add(qp, wqe);
     }
 
-    #[inline(always)]
     fn set_sge(_: &Qp, sender: &mut Sender, sge: Sge) {
-        let wqe = sender.draft.staging.current();
-        if wqe.is_rdma() {
-            rare();
-            wqe.set_buffers(&[sge]);
-            // Keeps the compiler from merging the two arms' stores, at offsets held in registers.
-            return compiler_fence(Ordering::SeqCst);
-        }
-        wqe.set_buffers(&[sge]);
+        sender.staging.current().set_buffers(&[sge]);
     }
 
-    #[inline(always)]
-    fn set_sges(qp: &Qp, Sender { draft, .. }: &mut Sender, sges: &[Sge]) {
-        let (wqe, count) = (draft.staging.current(), sges.len() as i64);
-        let (limit, is_rdma) = match wqe.is_rdma() {
-            true => (qp.limits.rdma_buffers, true),
-            false => (qp.limits.send_buffers, false),
-        };
-        if sges.len() <= limit as usize {
-            wqe.set_buffers(sges);
-        } else if is_rdma {
-            Self::note(draft, Err(Refusal::RdmaBuffers { count, limit }));
-        } else {
-            Self::note(draft, Err(Refusal::SendBuffers { count, limit }));
+    fn set_sges(qp: &Qp, sender: &mut Sender, sges: &[Sge]) {
+        let (wqe, count) = (sender.staging.current(), sges.len() as i64);
+        match (qp.limits.send_buffers, qp.limits.rdma_buffers) {
+            (limit, _) if !wqe.is_rdma() && sges.len() > limit as usize => {
+                sender.refuse(Refusal::SendBuffers { count, limit });
+            }
+            (_, limit) if wqe.is_rdma() && sges.len() > limit as usize => {
+                sender.refuse(Refusal::RdmaBuffers { count, limit });
+            }
+            _ => wqe.set_buffers(sges),
         }
     }
 
     #[inline(always)]
-    fn set_inline(qp: &Qp, Sender { draft, .. }: &mut Sender, pieces: &[InlineBuf]) {
-        let wqe = draft.staging.current();
-        let allowed = match Op::from_bits(wqe.op()) {
-            Some(Op::Send) => Ok(()),
-            Some(Op::RdmaWrite) if WIDE && qp.limits.inline_write => Ok(()),
-            Some(Op::RdmaWrite) => Err(Refusal::InlineWrite),
+    fn set_inline(qp: &Qp, sender: &mut Sender, pieces: &[InlineBuf]) {
+        let (wqe, overflow) = sender.staging.current_whole();
+        let outcome = match Op::from_bits(wqe.op()) {
+            Some(Op::RdmaWrite) if !qp.limits.inline_write => Err(Refusal::InlineWrite),
+            Some(Op::Send | Op::RdmaWrite) => {
+                wqe.set_inline(overflow, pieces, qp.limits.inline_bytes)
+            }
             _ => Err(Refusal::InlineRead),
         };
-        let outcome = allowed
-            .and_then(|()| copy_inline(wqe.inline_room(), &qp.limits, pieces))
-            .map(|length| wqe.set_inline_length(length));
-        Self::note(draft, outcome);
+        outcome.unwrap_or_else(|refusal| sender.refuse(refusal));
     }
 
-    #[inline(always)]
     fn set_destination(_: &Qp, sender: &mut Sender, ah: &Ah<Efa>, qpn: u32, qkey: u32) {
-        sender.draft.staging.current().set_destination(ah.efa_address_handle, qpn, qkey);
+        sender.staging.current().set_destination(ah.efa_address_handle, qpn, qkey);
     }
+}
+
+/// EFA's own setters, as far as they were asked for.
+#[allow(unsafe_code, reason = "C calls them, with a pointer into the QP")]
+pub(super) fn extension(hints: bool) -> efadv_qp {
+    unsafe extern "C" fn set_processing_hints(table: *mut efadv_qp, hints: u32) {
+        let offset = Qp::STATE_OFFSET + offset_of!(QueuePair, extension);
+        // SAFETY: the table is at this offset in a QP, and the header allows this call only between
+        // `ibv_wr_start` and the end of the batch, while the lock is held.
+        let mut sender =
+            ManuallyDrop::new(unsafe { Qp::from_raw(table.byte_sub(offset)).sender.resume() });
+        let burst = hints & EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE as u32 != 0;
+        sender.staging.current().meta.ctrl3 = if burst { TxMeta::CTRL3_HINT_BURST } else { 0 };
+    }
+
+    efadv_qp { comp_mask: 0, wr_set_processing_hints: hints.then_some(set_processing_hints as _) }
 }

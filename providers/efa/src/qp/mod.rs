@@ -1,41 +1,34 @@
 //! Queue pairs: their creation, RESET and destruction.
-//!
-//! Where locks nest, a CQ's comes before a work queue's, as an application may post while it walks
-//! a CQ.
 
 mod batch;
 pub mod receive;
 pub mod send;
 pub mod shape;
 
-use batch::{Builder, Draft};
 use ferrule_abi::efa::command::{CreateQp, CreateQpResponse, DeviceCaps};
+use ferrule_abi::efa::efadv::efadv_qp;
 use ferrule_abi::efa::io::{MAX_RDMA_BUFFERS, MAX_SEND_BUFFERS};
-use ferrule_abi::verbs::{self, QpCap, SendFlags};
-use ferrule_core::heap::out_of_memory;
+use ferrule_abi::verbs::{QpCap, QpState, SendFlags};
 use ferrule_core::kernel::DriverData;
-use ferrule_core::lock::{Lock, Sharing};
+use ferrule_core::lock::Lock;
 use ferrule_core::objects::{self, Context, Datagrams, Hold, New, Pd, QpChange, QpRequest};
 use ferrule_core::{Errno, Result, explain, refuse};
 use shape::Shape;
 
-use crate::Efa;
 use crate::cq::Cq;
-use crate::device::Device;
-use crate::efadv::{Extension, efadv_qp};
+use crate::device::{Device, Efa};
+use crate::extension::Extension;
 use crate::ports::{Llq, RawQueue, ReceiveMemory};
+use crate::probes;
 use crate::queue::cqe::Queue;
-use crate::queue::ids::RequestIds;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::refusal::Refusal;
-use crate::queue::send::{Limits, SendQueue};
-use crate::queue::table::{Place, QpTable, Unavailable};
+use crate::queue::send::{Format, Limits, SendQueue};
+use crate::queue::staging::Staging;
+use crate::queue::table::Row;
 
 /// An EFA QP.
 pub type Qp = objects::Qp<Efa>;
-
-/// A state that no QP is in.
-const NO_STATE: verbs::QpState = verbs::QpState(u32::MAX);
 
 /// What `efadv_create_qp_ex` can add to a request.
 #[derive(Clone, Copy, Default)]
@@ -53,24 +46,51 @@ pub struct QpOptions {
 /// What the send queue's lock guards.
 pub struct Sender {
     queue: SendQueue<Llq>,
+    row: Row,
     /// The `ibv_wr_*` batch.
-    pub draft: Draft,
+    staging: Staging,
+    /// Its first error, and how many requests came before that.
+    failure: Option<(Refusal, usize)>,
 }
 
 /// What the receive queue's lock guards.
-type Receiver = ReceiveQueue<'static, ReceiveMemory>;
+struct Receiver {
+    queue: ReceiveQueue<'static, ReceiveMemory>,
+    row: Row,
+}
+
+/// A QP's two CQs.
+struct Cqs {
+    send: Hold<Cq>,
+    receive: Hold<Cq>,
+}
+
+impl Cqs {
+    fn tidy(&self) {
+        self.send.completions.tidy();
+        self.receive.completions.tidy();
+    }
+}
+
+impl Drop for Cqs {
+    fn drop(&mut self) {
+        self.tidy();
+    }
+}
 
 /// What we keep for a QP.
-pub struct QpState {
-    /// The poster's side of the send queue.
-    pub sender: Lock<Sender>,
+pub struct QueuePair {
+    sender: Lock<Sender>,
     receiver: Lock<Receiver>,
+    /// Declared after the queues, so that it is dropped after their rows.
+    cqs: Cqs,
     limits: Limits,
-    sharing: Sharing,
-    /// By [`Queue`]: RTS if the queue is ordinary in itself, or else [`NO_STATE`].
-    ordinary_state: [verbs::QpState; 2],
-    /// The same, for a queue that would be ordinary if it needed its lock.
-    unshared_state: [verbs::QpState; 2],
+    /// The most buffers in a receive.
+    receive_buffers: u32,
+    /// The state in which the send queue's short cuts apply: RTS, or one that no QP is ever in.
+    plain_send_state: QpState,
+    /// The same for the receive queue.
+    plain_receive_state: QpState,
     datagrams: Datagrams,
     /// The sizes of the rings.
     pub shape: Shape,
@@ -78,11 +98,8 @@ pub struct QpState {
     pub device: &'static Device,
     /// What `efadv_qp_from_ibv_qp_ex` returns.
     pub extension: Extension<efadv_qp>,
-    /// By [`Queue`].
+    /// The send queue, then the receive queue.
     raw: [RawQueue; 2],
-    place: Place<'static>,
-    /// By [`Queue`].
-    cqs: [Hold<Cq>; 2],
     _domain: Option<Hold<Pd>>,
 }
 
@@ -108,8 +125,10 @@ fn command(device: &Device, shape: &Shape, options: QpOptions) -> CreateQp {
 }
 
 fn limits(device: &Device, request: &QpRequest<'_, Efa>, options: QpOptions) -> Limits {
+    let required_flags = if request.signal_all { SendFlags::empty() } else { SendFlags::SIGNALED };
     Limits {
-        implied_flags: if request.signal_all { SendFlags::SIGNALED } else { SendFlags::empty() },
+        required_flags,
+        fixed_flags: SendFlags(!(SendFlags::SIGNALED | SendFlags::INLINE).0) | required_flags,
         send_buffers: request.cap.max_send_sge.min(MAX_SEND_BUFFERS as u32),
         rdma_buffers: device.max_rdma_sge.min(MAX_RDMA_BUFFERS as u32),
         inline_bytes: request.cap.max_inline_data,
@@ -118,22 +137,8 @@ fn limits(device: &Device, request: &QpRequest<'_, Efa>, options: QpOptions) -> 
     }
 }
 
-fn claim(table: &'static QpTable, number: u32) -> Result<Place<'static>> {
-    let impossible =
-        || refuse!(EPROTO, "the kernel gave QP number {number}, which is too large or in use");
-    let short = u16::try_from(number).map_err(|_| impossible())?;
-    loop {
-        match table.claim(short) {
-            Ok(place) => return Ok(place),
-            Err(Unavailable::Briefly) => std::thread::yield_now(),
-            Err(Unavailable::InUse) => return Err(impossible()),
-            Err(Unavailable::NoMemory(error)) => return Err(out_of_memory(error)),
-        }
-    }
-}
-
 /// Creates a QP. Also returns the capacities that it has.
-#[allow(unsafe_code, reason = "a ring is tied to its mapping, and routes to their QP")]
+#[allow(unsafe_code, reason = "a ring is tied to its mapping, and a thread domain is a promise")]
 pub fn create(
     context: &'static Context<Efa>,
     request: &QpRequest<'_, Efa>,
@@ -142,79 +147,93 @@ pub fn create(
     let (kernel, device) = (context.kernel(), &context.device);
     let datagrams = check(request)?;
     let shape = device.shape(request.cap, options.inline_write)?;
-    let mut send_ids = RequestIds::new(shape.send_depth).map_err(out_of_memory)?;
-    let mut receive_ids = RequestIds::new(shape.receive_depth).map_err(out_of_memory)?;
     let staged = if request.send_ops.is_some() { shape.send_depth } else { 0 };
-    let draft = Draft::new(staged, shape.is_wide())?;
+    let staging = Staging::new(staged, shape.is_wide())?;
 
     let cap =
         QpCap { max_send_wr: shape.send_depth, max_recv_wr: shape.receive_depth, ..request.cap };
     let (command, mut reply) = (command(device, &shape, options), CreateQpResponse::default());
     let (mut qp, granted) =
         New::create_qp(&request.with_cap(cap), DriverData::new(&command, &mut reply))?;
-    let place = claim(&context.table, qp.number())?;
+    let number = qp.number();
+    let number = u16::try_from(number)
+        .map_err(|_| refuse!(EPROTO, "the kernel gave QP number {number}, which is too large"))?;
     // SAFETY: both go into one `ReceiveQueue`.
     let (descriptors, receive_memory) =
         unsafe { ReceiveMemory::map(kernel, &reply, shape.descriptors)? };
     let llq = Llq::map(kernel, &reply, shape.send_ring_size())?;
 
-    // SAFETY: nothing fails from here on. The QP keeps all of these, and only `retire` ends it.
-    unsafe {
-        place.open(Queue::Send, request.send_cq.key, &mut send_ids);
-        place.open(Queue::Receive, request.recv_cq.key, &mut receive_ids);
+    let (send_cq, receive_cq) = (&request.send_cq.completions, &request.recv_cq.completions);
+    let (send_ids, send_row) = send_cq.prepare(number, Queue::Send, shape.send_depth, false)?;
+    let (receive_ids, receive_row) =
+        receive_cq.prepare(number, Queue::Receive, shape.receive_depth, false)?;
+    send_cq.begin(&send_row);
+    receive_cq.begin(&receive_row);
+
+    let raw = [llq.raw(), receive_memory.raw()];
+    let has_long_ids = device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID);
+    let format = Format { is_wide: shape.is_wide(), has_long_ids, max_batch: shape.max_batch };
+    let queue = SendQueue::new(llq, send_ids, format);
+    let sender = Sender { queue, row: send_row, staging, failure: None };
+    let queue = ReceiveQueue::new(descriptors, receive_memory, receive_ids);
+    let (receiver, sharing) = (Receiver { queue, row: receive_row }, request.pd.sharing());
+    // SAFETY: the locks are taken only in calls on this QP.
+    let (sender, receiver) =
+        unsafe { (Lock::with_sharing(sharing, sender), Lock::with_sharing(sharing, receiver)) };
+    let rts_if = |is_plain| if is_plain { QpState::RTS } else { QpState(u32::MAX) };
+    if request.send_ops.is_some() {
+        qp.set_batch::<batch::Builder>();
     }
-    let sharing = request.pd.sharing();
-    let is_plain = [cap.max_send_sge > 0 && !shape.is_wide(), cap.max_recv_sge > 0];
-    let ready_if = |holds: bool| {
-        is_plain.map(|plain| if plain && holds { verbs::QpState::RTS } else { NO_STATE })
-    };
-    match request.send_ops {
-        Some(_) if shape.is_wide() => qp.set_batch::<Builder<true>>(sharing),
-        Some(_) => qp.set_batch::<Builder<false>>(sharing),
-        None => {}
-    }
-    let qp = qp.finish(QpState {
-        raw: [llq.raw(), receive_memory.raw()],
-        sender: Lock::new(Sender { queue: SendQueue::new(llq, send_ids, shape.max_batch), draft }),
-        receiver: Lock::new(ReceiveQueue::new(
-            descriptors,
-            receive_memory,
-            receive_ids,
-            cap.max_recv_sge,
-        )),
+    let qp = qp.finish(QueuePair {
+        sender,
+        receiver,
+        cqs: Cqs { send: request.send_cq.hold(), receive: request.recv_cq.hold() },
         limits: limits(device, request, options),
-        sharing,
-        ordinary_state: ready_if(sharing.is_shared()),
-        unshared_state: ready_if(!sharing.is_shared()),
+        receive_buffers: cap.max_recv_sge,
+        plain_send_state: rts_if(cap.max_send_sge > 0 && !shape.is_wide()),
+        plain_receive_state: rts_if(cap.max_recv_sge > 0),
         datagrams,
         shape,
         device,
-        extension: Extension::of_qp(options.hints && request.send_ops.is_some()),
-        place,
-        cqs: [request.send_cq.hold(), request.recv_cq.hold()],
+        extension: Extension::new(batch::extension(options.hints && request.send_ops.is_some())),
+        raw,
         _domain: request.pd.hold_parent(),
     });
     Ok((qp, granted))
 }
 
 /// `ibv_modify_qp`. RESET discards every request, and the completions not yet polled.
-#[allow(unsafe_code, reason = "ids are tied to their place in the table")]
 pub fn modify(qp: &Qp, change: &QpChange) -> Result<()> {
-    qp.modify(change)?;
-    if change.state() == Some(verbs::QpState::RESET) {
-        qp.cq(Queue::Send).exclude_pollers(|cursor| {
-            let queue = &mut qp.sender.enter(qp.sharing).queue;
-            // SAFETY: these are the ids and the CQ that `create` opened the queue on.
-            unsafe { qp.place.reset(Queue::Send, &mut cursor.reader, &mut queue.ids) };
-            queue.reset();
-        });
-        qp.cq(Queue::Receive).exclude_pollers(|cursor| {
-            let mut queue = qp.receiver.enter(qp.sharing);
-            // SAFETY: as above.
-            unsafe { qp.place.reset(Queue::Receive, &mut cursor.reader, &mut queue.ids) };
-            queue.reset();
-        });
+    if change.state() != Some(QpState::RESET) {
+        return qp.modify(change);
     }
+    let outcome = reset(qp, change);
+    qp.cqs.tidy();
+    outcome
+}
+
+/// Gives each work queue new ids and a new row, since a poller may be using the old ones.
+fn reset(qp: &Qp, change: &QpChange) -> Result<()> {
+    let (send_cq, receive_cq) = (&qp.cqs.send.completions, &qp.cqs.receive.completions);
+    let (number, shape) = (qp.number() as u16, qp.shape);
+    let (send_ids, send_row) = send_cq.prepare(number, Queue::Send, shape.send_depth, true)?;
+    let (receive_ids, receive_row) =
+        receive_cq.prepare(number, Queue::Receive, shape.receive_depth, true)?;
+    qp.modify(change)?;
+
+    let mut sender = qp.sender.lock();
+    if sender.row.is_exported() {
+        send_row.export();
+    }
+    send_cq.begin(&send_row);
+    sender.queue.reset(send_ids);
+    sender.row = send_row;
+    drop(sender);
+
+    let mut receiver = qp.receiver.lock();
+    receive_cq.begin(&receive_row);
+    receiver.queue.reset(receive_ids);
+    receiver.row = receive_row;
     Ok(())
 }
 
@@ -222,44 +241,29 @@ pub fn modify(qp: &Qp, change: &QpChange) -> Result<()> {
 #[cold]
 #[inline(never)]
 fn refused(qp: &Qp, refusal: Refusal) -> Errno {
-    let number = qp.number();
-    explain!(refusal.errno(), "QP {number}: {refusal}")
-}
-
-/// Whether the QP is in RTS, and this queue needs its lock, takes a buffer and has narrow entries.
-/// It takes one comparison.
-#[inline(always)]
-fn is_ordinary(qp: &Qp, queue: Queue) -> bool {
-    qp.qp_state() == qp.ordinary_state[queue as usize]
-}
-
-/// Whether a thread domain is all that keeps this queue from being [ordinary](is_ordinary).
-#[inline(always)]
-fn is_ordinary_but_unshared(qp: &Qp, queue: Queue) -> bool {
-    qp.qp_state() == qp.unshared_state[queue as usize]
-}
-
-impl QpState {
-    fn cq(&self, queue: Queue) -> &Cq {
-        &self.cqs[queue as usize]
+    match (refusal, qp.number()) {
+        (Refusal::Explained(errno), _) => errno,
+        (_, number) => explain!(refusal.errno(), "QP {number}: {refusal}"),
     }
+}
 
+/// Whether the QP is in RTS, has 64-byte WQEs that take a buffer, and has no tracer.
+fn sends_plainly(qp: &Qp) -> bool {
+    qp.qp_state() == qp.plain_send_state && !probes::POST_SEND.is_raised()
+}
+
+/// Whether the QP is in RTS, takes a buffer in a receive, and has no tracer.
+fn receives_plainly(qp: &Qp) -> bool {
+    qp.qp_state() == qp.plain_receive_state && !probes::POST_RECV.is_raised()
+}
+
+impl QueuePair {
     /// Hands out both queues. Where ids have 64 bits, the application can then post by itself and
     /// still poll through us.
     pub fn export(&self) -> [RawQueue; 2] {
         if self.device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID) {
-            self.place.admit_foreign_sends();
+            self.sender.lock().row.export();
         }
         self.raw
-    }
-
-    /// Has the kernel `destroy` the QP, and if it does, cuts every poller off from it.
-    pub fn retire(&self, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.place.set_leaving(true);
-        destroy().inspect_err(|_| self.place.set_leaving(false))?;
-        for queue in Queue::BOTH {
-            self.cq(queue).exclude_pollers(|cursor| self.place.close(queue, &mut cursor.reader));
-        }
-        Ok(())
     }
 }

@@ -117,7 +117,6 @@ impl Device {
 
 impl Shape {
     /// Whether WQEs are 128 bytes.
-    #[inline(always)]
     pub fn is_wide(&self) -> bool {
         self.wqe_size == io::WIDE_WQE_SIZE as u32
     }

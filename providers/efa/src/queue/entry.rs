@@ -1,17 +1,21 @@
-//! A 32-byte entry of a ring that the device writes at any time.
+//! An entry of a ring that the device writes at any time.
 
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::mem::offset_of;
 
-use ferrule_abi::efa::io::WIDE_CQE_SIZE;
-use zerocopy::FromBytes;
+use ferrule_abi::efa::io::{CqeHeader, WIDE_CQE_SIZE};
+use ferrule_core::mmio::{access, mark};
 
-/// Only ever read, a field at a time, by volatile loads.
+use super::cqe::Cqe;
+
+/// A place for a CQE. The CPU only ever reads it.
 #[derive(Default)]
 #[repr(C)]
 pub struct Entry(UnsafeCell<[u64; 4]>);
 ferrule_abi::assert_layout!(Entry, WIDE_CQE_SIZE);
+ferrule_abi::assert_layout!(Cqe, WIDE_CQE_SIZE);
 
 // SAFETY: no thread writes an entry.
 unsafe impl Sync for Entry {}
@@ -22,12 +26,18 @@ impl Entry {
         Self(UnsafeCell::new(words))
     }
 
-    /// Loads the integer at `OFFSET`.
-    #[inline(always)]
-    pub fn load<T: FromBytes, const OFFSET: usize>(&self) -> T {
-        const { assert!(size_of::<T>() <= 8 && OFFSET % size_of::<T>() == 0 && OFFSET < WIDE_CQE_SIZE) };
-        // SAFETY: the field is aligned and within the entry, and any bytes are a `T`.
-        unsafe { self.0.get().byte_add(OFFSET).cast::<T>().read_volatile() }
+    /// The byte with the phase bit, which the device writes last.
+    pub fn flags(&self) -> u8 {
+        mark::<{ access::PHASE_LOAD }>();
+        // SAFETY: the byte is within the entry.
+        unsafe { self.0.get().cast::<u8>().add(offset_of!(CqeHeader, flags)).read_volatile() }
+    }
+
+    /// The CQE, which is the CPU's from the barrier after its phase until it is consumed.
+    pub fn cqe(&self) -> &Cqe {
+        mark::<{ access::BODY_LOAD }>();
+        // SAFETY: any bytes are a `Cqe`, and the device leaves them alone for that long.
+        unsafe { &*self.0.get().cast() }
     }
 
     /// Plays the device.

@@ -13,18 +13,36 @@ pub enum Refusal {
     NotReadyToReceive(QpState),
     Unsignalled,
     Flags(SendFlags),
-    SendQueueFull { depth: u32 },
-    ReceiveQueueFull { depth: u32 },
+    SendQueueFull {
+        depth: u32,
+    },
+    ReceiveQueueFull {
+        depth: u32,
+    },
     Opcode(WrOpcode),
     NoAddressHandle,
-    SendBuffers { count: i64, limit: u32 },
-    RdmaBuffers { count: i64, limit: u32 },
-    ReceiveBuffers { count: i64, limit: u32 },
-    InlineLength { length: usize, limit: u32 },
+    SendBuffers {
+        count: i64,
+        limit: u32,
+    },
+    RdmaBuffers {
+        count: i64,
+        limit: u32,
+    },
+    ReceiveBuffers {
+        count: i64,
+        limit: u32,
+    },
+    InlineLength {
+        length: usize,
+        limit: u32,
+    },
     InlineRead,
     InlineWrite,
     NullPointer,
     NotRequested(WrOpcode),
+    /// The boundary has noted the reason.
+    Explained(Errno),
 }
 
 impl Refusal {
@@ -33,6 +51,7 @@ impl Refusal {
         match self {
             Self::SendQueueFull { .. } | Self::ReceiveQueueFull { .. } => Errno::ENOMEM,
             Self::NotRequested(_) => Errno::EOPNOTSUPP,
+            Self::Explained(errno) => errno,
             _ => Errno::EINVAL,
         }
     }
@@ -82,6 +101,7 @@ impl fmt::Display for Refusal {
             Self::NotRequested(opcode) => {
                 write!(f, "it was not created for {opcode}; ask for that in send_ops_flags")
             }
+            Self::Explained(_) => Ok(()),
             Self::InlineRead => f.write_str("an RDMA read can't have inline data; give it a registered buffer"),
             Self::InlineWrite => f.write_str(
                 "this QP has no inline RDMA writes; create it with EFADV_QP_FLAGS_INLINE_WRITE, or use a registered buffer",

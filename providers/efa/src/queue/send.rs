@@ -8,14 +8,21 @@ use std::mem::offset_of;
 use ferrule_abi::efa::io::TxMeta;
 use ferrule_abi::verbs::{QpState, SendFlags, SendOps};
 use ferrule_core::mmio::Block;
+use ferrule_core::rare;
+use zerocopy::transmute;
 
-use super::ids::{FreeIds, Lent, RequestIds};
-use super::rare;
+use super::ids::{FreeIds, OWN_ID};
 use super::refusal::Refusal;
 use super::wqe::Wqe;
 
-const CTRL1_SHIFT: usize = 8 * offset_of!(TxMeta, ctrl1);
+/// The word of a WQE that has the upper bits of a 64-bit id, and nothing else.
+pub const ID_WORD: usize = offset_of!(TxMeta, req_id_high) / size_of::<u64>();
+
 const CTRL2_SHIFT: usize = 8 * offset_of!(TxMeta, ctrl2);
+const PHASE: u64 = (TxMeta::CTRL2_PHASE as u64) << CTRL2_SHIFT;
+/// The flags that every WQE has in its first word.
+const CONTROL: u64 = (TxMeta::CTRL1_META as u64) << (8 * offset_of!(TxMeta, ctrl1))
+    | ((TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION) as u64) << CTRL2_SHIFT;
 
 /// The device's side of a send queue.
 pub trait SendPort {
@@ -23,10 +30,8 @@ pub trait SendPort {
     fn store(&self, position: u32, block: Block);
     /// Completes earlier stores before later ones.
     fn fence(&self);
-    /// [`Self::fence`] for a caller that has taken a lock since its last doorbell.
+    /// [`Self::fence`] for a caller that has taken a fenced lock since its last doorbell.
     fn fence_after_lock(&self);
-    /// Does as much for [`Self::fence_after_lock`] as taking a lock would have.
-    fn fence_in_place_of_lock(&self);
     /// Tells the device how many WQEs have been written.
     fn ring(&self, posted: u16);
 }
@@ -34,8 +39,10 @@ pub trait SendPort {
 /// What one QP accepts in a send request.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// `SIGNALED` if the QP signals every request, or else nothing.
-    pub implied_flags: SendFlags,
+    /// The flags that must be set: `SIGNALED`, unless the QP signals every request.
+    pub required_flags: SendFlags,
+    /// The flags that must be as in `required_flags`.
+    pub fixed_flags: SendFlags,
     /// The most buffers in a send.
     pub send_buffers: u32,
     /// The most local buffers in an RDMA request.
@@ -50,39 +57,21 @@ pub struct Limits {
 
 impl Limits {
     /// Checks a request's flags.
-    #[inline(always)]
+    #[inline]
     pub fn check_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
-        if flags == SendFlags::SIGNALED {
+        if flags.0 & self.fixed_flags.0 == self.required_flags.0 {
             return Ok(());
         }
         rare();
-        self.check_any_flags(flags)
-    }
-
-    /// [`Self::check_flags`], for a caller that expects more than `SIGNALED`.
-    #[inline(always)]
-    pub fn check_any_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
-        let effective = flags.0 | self.implied_flags.0;
-        if effective & !SendFlags::INLINE.0 == SendFlags::SIGNALED.0 {
-            return Ok(());
-        }
-        if effective & SendFlags::SIGNALED.0 == 0 {
-            Err(Refusal::Unsignalled)
+        Err(if flags.contains(self.required_flags) {
+            Refusal::Flags(flags)
         } else {
-            Err(Refusal::Flags(flags))
-        }
-    }
-
-    /// Checks the length of a request's inline data.
-    #[inline(always)]
-    pub fn check_inline(&self, length: usize) -> Result<(), Refusal> {
-        let limit = self.inline_bytes;
-        if length <= limit as usize { Ok(()) } else { Err(Refusal::InlineLength { length, limit }) }
+            Refusal::Unsignalled
+        })
     }
 }
 
 /// Checks that a QP in this state may send.
-#[inline(always)]
 pub fn check_state(state: QpState) -> Result<(), Refusal> {
     match state {
         QpState::RTS | QpState::SQD => Ok(()),
@@ -90,69 +79,97 @@ pub fn check_state(state: QpState) -> Result<(), Refusal> {
     }
 }
 
+/// What the device wants of a send queue's WQEs.
+#[derive(Clone, Copy)]
+pub struct Format {
+    /// Whether they are 128 bytes.
+    pub is_wide: bool,
+    /// Whether their ids have 64 bits.
+    pub has_long_ids: bool,
+    /// The most between doorbells.
+    pub max_batch: u32,
+}
+
 /// The poster's state. The ring has a slot for each request that can be in flight, and that number
 /// is a power of two.
 pub struct SendQueue<P> {
-    writer: Writer<P>,
-    /// The requests' ids.
-    pub ids: RequestIds,
-}
-
-struct Writer<P> {
     port: P,
+    ids: FreeIds,
     /// WQEs that the device has been told of.
     announced: u32,
     /// The count at which the ring next wraps.
     lap_end: u32,
-    /// Until then, the common flags and the first id, in their places in a WQE's first word.
+    /// [`CONTROL`], and the phase until then.
     control: u64,
-    depth: u32,
-    max_batch: u32,
+    id_word: u64,
+    format: Format,
 }
 
-impl<P: SendPort> Writer<P> {
-    const PHASE: u64 = (TxMeta::CTRL2_PHASE as u64) << CTRL2_SHIFT;
+impl<P: SendPort> SendQueue<P> {
+    /// A new queue.
+    pub fn new(port: P, ids: FreeIds, format: Format) -> Self {
+        let id_word = if format.has_long_ids { OWN_ID } else { 0 };
+        Self { port, announced: 0, lap_end: ids.capacity(), ids, control: CONTROL, id_word, format }
+    }
 
-    /// Goes back to the first slot, with the phase as it is.
-    fn rewind(&mut self, ids: &FreeIds) {
-        let control = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
-        self.control = self.control & Self::PHASE
-            | u64::from(TxMeta::CTRL1_META) << CTRL1_SHIFT
-            | u64::from(control) << CTRL2_SHIFT
-            | u64::from(ids.first_id());
-        (self.announced, self.lap_end) = (0, self.depth);
+    /// Starts again at the first slot, with new ids. The phase carries on, as it does in
+    /// rdma-core's provider, which is the only evidence of what the device expects.
+    pub fn reset(&mut self, ids: FreeIds) {
+        self.turn_lap(self.announced);
+        (self.announced, self.lap_end, self.ids) = (0, ids.capacity(), ids);
+    }
+
+    /// Checks that `count` more requests fit.
+    pub fn check_room(&self, count: usize) -> Result<(), Refusal> {
+        self.ids.has(count).then_some(()).ok_or_else(|| self.full())
+    }
+
+    fn full(&self) -> Refusal {
+        Refusal::SendQueueFull { depth: self.ids.capacity() }
+    }
+
+    /// Starts writing. The caller has taken a fenced lock since the last doorbell.
+    pub fn batch(&mut self) -> Batch<'_, P> {
+        self.port.fence_after_lock();
+        Batch { posted: self.announced, stop: self.next_stop(), queue: self }
+    }
+
+    /// A batch of one request on a queue of 64-byte WQEs, if there is room.
+    #[inline(always)]
+    pub fn send_one(&mut self, wr_id: u64, wqe: impl FnOnce() -> Wqe) -> Option<()> {
+        let (id, posted) = (self.ids.take(wr_id)?, self.announced);
+        self.port.fence_after_lock();
+        self.turn_lap(posted);
+        self.port.store(posted, self.seal(id, wqe()));
+        self.announce(posted.wrapping_add(1));
+        Some(())
     }
 
     /// Flips the phase if WQE number `posted` starts a lap.
-    #[inline(always)]
     fn turn_lap(&mut self, posted: u32) {
         if posted == self.lap_end {
             rare();
-            self.control ^= Self::PHASE;
-            self.lap_end = posted.wrapping_add(self.depth);
+            self.control ^= PHASE;
+            self.lap_end = posted.wrapping_add(self.ids.capacity());
         }
     }
 
     /// The count at which the phase changes or a doorbell is due.
-    #[inline(always)]
     fn next_stop(&self) -> u32 {
-        self.announced.wrapping_add(self.max_batch.min(self.lap_end.wrapping_sub(self.announced)))
+        let rest_of_lap = self.lap_end.wrapping_sub(self.announced);
+        self.announced.wrapping_add(self.format.max_batch.min(rest_of_lap))
     }
 
-    #[inline(always)]
-    fn write<const WIDE: bool>(&self, posted: u32, id_index: usize, wqe: Wqe) {
-        let [mut first, second] = wqe.blocks();
-        first[0] += self.control + id_index as u64;
-        if WIDE {
-            let position = posted.wrapping_mul(2);
-            self.port.store(position, first);
-            self.port.store(position | 1, second);
-        } else {
-            self.port.store(posted, first);
-        }
+    /// Adds what the queue decides.
+    #[inline]
+    fn seal(&self, id: u16, wqe: Wqe) -> Block {
+        let mut block: Block = transmute!(wqe);
+        block[0] |= self.control | u64::from(id);
+        block[ID_WORD] = self.id_word;
+        block
     }
 
-    #[inline(always)]
+    #[inline]
     fn announce(&mut self, posted: u32) {
         self.announced = posted;
         self.port.fence();
@@ -160,69 +177,9 @@ impl<P: SendPort> Writer<P> {
     }
 }
 
-impl<P: SendPort> SendQueue<P> {
-    /// A new queue whose device takes at most `max_batch` WQEs between doorbells.
-    pub fn new(port: P, ids: RequestIds, max_batch: u32) -> Self {
-        let (depth, max_batch) = (ids.capacity(), max_batch.max(1));
-        let mut writer = Writer { port, announced: 0, lap_end: 0, control: 0, depth, max_batch };
-        writer.rewind(&ids);
-        Self { writer, ids }
-    }
-
-    /// Starts again at the first slot, after the ids have. The phase carries on, as it does in
-    /// rdma-core's provider, which is the only evidence of what the device expects.
-    pub fn reset(&mut self) {
-        self.writer.turn_lap(self.writer.announced);
-        self.writer.rewind(&self.ids);
-    }
-
-    /// Does what taking a lock would have done for the next batch.
-    #[inline(always)]
-    pub fn fence_in_place_of_lock(&self) {
-        self.writer.port.fence_in_place_of_lock();
-    }
-
-    /// Starts writing. Since the last doorbell the caller has taken the queue's lock, or else called
-    /// [`Self::fence_in_place_of_lock`].
-    #[inline(always)]
-    pub fn batch(&mut self) -> Batch<'_, P> {
-        self.writer.port.fence_after_lock();
-        Batch {
-            posted: self.writer.announced,
-            stop: self.writer.next_stop(),
-            writer: &mut self.writer,
-            ids: self.ids.lend(),
-        }
-    }
-
-    /// A batch of one request, if there is room. The closures let their loads come as late as can
-    /// be, which keeps registers free.
-    #[inline(always)]
-    pub fn send_one<const WIDE: bool>(
-        &mut self,
-        wr_id: impl FnOnce() -> u64,
-        wqe: impl FnOnce() -> Wqe,
-    ) -> Option<()> {
-        let (id_index, writer) = (self.ids.take(wr_id)?, &mut self.writer);
-        writer.port.fence_after_lock();
-        let posted = writer.announced;
-        writer.turn_lap(posted);
-        writer.write::<WIDE>(posted, id_index, wqe());
-        writer.announce(posted.wrapping_add(1));
-        Some(())
-    }
-}
-
-/// Checks that `count` more requests fit.
-#[inline(always)]
-pub fn check_room(ids: &FreeIds, count: usize) -> Result<(), Refusal> {
-    ids.has(count).then_some(()).ok_or(Refusal::SendQueueFull { depth: ids.capacity() })
-}
-
 /// Requests on their way to the device, which is told of them on drop.
 pub struct Batch<'a, P: SendPort> {
-    writer: &'a mut Writer<P>,
-    ids: Lent<'a>,
+    queue: &'a mut SendQueue<P>,
     posted: u32,
     stop: u32,
 }
@@ -230,38 +187,46 @@ pub struct Batch<'a, P: SendPort> {
 impl<P: SendPort> Batch<'_, P> {
     /// Checks that one more request fits.
     pub fn check_room(&self) -> Result<(), Refusal> {
-        check_room(&self.ids, 1)
+        self.queue.check_room(1)
     }
 
-    /// Writes a request, if there is room.
+    /// Writes a request, if there is room. `overflow` is asked only if WQEs are 128 bytes.
     #[inline(always)]
-    pub fn push<const WIDE: bool>(
+    pub fn push<'o>(
         &mut self,
-        wr_id: impl FnOnce() -> u64,
-        wqe: impl FnOnce() -> Wqe,
-    ) -> Option<()> {
-        let (id_index, writer, posted) = (self.ids.take(wr_id)?, &mut *self.writer, self.posted);
+        wr_id: u64,
+        wqe: &Wqe,
+        overflow: impl FnOnce() -> Option<&'o Block>,
+    ) -> Result<(), Refusal> {
+        let (queue, posted) = (&mut *self.queue, self.posted);
+        let Some(id) = queue.ids.take(wr_id) else { return Err(queue.full()) };
         if posted == self.stop {
             rare();
-            if posted.wrapping_sub(writer.announced) == writer.max_batch {
-                writer.announce(posted);
+            if posted.wrapping_sub(queue.announced) == queue.format.max_batch {
+                queue.announce(posted);
                 // Without this, the next WQEs could overtake the doorbell and join its batch.
-                writer.port.fence();
+                queue.port.fence();
             }
-            writer.turn_lap(posted);
-            self.stop = writer.next_stop();
+            queue.turn_lap(posted);
+            self.stop = queue.next_stop();
         }
-        writer.write::<WIDE>(posted, id_index, wqe());
+        if queue.format.is_wide {
+            rare();
+            queue.port.store(posted << 1, queue.seal(id, *wqe));
+            queue.port.store(posted << 1 | 1, overflow().copied().unwrap_or_default());
+        } else {
+            queue.port.store(posted, queue.seal(id, *wqe));
+        }
         self.posted = posted.wrapping_add(1);
-        Some(())
+        Ok(())
     }
 }
 
 impl<P: SendPort> Drop for Batch<'_, P> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
-        if self.posted != self.writer.announced {
-            self.writer.announce(self.posted);
+        if self.posted != self.queue.announced {
+            self.queue.announce(self.posted);
         }
     }
 }

@@ -1,226 +1,194 @@
-//! The table that leads from a completion's QP number to its work queue's [`Ledger`].
+//! A CQ's QP table, which leads from a CQE's QP number to its [`WorkQueue`].
 //!
-//! Pollers read it with no lock but their own CQ's. An entry, once made, lasts as long as the
-//! table, and serves one QP after another. A ledger answers only to the CQ and the full QP number
-//! that it was opened for, and is closed only under that CQ's lock. So a completion left behind by
-//! a destroyed QP, or one that names another CQ's QP, leads nowhere.
+//! Any thread may add or remove a [`Row`] at any time, and never waits. The poller may be using a
+//! row as it goes, so a removed row is only *retired*. Whoever next has the table's one [`Reader`]
+//! to itself frees it.
 
 #![allow(unsafe_code)]
 
-use std::collections::TryReserveError;
-use std::ptr::{self, NonNull};
+use std::ops::Deref;
+use std::ptr::{NonNull, null_mut};
 
-use super::atomic::Ordering::{Acquire, Relaxed, Release};
-use super::atomic::{AtomicPtr, AtomicU8, AtomicU64};
-use super::cqe::{CqKey, Queue, Tag};
-use super::ids::{InFlight, Ledger, RequestIds};
-use super::ring::{Ring, try_collect};
+use ferrule_core::heap::{self, Shared};
+use ferrule_core::{Result, rare};
 
-/// QP numbers have 16 bits.
-const QP_NUMBERS: u32 = 1 << 16;
+use super::PAGE;
+use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use super::atomic::{AtomicPtr, AtomicU32};
+use super::cqe::Queue;
+use super::work_queue::WorkQueue;
 
-const VACANT: u8 = 0;
-const OCCUPIED: u8 = 1;
-const LEAVING: u8 = 2;
-
-/// Aligned so that the pollers of different QPs share no cache line.
-#[derive(Default)]
-#[repr(align(64))]
-struct Entry {
-    /// By [`Queue`].
-    ledgers: [Ledger; 2],
-    state: AtomicU8,
+struct Node {
+    queue: WorkQueue,
+    /// Once it is retired, the one that was retired before it.
+    older: AtomicPtr<Node>,
 }
 
-impl Entry {
-    fn allocate() -> Result<NonNull<Self>, TryReserveError> {
-        Ok(NonNull::from(Box::leak(try_collect(std::iter::once(Self::default()))?)).cast())
+/// The work queues of consecutive QP numbers, by [`Queue`]. It lasts as long as the table.
+struct Page {
+    nodes: [[AtomicPtr<Node>; PAGE]; 2],
+    /// Where the ids of each one's last work queue ended.
+    next_ids: [[AtomicU32; PAGE]; 2],
+}
+
+struct Table {
+    pages: [AtomicPtr<Page>; PAGE],
+    retired: AtomicPtr<Node>,
+}
+
+fn filled<T: Default>() -> [T; PAGE] {
+    std::array::from_fn(|_| T::default())
+}
+
+impl Table {
+    fn page_pointer(&self, qp_num: u16) -> &AtomicPtr<Page> {
+        &self.pages[usize::from(qp_num) / PAGE % PAGE]
+    }
+
+    fn page(&self, qp_num: u16) -> Option<&Page> {
+        // SAFETY: a page lasts as long as the table. Acquire pairs with the exchange in `new_row`.
+        unsafe { self.page_pointer(qp_num).load(Acquire).as_ref() }
+    }
+
+    fn slot(&self, qp_num: u16, queue: Queue) -> Option<&AtomicPtr<Node>> {
+        Some(&self.page(qp_num)?.nodes[queue as usize][usize::from(qp_num) % PAGE])
     }
 
     /// # Safety
-    /// `entry` came from [`Self::allocate`], and is not used again.
-    unsafe fn free(entry: *mut Self) {
-        // SAFETY: an array of one has its element's layout.
-        drop(unsafe { Box::from_raw(entry) });
+    /// No reference that the reader has given out is live.
+    unsafe fn free_retired(&self) {
+        // Pairs with the exchange in `Row::drop`, so that no later lookup finds one of these.
+        let mut node = self.retired.swap(null_mut(), Acquire);
+        while !node.is_null() {
+            // SAFETY: its row is gone, it is in no slot, and the reader is not using it.
+            node = unsafe { Box::from_raw(node) }.older.load(Relaxed);
+        }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        let pages = self.pages.iter().filter_map(|page| NonNull::new(page.load(Relaxed)));
+        // SAFETY: the reader and every row are gone, and each page came from a box.
+        unsafe {
+            self.free_retired();
+            pages.for_each(|page| drop(Box::from_raw(page.as_ptr())));
+        }
     }
 }
 
 /// See the module's description.
-pub struct QpTable {
-    entries: Ring<Box<[AtomicPtr<Entry>]>>,
-    /// What every number leads to until a QP has had it. Its ledgers never open.
-    unused: NonNull<Entry>,
-    /// A bit for each [`CqKey`] in use.
-    cqs: Box<[AtomicU64]>,
-}
-
-// SAFETY: the table owns its entries, which are all atomics.
-unsafe impl Sync for QpTable {}
-
-/// Why a QP can't have its place in the table.
-#[derive(Clone, Debug, Eq, PartialEq)]
-pub enum Unavailable {
-    /// The kernel has already reused the number of a QP that another thread is destroying.
-    Briefly,
-    /// A live QP has the same number, modulo the table's size.
-    InUse,
-    /// The entry could not be allocated.
-    NoMemory(TryReserveError),
-}
+pub struct QpTable(Shared<Table>);
 
 impl QpTable {
-    /// A table for a device with at most `max_qp` QPs and `max_cq` CQs.
-    pub fn new(max_qp: u32, max_cq: u32) -> Result<Self, TryReserveError> {
-        let words = max_cq.min(u16::MAX.into()) / u64::BITS + 1;
-        // The first key would be 0, so it is never free.
-        let cqs = try_collect((0..words).map(|word| AtomicU64::new((word == 0).into())))?;
-        let entries = Ring::<Box<[AtomicPtr<_>]>>::at_least(max_qp.min(QP_NUMBERS))?;
-        let unused = Entry::allocate()?;
-        (0..entries.length()).for_each(|index| entries.at(index).store(unused.as_ptr(), Relaxed));
-        Ok(Self { entries, unused, cqs })
+    /// An empty table, and its reader.
+    pub fn new() -> Result<(Self, Reader)> {
+        let table =
+            Shared::new(heap::boxed(Table { pages: filled(), retired: AtomicPtr::default() })?)?;
+        Ok((Self(table.clone()), Reader(table)))
     }
 
-    /// Makes the means for one CQ to find its requests, unless there are too many CQs.
-    pub fn reader(&self) -> Option<Reader<'_>> {
-        (0..).zip(&self.cqs).find_map(|(index, word)| {
-            let set_lowest_clear = |bits: u64| bits.checked_add(1).map(|next| bits | next);
-            // Acquire pairs with the reader's `drop`.
-            let bit = word.fetch_update(Acquire, Relaxed, set_lowest_clear).ok()?.trailing_ones();
-            let key = CqKey::new((index * u64::BITS + bit) as u16);
-            Some(Reader { entries: self.entries.borrow(), key, word, bit })
-        })
-    }
-
-    /// Takes the place of this QP number.
-    pub fn claim(&self, qp_num: u16) -> Result<Place<'_>, Unavailable> {
-        let (slot, unused) = (self.entries.at(qp_num.into()), self.unused.as_ptr());
-        if ptr::eq(slot.load(Relaxed), unused) {
-            let new = Entry::allocate().map_err(Unavailable::NoMemory)?.as_ptr();
-            if slot.compare_exchange(unused, new, Release, Relaxed).is_err() {
-                // SAFETY: nobody else has seen it.
-                unsafe { Entry::free(new) };
+    /// A row that is not in the table yet. `make` is told where its predecessor's ids ended.
+    pub fn new_row<T>(
+        &self,
+        qp_num: u16,
+        queue: Queue,
+        make: impl FnOnce(&AtomicU32) -> Result<(T, WorkQueue)>,
+    ) -> Result<(T, Row)> {
+        let page = loop {
+            if let Some(page) = self.0.page(qp_num) {
+                break page;
             }
-        }
-        // SAFETY: an entry lives as long as the table.
-        let entry = unsafe { &*slot.load(Acquire) };
-        // Acquire pairs with the place's `drop`.
-        match entry.state.compare_exchange(VACANT, OCCUPIED, Acquire, Relaxed) {
-            Ok(_) => Ok(Place { entry, qp_num }),
-            Err(LEAVING) => Err(Unavailable::Briefly),
-            Err(_) => Err(Unavailable::InUse),
-        }
+            let page = Page { nodes: [filled(), filled()], next_ids: [filled(), filled()] };
+            let (page, pointer) = (Box::into_raw(heap::boxed(page)?), self.0.page_pointer(qp_num));
+            if pointer.compare_exchange(null_mut(), page, AcqRel, Acquire).is_err() {
+                // SAFETY: nobody else has seen it.
+                drop(unsafe { Box::from_raw(page) });
+            }
+        };
+        let (made, work_queue) = make(&page.next_ids[queue as usize][usize::from(qp_num) % PAGE])?;
+        let node = heap::boxed(Node { queue: work_queue, older: AtomicPtr::default() })?;
+        Ok((
+            made,
+            Row { table: Shared::clone(&self.0), node: Box::leak(node).into(), qp_num, queue },
+        ))
+    }
+
+    /// Whether any row is waiting for [`Reader::free_retired`].
+    pub fn has_retired(&self) -> bool {
+        !self.0.retired.load(Relaxed).is_null()
     }
 }
 
-impl Drop for QpTable {
-    fn drop(&mut self) {
-        let entries = (0..self.entries.length()).map(|index| self.entries.at(index).load(Relaxed));
-        let unused = self.unused.as_ptr();
-        // SAFETY: each is in the table once, and everything that borrowed one is gone.
-        entries
-            .filter(|&entry| entry != unused)
-            .chain([unused])
-            .for_each(|entry| unsafe { Entry::free(entry) });
-    }
-}
-
-/// One QP's place in the table, given up on drop.
-pub struct Place<'t> {
-    entry: &'t Entry,
+/// A work queue's place in the table. Dropping it cuts the poller off from the queue.
+pub struct Row {
+    table: Shared<Table>,
+    node: NonNull<Node>,
     qp_num: u16,
+    queue: Queue,
 }
 
-impl Place<'_> {
-    fn ledger(&self, queue: Queue) -> &Ledger {
-        &self.entry.ledgers[queue as usize]
-    }
+// SAFETY: a node is only ever used through shared references, and all that changes in it is atomic.
+unsafe impl Send for Row {}
 
-    /// Frees all of `ids`, and leads `cq`'s completions for this queue to them.
-    ///
-    /// # Safety
-    /// This is called once for each queue, with ids of its own. Neither they, nor this place, nor
-    /// the CQ's reader is dropped until [`Self::close`] has been called for the queue.
-    pub unsafe fn open(&self, queue: Queue, cq: CqKey, ids: &mut RequestIds) {
-        let ledger = self.ledger(queue);
-        ledger.was_reset.store(false, Relaxed);
-        ledger.admits_foreign.store(false, Relaxed);
-        // SAFETY: by the caller's promise, and the last QP here has made the same.
-        unsafe { ledger.open(ids, Tag::new(cq, self.qp_num, queue, 0)) };
-    }
-
-    /// Cuts a queue off. Having its CQ's reader to oneself shows that nobody is polling.
-    pub fn close(&self, queue: Queue, reader: &mut Reader<'_>) {
-        if self.ledger(queue).serves(Tag::new(reader.key, self.qp_num, queue, 0)) {
-            self.ledger(queue).close();
+impl Row {
+    /// Puts it in the table, in place of any other with its number. The kernel may give a number
+    /// out again before the thread that destroyed its last QP has dropped that one's rows.
+    pub fn insert(&self) {
+        if let Some(slot) = self.table.slot(self.qp_num, self.queue) {
+            // Pairs with the load in `find`, and with the exchange in its predecessor's `drop`.
+            slot.swap(self.node.as_ptr(), AcqRel);
         }
     }
 
-    /// Discards every request of a queue, and the completions that they have left or will leave.
-    ///
-    /// # Safety
-    /// The queue is open, on these `ids` and this `reader`'s CQ.
-    pub unsafe fn reset(&self, queue: Queue, reader: &mut Reader<'_>, ids: &mut RequestIds) {
-        self.close(queue, reader);
-        self.ledger(queue).was_reset.store(true, Relaxed);
-        // SAFETY: just closed, and the promises made to `open` still hold.
-        unsafe { self.ledger(queue).open(ids, Tag::new(reader.key, self.qp_num, queue, 0)) };
-    }
-
-    /// Notes that the application writes send WQEs itself, with 64-bit ids of its own.
-    pub fn admit_foreign_sends(&self) {
-        self.ledger(Queue::Send).admits_foreign.store(true, Relaxed);
-    }
-
-    /// Says whether the kernel may be about to hand this QP's number to another.
-    pub fn set_leaving(&self, leaving: bool) {
-        self.entry.state.store(if leaving { LEAVING } else { OCCUPIED }, Relaxed);
+    fn node(&self) -> &Node {
+        // SAFETY: the node is not retired until the row is dropped.
+        unsafe { self.node.as_ref() }
     }
 }
 
-impl Drop for Place<'_> {
+impl Deref for Row {
+    type Target = WorkQueue;
+
+    fn deref(&self) -> &WorkQueue {
+        &self.node().queue
+    }
+}
+
+impl Drop for Row {
     fn drop(&mut self) {
-        self.entry.state.store(VACANT, Release);
+        let (node, retired) = (self.node.as_ptr(), &self.table.retired);
+        if let Some(slot) = self.table.slot(self.qp_num, self.queue) {
+            // It fails if a successor is there already.
+            let _ = slot.compare_exchange(node, null_mut(), AcqRel, Acquire);
+        }
+        let _ = retired.fetch_update(Release, Relaxed, |older| {
+            self.node().older.store(older, Relaxed);
+            Some(node)
+        });
     }
 }
 
-/// One CQ's view of the table. It lives under the CQ's lock.
-pub struct Reader<'t> {
-    entries: Ring<&'t [AtomicPtr<Entry>]>,
-    key: CqKey,
-    /// Where the key is marked as in use.
-    word: &'t AtomicU64,
-    bit: u32,
-}
+/// The poller's view of the table. It lives under the CQ's lock.
+pub struct Reader(Shared<Table>);
 
-impl<'t> Reader<'t> {
-    /// The key of this CQ.
-    #[inline(always)]
-    pub fn key(&self) -> CqKey {
-        self.key
+impl Reader {
+    /// A work queue, if it exists and completes on this CQ.
+    #[inline]
+    pub fn find(&self, qp_num: u16, queue: Queue) -> Option<&WorkQueue> {
+        // SAFETY: only `free_retired` frees a node, and it can't run while `self` is borrowed.
+        let node =
+            self.0.slot(qp_num, queue).and_then(|slot| unsafe { slot.load(Acquire).as_ref() });
+        if node.is_none() {
+            rare();
+        }
+        node.map(|node| &node.queue)
     }
 
-    #[inline(always)]
-    fn ledger(&self, qp_num: u16, queue: Queue) -> &'t Ledger {
-        // SAFETY: an entry lives as long as the table. Acquire pairs with the exchange in `claim`.
-        &unsafe { &*self.entries.at(qp_num.into()).load(Acquire) }.ledgers[queue as usize]
-    }
-
-    /// The ledger of a work queue, if it exists and completes on this CQ.
-    pub fn follow(&self, qp_num: u16, queue: Queue) -> Option<&'t Ledger> {
-        Some(self.ledger(qp_num, queue))
-            .filter(|ledger| ledger.serves(Tag::new(self.key, qp_num, queue, 0)))
-    }
-
-    /// The request that a completion ends, if there is one. `tag` is given this CQ's key.
-    #[inline(always)]
-    pub fn find(&mut self, qp_num: u16, queue: Queue, tag: Tag) -> Option<InFlight<'_>> {
-        // SAFETY: polling this CQ, or closing one of its ledgers, needs `&mut self`.
-        unsafe { self.ledger(qp_num, queue).find(tag.on(self.key)) }
-    }
-}
-
-impl Drop for Reader<'_> {
-    fn drop(&mut self) {
-        self.word.fetch_and(!(1 << self.bit), Release);
+    /// Frees the rows that have been dropped.
+    #[cold]
+    pub fn free_retired(&mut self) {
+        // SAFETY: whatever `find` returned borrowed `self`.
+        unsafe { self.0.free_retired() }
     }
 }

@@ -1,69 +1,65 @@
 //! Building a send WQE.
 //!
-//! There is one type for both sizes. A 64-byte WQE is the first half of it, and the limits in
-//! [`super::send::Limits`] keep its payload there. Built in a local variable, it lives in registers.
+//! A [`Wqe`] is the first 64 bytes, and built in a local variable it lives in registers. The second
+//! half of a 128-byte WQE holds nothing but the rest of any inline data, its *overflow*.
 
 use std::mem::offset_of;
 
-use ferrule_abi::efa::io::{
-    LKEY_MASK, MAX_SEND_BUFFERS, Op, TxBuffer, TxMeta, WIDE_MAX_INLINE, WIDE_WQE_SIZE,
-};
+use ferrule_abi::efa::io::{LKEY_MASK, MAX_INLINE, Op, TxBuffer, TxMeta, WQE_SIZE};
 use ferrule_abi::verbs::Sge;
+use ferrule_core::boundary::InlineData;
 use ferrule_core::mmio::Block;
+use ferrule_core::rare;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
 
+use super::refusal::Refusal;
+
 /// See the module's description.
-#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
 #[repr(C)]
 pub struct Wqe {
     /// The request id, and the flags that every WQE has, are left for the send queue.
     pub meta: TxMeta,
     /// Buffers, or their bytes as inline data.
-    pub payload: [TxBuffer; 6],
+    pub payload: [TxBuffer; 2],
 }
-ferrule_abi::assert_layout!(Wqe, WIDE_WQE_SIZE);
+ferrule_abi::assert_layout!(Wqe, WQE_SIZE);
 
 impl Wqe {
     /// A request with no destination or payload yet.
-    #[inline(always)]
     pub fn new(op: Op) -> Self {
-        let mut words = [0u64; 16];
-        words[0] = u64::from(op as u8) << (8 * offset_of!(TxMeta, ctrl1));
-        transmute!(words)
+        transmute!([u64::from(op as u8) << (8 * offset_of!(TxMeta, ctrl1)), 0, 0, 0, 0, 0, 0, 0])
     }
 
     /// The operation's code.
-    #[inline(always)]
     pub fn op(&self) -> u8 {
         self.meta.ctrl1 & TxMeta::CTRL1_OP_MASK
     }
 
     /// Whether the payload starts with a remote buffer.
-    #[inline(always)]
     pub fn is_rdma(&self) -> bool {
         self.op() != Op::Send as u8
     }
 
+    /// Whether the payload has data in place of local buffers.
+    pub fn is_inline(&self) -> bool {
+        self.meta.ctrl1 & TxMeta::CTRL1_INLINE != 0
+    }
+
     /// Names the destination.
-    #[inline(always)]
     pub fn set_destination(&mut self, ah: u16, qp_num: u32, qkey: u32) {
-        self.meta.dest_qp_num = qp_num as u16;
-        self.meta.ah = ah;
-        self.meta.qkey = qkey;
+        (self.meta.ah, self.meta.dest_qp_num, self.meta.qkey) = (ah, qp_num as u16, qkey);
     }
 
     /// Adds immediate data, given in network order.
-    #[inline(always)]
     pub fn set_immediate(&mut self, immediate: u32) {
         self.meta.ctrl1 |= TxMeta::CTRL1_HAS_IMM;
         self.meta.immediate = u32::from_be(immediate);
     }
 
     /// Names the remote memory of an RDMA request.
-    #[inline(always)]
     pub fn set_remote(&mut self, rkey: u32, address: u64) {
-        self.payload[0].key = rkey;
-        self.payload[0].address = address;
+        (self.payload[0].key, self.payload[0].address) = (rkey, address);
     }
 
     /// Sets the local buffers. The caller has checked their number against the operation's limit.
@@ -75,62 +71,66 @@ impl Wqe {
             transmute!([length, lkey & LKEY_MASK, low, high])
         };
         self.meta.length = sges.len() as u16;
-        if self.is_rdma() {
-            if let Some(sge) = sges.first() {
-                self.payload[1] = local(sge);
-            }
-            self.payload[0].length = sges.first().map_or(0, |sge| sge.length);
-        } else {
-            for index in 0..MAX_SEND_BUFFERS {
-                if let Some(sge) = sges.get(index) {
-                    self.payload[index] = local(sge);
-                }
-            }
+        if let [sge] = sges {
+            // An RDMA request's remote buffer comes first, and is as long.
+            self.payload[0].length = sge.length;
+            self.payload[usize::from(self.is_rdma())] = local(sge);
+        } else if let [first, second, ..] = sges {
+            rare();
+            self.payload = [local(first), local(second)];
         }
     }
 
-    /// Where inline data goes.
+    /// Copies in up to `limit` bytes of inline data. A 128-byte WQE comes with its `overflow`.
     #[inline(always)]
-    pub fn inline_room(&mut self) -> &mut [u8] {
-        let start = if self.is_rdma() { size_of::<TxBuffer>() } else { 0 };
-        &mut self.payload.as_mut_bytes()[start..start + WIDE_MAX_INLINE]
-    }
-
-    /// Says that [`Self::inline_room`] holds `length` bytes.
-    #[inline(always)]
-    pub fn set_inline_length(&mut self, length: usize) {
+    pub fn set_inline(
+        &mut self,
+        overflow: Option<&mut Block>,
+        pieces: &[impl InlineData],
+        limit: u32,
+    ) -> Result<(), Refusal> {
+        let length = pieces.iter().map(InlineData::size).fold(0, usize::saturating_add);
+        if length > limit as usize {
+            return Err(Refusal::InlineLength { length, limit });
+        }
+        let copied;
+        if let Some(overflow) = overflow {
+            let mut room = [TxBuffer::default(); 6];
+            if self.is_rdma() {
+                room[0] = TxBuffer { length: length as u32, ..self.payload[0] };
+            }
+            copied = gather(room[usize::from(self.is_rdma())..].as_mut_bytes(), pieces);
+            let [first, second, rest @ ..] = room;
+            (self.payload, *overflow) = ([first, second], transmute!(rest));
+        } else {
+            let mut room = [0; MAX_INLINE];
+            copied = gather(&mut room, pieces);
+            self.payload = transmute!(room);
+        }
         self.meta.ctrl1 |= TxMeta::CTRL1_INLINE;
         self.meta.length = length as u16;
-        if self.is_rdma() {
-            self.payload[0].length = length as u32;
-        }
+        if copied == length { Ok(()) } else { Err(Refusal::NullPointer) }
     }
 
     /// The bytes that the request moves.
     pub fn data_length(&self) -> u32 {
         if self.is_rdma() {
             self.payload[0].length
-        } else if self.meta.ctrl1 & TxMeta::CTRL1_INLINE != 0 {
+        } else if self.is_inline() {
             self.meta.length.into()
         } else {
             let buffers = self.payload.iter().take(self.meta.length.into());
             buffers.fold(0, |total, buffer| total.wrapping_add(buffer.length))
         }
     }
-
-    /// The two halves.
-    #[inline(always)]
-    pub fn blocks(&self) -> [Block; 2] {
-        transmute!(*self)
-    }
 }
 
 /// Copies `pieces` one after another into `room`, which is at most 128 bytes. Returns how many bytes
 /// that was, not counting any piece that does not fit.
 #[inline(always)]
-pub fn gather<'a>(room: &mut [u8], pieces: impl Iterator<Item = &'a [u8]>) -> usize {
+fn gather(room: &mut [u8], pieces: &[impl InlineData]) -> usize {
     let mut length = 0;
-    for piece in pieces {
+    for piece in pieces.iter().map(InlineData::bytes) {
         if let Some(target) = room.get_mut(length..length + piece.len()) {
             copy_short(target, piece);
             length += piece.len();

@@ -1,19 +1,23 @@
-//! Device memory for the models. The provider's own entry is read by volatile loads, which loom
-//! can't see, and which order nothing, like these.
+//! Device memory for the models. Loom can't see the provider's own loads of an entry, which order
+//! nothing, like these.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use loom::sync::atomic::AtomicU64;
-use zerocopy::FromBytes;
+
+use super::cqe::Cqe;
 
 /// A send's completion is all in its first word.
 #[derive(Default)]
 pub struct Entry(AtomicU64);
 
 impl Entry {
-    pub fn load<T: FromBytes, const OFFSET: usize>(&self) -> T {
-        let bytes = [self.0.load(Relaxed), 0, 0, 0].map(u64::to_le_bytes).concat();
-        T::read_from_prefix(&bytes[OFFSET..]).unwrap().0
+    pub fn flags(&self) -> u8 {
+        self.0.load(Relaxed).to_le_bytes()[3]
+    }
+
+    pub fn cqe(&self) -> Box<Cqe> {
+        Box::new(zerocopy::transmute!([self.0.load(Relaxed), 0, 0, 0]))
     }
 
     /// Plays the device, whose write follows the doorbell that caused it.

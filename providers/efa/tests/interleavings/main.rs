@@ -1,13 +1,31 @@
-//! Explores every interleaving, and every stale read that the memory model allows, of libefa's
-//! lock-free structures.
+//! Explores the data path's lock and libefa's lock-free structures: every interleaving with up to
+//! three preemptions, or `LOOM_MAX_PREEMPTIONS`, and every stale read that the memory model allows.
 //!
-//! The provider's own source files are compiled against loom's atomics three times: as shipped,
-//! with `Acquire` weakened, and with `Release` weakened. The last two show that the models can fail.
+//! The real source files are compiled against loom three times: as shipped, with `Acquire`
+//! weakened, and with `Release` weakened. Each model has a weakened twin that must fail.
 
 #![allow(clippy::duplicate_mod, reason = "each copy has its own orderings")]
 
+use std::cell::Cell;
+
+/// A weakening that needs no copy of its own.
+#[derive(Clone, Copy, PartialEq)]
+enum Flaw {
+    None,
+    /// A revoker does not fence the lock's owner.
+    NoMembarrier,
+    /// RESET and destruction wait for the CQ's lock.
+    Waiting,
+}
+
+thread_local! {
+    // All of a model's threads run on the test's own.
+    static FLAW: Cell<Flaw> = const { Cell::new(Flaw::None) };
+    static HAS_MEMBARRIER: Cell<bool> = const { Cell::new(false) };
+}
+
 macro_rules! provider {
-    ($name:ident, acquire: $acquire:ident, release: $release:ident) => {
+    ($name:ident, acquire: $acquire:ident, release: $release:ident, both: $both:ident) => {
         #[path = "../../src/queue"]
         #[allow(dead_code, reason = "the models use a part")]
         mod $name {
@@ -26,20 +44,34 @@ macro_rules! provider {
                     pub use std::sync::atomic::Ordering::Relaxed;
                     pub const Acquire: Real = Real::$acquire;
                     pub const Release: Real = Real::$release;
+                    pub const AcqRel: Real = Real::$both;
                 }
             }
 
-            use ferrule_core::mmio::{access, mark};
+            mod barrier {
+                pub fn in_place_of_atomic() {}
+            }
+
             use ferrule_core::rare;
+            use threads::Lock;
+
+            const PAGE: usize = 1;
 
             #[path = "../../tests/interleavings/entry.rs"]
             mod entry;
+            #[path = "../../tests/interleavings/threads.rs"]
+            mod threads;
 
             mod completion;
             mod cqe;
+            mod cursor;
             mod ids;
+            #[path = "../../../../src/lock.rs"]
+            mod lock;
             mod ring;
+            mod sub_cq;
             mod table;
+            mod work_queue;
 
             #[path = "../../tests/interleavings/scenarios.rs"]
             pub mod scenarios;
@@ -47,33 +79,52 @@ macro_rules! provider {
     };
 }
 
-provider!(shipped, acquire: Acquire, release: Release);
-provider!(weak_acquire, acquire: Relaxed, release: Release);
-provider!(weak_release, acquire: Acquire, release: Relaxed);
+provider!(shipped, acquire: Acquire, release: Release, both: AcqRel);
+provider!(weak_acquire, acquire: Relaxed, release: Release, both: Release);
+provider!(weak_release, acquire: Acquire, release: Relaxed, both: Acquire);
 
-/// Runs a scenario as shipped, and expects it to fail with a message under each named weakening.
+fn explore(scenario: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(3);
+    builder.check(scenario);
+}
+
+/// Runs a scenario as shipped, and expects each of its twins to fail with a message.
 macro_rules! model {
-    ($scenario:ident $(, $weakened:ident => $message:literal)*) => {
+    ($scenario:ident, $($twin:ident => $message:literal),+) => {
         mod $scenario {
             #[test]
             fn holds() {
-                loom::model(crate::shipped::scenarios::$scenario);
+                crate::explore(crate::shipped::scenarios::$scenario);
             }
 
             $(
                 #[test]
                 #[should_panic(expected = $message)]
-                fn $weakened() {
-                    loom::model(crate::$weakened::scenarios::$scenario);
+                fn $twin() {
+                    crate::explore(model!(@$twin $scenario));
                 }
-            )*
+            )+
         }
     };
+    (@no_membarrier $scenario:ident) => { model!(@flawed NoMembarrier $scenario) };
+    (@waiting $scenario:ident) => { model!(@flawed Waiting $scenario) };
+    (@flawed $flaw:ident $scenario:ident) => {{
+        crate::FLAW.set(crate::Flaw::$flaw);
+        crate::shipped::scenarios::$scenario
+    }};
+    (@$copy:ident $scenario:ident) => { crate::$copy::scenarios::$scenario };
 }
 
+model!(an_owner_and_a_revoker_take_turns,
+    no_membarrier => "Causality", weak_acquire => "Causality", weak_release => "Causality");
+model!(one_of_two_first_users_gets_the_bias, weak_acquire => "Causality", weak_release => "Causality");
 model!(each_id_brings_back_its_own_wr_id, weak_acquire => "wrong wr_id", weak_release => "wrong wr_id");
-model!(a_returned_id_is_never_given_out_twice);
+model!(a_repeated_completion_frees_its_id_once, weak_acquire => "twice", weak_release => "twice");
 model!(a_cq_with_entries_never_looks_empty, weak_acquire => "looked empty", weak_release => "looked empty");
-model!(two_pollers_take_each_entry_once);
-model!(a_new_qp_never_gets_its_predecessors_requests, weak_acquire => "old QP", weak_release => "old QP");
-model!(polling_never_reaches_a_destroyed_qp_or_its_successor);
+model!(a_new_queue_disowns_every_earlier_entry, weak_acquire => "stopped short", weak_release => "stopped short");
+model!(two_pollers_take_each_entry_once, weak_acquire => "once each", weak_release => "once each");
+model!(polling_never_reaches_a_freed_queue, weak_acquire => "was freed", weak_release => "was freed");
+// A thread that spins for ever takes more branches than loom allows.
+model!(a_walker_reuses_the_number_of_a_qp_that_is_being_destroyed, waiting => "number of branches");
+model!(two_walkers_each_destroy_a_qp_on_both_cqs, waiting => "number of branches");

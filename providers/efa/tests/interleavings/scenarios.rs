@@ -1,36 +1,36 @@
-//! The scenarios. `super` is one compilation of the provider's queue modules.
+//! The scenarios. `super` is one compilation of the lock and the provider's queue modules.
+//!
+//! What threads share is leaked, so that a faulty model fails and does not crash.
 
-#![allow(unsafe_code)]
-
-use std::mem::MaybeUninit;
-use std::ops::ControlFlow::{Break, Continue};
-use std::sync::Arc;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use ferrule_abi::verbs::Wc;
-use loom::sync::Mutex;
+use loom::cell::Cell;
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
-use super::completion::{Glance, Lane, ReadBarrier};
-use super::cqe::{CqKey, Queue, Tag};
+use super::completion::{Completions, take_success};
+use super::cqe::Queue;
 use super::entry::Entry;
-use super::ids::RequestIds;
+use super::ids::{self, FreeIds};
+use super::lock::Lock;
 use super::ring::Ring;
-use super::table::{Place, QpTable, Reader};
-
-const QP: u16 = 1;
+use super::sub_cq::{Backlog, ReadBarrier, SubCq, SubCqs};
+use super::table::Row;
+use crate::HAS_MEMBARRIER;
 
 /// Loom has no devices: the one here is a thread, for which a CPU's fence is enough.
 struct Fence;
 
 impl ReadBarrier for Fence {
     fn order_reads() {
-        loom::sync::atomic::fence(Acquire);
+        super::atomic::fence(super::atomic::Ordering::Acquire);
     }
 }
 
-fn leak<T>(value: T) -> &'static mut T {
+type Cq = &'static Completions<'static, Fence>;
+
+fn leak<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
 
@@ -40,163 +40,194 @@ fn wait_for(mut condition: impl FnMut() -> bool) {
     }
 }
 
-fn new_table() -> &'static QpTable {
-    leak(QpTable::new(1, 2).unwrap())
+/// A CQ of two entries.
+fn new_cq() -> (Cq, &'static [Entry; 2]) {
+    let entries = leak([Entry::default(), Entry::default()]);
+    let sub_cqs = SubCqs::single(SubCq::new(Ring::over(entries).unwrap()));
+    (leak(Completions::new(sub_cqs, |poller| super::Lock(Lock::new(poller))).unwrap()), entries)
 }
 
-/// Opens a send queue. Its ids are never freed, so that a faulty model fails and does not crash.
-fn open(place: &Place<'_>, cq: CqKey, capacity: u32) -> &'static mut RequestIds {
-    let ids = leak(RequestIds::new(capacity).unwrap());
-    // SAFETY: the ids are leaked, and each scenario leaks the place or closes the queue.
-    unsafe { place.open(Queue::Send, cq, ids) };
-    ids
+/// Gives the CQ a send queue of QP 0.
+fn create(cq: Cq, capacity: u32) -> (FreeIds, ManuallyDrop<Row>) {
+    let (ids, row) = cq.prepare(0, Queue::Send, capacity, false).unwrap();
+    cq.begin(&row);
+    (ids, ManuallyDrop::new(row))
 }
 
-/// A CQ's reader, and the ids of a send queue on it.
-fn new_queue(capacity: u32) -> (Reader<'static>, &'static mut RequestIds) {
-    let table = new_table();
-    let reader = table.reader().unwrap();
-    let ids = open(leak(table.claim(QP).unwrap()), reader.key(), capacity);
-    (reader, ids)
-}
-
-fn post(ids: &mut RequestIds, wr_id: u64) -> Option<u16> {
-    ids.take(|| wr_id).map(|index| index as u16 + ids.first_id())
-}
-
-fn complete(reader: &mut Reader<'_>, id: u16) -> Option<u64> {
-    let tag = Tag::new(reader.key(), QP, Queue::Send, id);
-    reader.find(QP, Queue::Send, tag).map(|request| request.into_wr_id())
+fn destroy(cq: Cq, row: ManuallyDrop<Row>) {
+    drop(ManuallyDrop::into_inner(row));
+    cq.tidy();
 }
 
 /// Writes a successful send's completion, as the device would.
-fn produce(entry: &Entry, id: u16, phase: bool) {
-    entry.store(u64::from(QP) << 32 | (2 | u64::from(phase)) << 24 | u64::from(id));
+fn produce(entry: &Entry, id: Option<u16>, phase: bool) {
+    entry.store((2 | u64::from(phase)) << 24 | u64::from(id.unwrap()));
 }
 
-fn poll_one(lane: &Lane<'_>, reader: &mut Reader<'_>) -> Option<u64> {
-    let mut wcs = [MaybeUninit::new(Wc::default())];
-    // SAFETY: it began initialised.
-    matches!(lane.poll_successes::<Fence>(reader, &mut wcs), Break(1) | Continue(1)).then(|| unsafe { wcs[0].assume_init() }.wr_id)
+fn poll_one(cq: Cq) -> Option<u64> {
+    cq.take(&mut cq.poller.lock().reader, |_, wr_id| wr_id).unwrap_or(Some(u64::MAX))
+}
+
+/// Runs `work` between `ibv_start_poll` and `ibv_end_poll`.
+fn walk(cq: Cq, work: impl FnOnce()) {
+    let mut poller = ManuallyDrop::new(cq.poller.lock());
+    work();
+    if cq.is_untidy() {
+        poller.reader.free_retired();
+    }
+    drop(ManuallyDrop::into_inner(poller));
+}
+
+fn biased_counter() -> &'static Lock<Cell<u32>> {
+    HAS_MEMBARRIER.set(true);
+    leak(Lock::new(Cell::new(0)))
+}
+
+/// Loom's cell fails unless each use is ordered after the last.
+fn count(counter: &Lock<Cell<u32>>) -> u32 {
+    let count = ManuallyDrop::new(counter.lock());
+    let before = count.replace(count.get() + 1);
+    drop(ManuallyDrop::into_inner(count));
+    before + 1
+}
+
+pub fn an_owner_and_a_revoker_take_turns() {
+    let counter = biased_counter();
+    count(counter);
+    let revoker = thread::spawn(|| count(counter));
+    count(counter);
+    revoker.join().unwrap();
+    assert_eq!(count(counter), 4);
+}
+
+pub fn one_of_two_first_users_gets_the_bias() {
+    let counter = biased_counter();
+    let other = thread::spawn(|| counter.try_lock().map(|count| count.set(count.get() + 1)));
+    count(counter);
+    let counted = other.join().unwrap().map_or(0, |()| 1);
+    assert_eq!(count(counter), 2 + counted);
 }
 
 /// The poller keeps trying each id, as it would for a device that completes at once.
 pub fn each_id_brings_back_its_own_wr_id() {
-    let (mut reader, ids) = new_queue(1);
-    let requests = [(0, 10), (1, 11)];
+    let (mut free, requests) = ids::new(1, 0).unwrap();
+    let posts = [(0, 10), (1, 11)];
     let poller = thread::spawn(move || {
-        for (id, wr_id) in requests {
-            let is_right = |&polled: &u64| assert!(polled == wr_id, "wrong wr_id: {polled}");
-            wait_for(|| complete(&mut reader, id).inspect(is_right).is_some());
+        for (id, wr_id) in posts {
+            let is_right = |polled| assert!(polled == wr_id, "wrong wr_id: {polled}");
+            wait_for(|| requests.complete(id, is_right).is_some());
         }
-        reader
     });
-    for (id, wr_id) in requests {
-        wait_for(|| post(ids, wr_id).inspect(|&given| assert_eq!(given, id)).is_some());
+    for (id, wr_id) in posts {
+        wait_for(|| free.take(wr_id).inspect(|&given| assert_eq!(u32::from(given), id)).is_some());
     }
     poller.join().unwrap();
 }
 
-/// An id's stale link, from its last time in the queue, would lead to one that is in flight.
-pub fn a_returned_id_is_never_given_out_twice() {
-    let (mut reader, ids) = new_queue(2);
-    let [first, second] = [10, 11].map(|wr_id| post(ids, wr_id).unwrap());
-    let poller = thread::spawn(move || (complete(&mut reader, second), reader));
-    wait_for(|| ids.has(1));
-    let third = post(ids, 12).unwrap();
-    assert!(third != first && post(ids, 13).is_none());
-    let (polled, mut reader) = poller.join().unwrap();
-    assert_eq!((polled, complete(&mut reader, first), complete(&mut reader, third)), (Some(11), Some(10), Some(12)));
+/// Two threads each find a completion of one request.
+pub fn a_repeated_completion_frees_its_id_once() {
+    let (mut free, requests) = ids::new(2, 0).unwrap();
+    let [_, id] = [10, 11].map(|wr_id| free.take(wr_id).unwrap().into());
+    let requests = leak(Lock::new(requests));
+    let other = thread::spawn(move || requests.lock().complete(id, drop));
+    let outcomes = [requests.lock().complete(id, drop)];
+    assert!(outcomes[0].xor(other.join().unwrap()).is_some(), "completed twice");
+    assert!(free.take(12).is_some() && free.take(13).is_none());
 }
 
 /// While one thread consumes an entry and the device reuses it, another entry is waiting all along.
-pub fn a_cq_with_entries_never_looks_empty() {
-    let (mut reader, ids) = new_queue(2);
-    let entries = &*leak([Entry::default(), Entry::default()]);
-    let (lane, reused) = (&*leak(Lane::new(Ring::over(entries).unwrap())), &*leak(AtomicBool::new(false)));
-    produce(&entries[0], post(ids, 10).unwrap(), true);
-    produce(&entries[1], post(ids, 11).unwrap(), true);
+fn while_an_entry_is_reused(look: impl FnOnce(&SubCq<'_, Fence>)) {
+    let ((cq, entries), reused) = (new_cq(), leak(AtomicBool::new(false)));
+    let (mut ids, _row) = create(cq, 2);
+    produce(&entries[0], ids.take(10), true);
+    produce(&entries[1], ids.take(11), true);
 
-    let poller = thread::spawn(move || (poll_one(lane, &mut reader), reader));
+    let poller = thread::spawn(move || poll_one(cq));
     let device = thread::spawn(move || {
         wait_for(|| ids.has(1));
-        produce(&entries[0], post(ids, 12).unwrap(), false);
+        produce(&entries[0], ids.take(12), false);
         reused.store(true, Relaxed);
     });
     // This orders nothing, so each of the loads that follow may still see any earlier moment.
     wait_for(|| reused.load(Relaxed));
-    assert!(!lane.is_empty(), "looked empty");
-    assert_eq!(poller.join().unwrap().0, Some(10));
+    look(&cq.sub_cqs.only);
+    assert_eq!(poller.join().unwrap(), Some(10));
     device.join().unwrap();
 }
 
-/// One thread looks ahead under the lock while another glances without it, as entries arrive.
+pub fn a_cq_with_entries_never_looks_empty() {
+    while_an_entry_is_reused(|cq| assert!(cq.peek(cq.head()) != Backlog::Empty, "looked empty"));
+}
+
+pub fn a_new_queue_disowns_every_earlier_entry() {
+    while_an_entry_is_reused(|cq| assert!(cq.written_end() >= 2 * size_of::<Entry>(), "stopped short"));
+}
+
+/// One thread looks ahead under the lock while another peeks without it, as entries arrive.
 pub fn two_pollers_take_each_entry_once() {
-    let (reader, ids) = new_queue(2);
-    let entries = &*leak([Entry::default(), Entry::default()]);
-    let (lane, lock) = (&*leak(Lane::new(Ring::over(entries).unwrap())), &*leak(Mutex::new(reader)));
-    let [first, second] = [10, 11].map(|wr_id| post(ids, wr_id).unwrap());
-    produce(&entries[0], first, true);
+    let (cq, entries) = new_cq();
+    let (mut ids, _row) = create(cq, 2);
+    produce(&entries[0], ids.take(9), true);
+    assert_eq!(poll_one(cq), Some(9));
+    produce(&entries[1], ids.take(10), true);
 
-    let device = thread::spawn(move || produce(&entries[1], second, true));
-    let glancer = thread::spawn(move || {
-        let position = lane.cursor();
-        matches!(lane.glance::<Fence>(position), Glance::Lone | Glance::Ready).then_some(())?;
-        let mut reader = lock.lock().unwrap();
-        (lane.cursor() == position).then(|| {
-            let taken = lane.take_success(&mut reader, lane.entry(position), &mut MaybeUninit::uninit());
-            taken.expect("an entry was called ready before it was written")
-        })
+    let peeker = thread::spawn(move || {
+        let (sub_cq, head) = (&cq.sub_cqs.only, cq.sub_cqs.only.head());
+        matches!(sub_cq.peek(head), Backlog::One | Backlog::Ready).then_some(())?;
+        let reader = &mut cq.poller.lock_at_once().filter(|_| sub_cq.head() == head)?.reader;
+        Some(take_success(sub_cq, head, reader, |_, wr_id| wr_id).unwrap_or(u64::MAX))
     });
-    let mut polled = Vec::from_iter(poll_one(lane, &mut lock.lock().unwrap()));
-    polled.extend(glancer.join().unwrap());
-    device.join().unwrap();
-    polled.extend(poll_one(lane, &mut lock.lock().unwrap()));
+    produce(&entries[0], ids.take(11), false);
+    let mut polled = Vec::from_iter(poll_one(cq));
+    polled.extend(peeker.join().unwrap());
+    polled.extend(poll_one(cq));
     polled.sort_unstable();
-    assert_eq!(polled, [10, 11]);
+    assert_eq!(polled, [10, 11], "not once each");
 }
 
-/// A QP is created, with no lock, while its CQ is polled for an id that it will have.
-pub fn a_new_qp_never_gets_its_predecessors_requests() {
-    let table = new_table();
-    let mut reader = table.reader().unwrap();
-    let (key, place) = (reader.key(), table.claim(QP).unwrap());
-    let old = post(open(&place, key, 1), 10).unwrap();
-    place.close(Queue::Send, &mut reader);
-    drop(place);
-
-    let creator = thread::spawn(move || post(open(leak(table.claim(QP).unwrap()), key, 1), 20));
-    let polled = complete(&mut reader, old + 2);
-    assert_eq!(creator.join().unwrap(), Some(old + 2));
-    assert!(polled.is_none_or(|wr_id| wr_id == 20), "reached the old QP");
-}
-
-/// A QP is destroyed with a completion pending, and a third thread reuses its number on another CQ.
-pub fn polling_never_reaches_a_destroyed_qp_or_its_successor() {
-    let (table, entries) = (new_table(), &*leak([Entry::default()]));
-    let lane = &*leak(Lane::new(Ring::over(entries).unwrap()));
-    let (reader, other_cq) = (table.reader().unwrap(), leak(table.reader().unwrap()).key());
-    let place = table.claim(QP).unwrap();
-    produce(&entries[0], post(open(&place, reader.key(), 1), 10).unwrap(), true);
-    // The reader, and whether the QP's memory is gone.
-    let lock = Arc::new(Mutex::new((reader, false)));
-
-    let destroyer = thread::spawn({
-        let lock = Arc::clone(&lock);
-        move || {
-            let (reader, is_freed) = &mut *lock.lock().unwrap();
-            place.close(Queue::Send, reader);
-            *is_freed = true;
-            drop(place);
-        }
-    });
-    let creator = thread::spawn(move || table.claim(QP).map(|place| post(open(leak(place), other_cq, 1), 20)).is_ok());
-    assert!(!lane.is_empty());
-    {
-        let (reader, is_freed) = &mut *lock.lock().unwrap();
-        assert_eq!(poll_one(lane, reader), (!*is_freed).then_some(10));
-        assert_eq!(complete(reader, 2), None, "reached the other CQ's QP");
+/// A QP is destroyed as a walk ends, and the CQ is then polled again.
+pub fn polling_never_reaches_a_freed_queue() {
+    let (cq, _) = new_cq();
+    let (_ids, row) = create(cq, 1);
+    let destroyer = thread::spawn(move || drop(ManuallyDrop::into_inner(row)));
+    let mut poller = ManuallyDrop::new(cq.poller.lock());
+    if cq.is_untidy() {
+        poller.reader.free_retired();
+        assert!(poller.reader.find(0, Queue::Send).is_none(), "found a queue that was freed");
     }
     destroyer.join().unwrap();
-    creator.join().unwrap();
+}
+
+/// The kernel has given the number out again, and the walker goes on to wait for the destroyer.
+pub fn a_walker_reuses_the_number_of_a_qp_that_is_being_destroyed() {
+    HAS_MEMBARRIER.set(true);
+    let (cq, entries) = new_cq();
+    let (mut old_ids, old_row) = create(cq, 1);
+    produce(&entries[0], old_ids.take(10), true);
+    walk(cq, || {
+        let destroyer = thread::spawn(move || destroy(cq, old_row));
+        produce(&entries[1], create(cq, 1).0.take(20), true);
+        destroyer.join().unwrap();
+    });
+    assert!(!cq.is_untidy());
+    assert_eq!([poll_one(cq), poll_one(cq)], [Some(u64::MAX), Some(20)]);
+}
+
+pub fn two_walkers_each_destroy_a_qp_on_both_cqs() {
+    HAS_MEMBARRIER.set(true);
+    let (cqs, walking) = ([new_cq().0, new_cq().0], leak([AtomicBool::new(false), AtomicBool::new(false)]));
+    let walker = |own: usize| {
+        let rows = cqs.map(|cq| (cq, create(cq, 1).1));
+        move || {
+            walk(cqs[own], || {
+                walking[own].store(true, std::sync::atomic::Ordering::Release);
+                wait_for(|| walking[1 - own].load(Acquire));
+                rows.into_iter().for_each(|(cq, row)| destroy(cq, row));
+            });
+        }
+    };
+    let (first, second) = (walker(0), walker(1));
+    let other = thread::spawn(second);
+    first();
+    other.join().unwrap();
 }

@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU32;
 
 use ferrule_core::heap::out_of_memory;
 use ferrule_core::kernel::Kernel;
-use ferrule_core::lock::Lock;
+use ferrule_core::lock::{Lock, Sharing};
 use ferrule_core::mapping::Mapping;
 use ferrule_core::{Errno, Result};
 
@@ -44,9 +44,11 @@ impl<T> Rings<T> {
 }
 
 impl<T> Watch<T> {
-    pub fn new(ring: CompletionRing, extra: T) -> Self {
+    pub fn new(ring: CompletionRing, extra: T, sharing: Sharing) -> Self {
         let lookout = Lookout::new(ring.ring.indexes());
-        Self { lookout, lock: Lock::new(Rings { extra, current: Ok(ring), retired: Vec::new() }) }
+        let rings = Rings { extra, current: Ok(ring), retired: Vec::new() };
+        // SAFETY: the lock is taken only in calls on this CQ.
+        Self { lookout, lock: unsafe { Lock::with_sharing(sharing, rings) } }
     }
 
     /// See [`Lookout::look`].

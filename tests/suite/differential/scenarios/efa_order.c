@@ -138,9 +138,21 @@ static void require_rung_under_lock(struct events events, const volatile uint32_
     CHECK(rung && !held);
 }
 
+static void *post_both_ways(void *unused)
+{
+    posted_send(0);
+    posted_receive(0);
+    return unused;
+}
+
 SCENARIO(doorbells_ring_inside_the_lock)
 {
+    pthread_t other;
+
+    /* A lock needs an atomic only once two threads have used it. */
     open_all();
+    CHECK(!pthread_create(&other, NULL, post_both_ways, NULL) && !pthread_join(other, NULL));
+    post_both_ways(NULL);
     for (unsigned way = 0; way < 6; way++) {
         const bool single = way % 2, receiving = way >= 4;
         const volatile uint32_t *doorbell = receiving ? qp.rq.doorbell : qp.sq.doorbell;

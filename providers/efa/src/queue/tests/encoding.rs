@@ -4,24 +4,32 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::efa::io::Op;
 use ferrule_abi::verbs::{Sge, WcFlags, WcOpcode, WcStatus};
+use ferrule_core::boundary::InlineData;
+use ferrule_core::mmio::Block;
 use proptest::prelude::*;
 use zerocopy::IntoBytes;
 
-use super::rig::{Access, Cq, Qp, Recorder, complete, completion, memory, open_ids};
-use crate::queue::cqe::{Cqe, Queue, Shown};
-use crate::queue::entry::Entry;
+use super::rig::{Access, Cq, Qp, Recorder, memory, send_queue, with_status};
+use crate::queue::cqe::Queue;
+use crate::queue::ids;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::ring::Ring;
-use crate::queue::send::SendQueue;
+use crate::queue::send::{Format, SendQueue};
 use crate::queue::staging::Staging;
-use crate::queue::table::QpTable;
-use crate::queue::wqe::{Wqe, gather};
+use crate::queue::wqe::Wqe;
 
 const SGE: Sge = Sge { addr: 0x1122_3344_5566_7788, length: 0x1_0000, lkey: 0xffab_cdef };
 
-fn set_inline(wqe: &mut Wqe, pieces: &[&[u8]]) {
-    let length = gather(wqe.inline_room(), pieces.iter().copied());
-    wqe.set_inline_length(length);
+struct Piece<'a>(&'a [u8]);
+
+impl InlineData for Piece<'_> {
+    fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.0
+    }
 }
 
 #[test]
@@ -31,8 +39,8 @@ fn an_rdma_write_has_the_drivers_layout() {
     wqe.set_immediate(0x0102_0304_u32.to_be());
     wqe.set_buffers(&[SGE]);
     wqe.set_destination(0x0a0b, 0x1_0c0d, 0x1111_2222);
-    let port = Recorder::default();
-    SendQueue::new(port.clone(), open_ids(16).0, 1).send_one::<false>(|| 7, || wqe).unwrap();
+    let (mut queue, port) = send_queue(16, false, 1);
+    queue.send_one(7, || wqe).unwrap();
     let expected = [
         0x0001_0c0d_1c92_0000,
         0x0000_0a0b_0102_0304,
@@ -48,13 +56,14 @@ fn an_rdma_write_has_the_drivers_layout() {
 
 #[test]
 fn the_send_phase_starts_at_zero_and_flips_each_lap() {
-    let (port, (ids, ledger)) = (Recorder::default(), open_ids(2));
-    let mut queue = SendQueue::new(port.clone(), ids, 16);
+    let (port, (ids, requests)) = (Recorder::default(), ids::new(2, 0).unwrap());
+    let format = Format { is_wide: false, has_long_ids: false, max_batch: 16 };
+    let mut queue = SendQueue::new(port.clone(), ids, format);
     let mut phases = vec![];
     for _ in 0..6 {
-        queue.send_one::<false>(|| 7, || Wqe::new(Op::Send)).unwrap();
+        queue.send_one(7, || Wqe::new(Op::Send)).unwrap();
         let meta = port.take_metas()[0];
-        complete(&ledger, meta.req_id);
+        requests.complete(meta.req_id.into(), drop).unwrap();
         phases.push(meta.ctrl2 & 1);
     }
     assert_eq!(phases, [0, 0, 1, 1, 0, 0]);
@@ -63,12 +72,11 @@ fn the_send_phase_starts_at_zero_and_flips_each_lap() {
 #[test]
 fn receive_descriptors_mark_both_ends_and_clamp_the_length() {
     let (descriptors, port) = (memory(8), Recorder::default());
-    let mut queue =
-        ReceiveQueue::new(Ring::over(&descriptors).unwrap(), port.clone(), open_ids(2).0, 3);
-    let mut batch = queue.batch();
-    batch.push(|| 1, &[]).unwrap();
-    batch.push(|| 2, &[SGE; 3]).unwrap();
-    batch.announce();
+    let ring = Ring::over(descriptors).unwrap();
+    let mut queue = ReceiveQueue::new(ring, port.clone(), ids::new(2, 0).unwrap().0);
+    queue.push(1, &[]).unwrap();
+    queue.push(2, &[SGE; 3]).unwrap();
+    queue.announce();
     let fields: Vec<_> = descriptors[..4]
         .iter()
         .map(|d| (d.req_id.load(Relaxed), d.length.load(Relaxed), d.lkey_ctrl.load(Relaxed)))
@@ -81,10 +89,9 @@ fn receive_descriptors_mark_both_ends_and_clamp_the_length() {
 
 #[test]
 fn an_incoming_write_reports_its_whole_length_and_immediate_data() {
-    let (table, entries, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4), memory(4));
-    let mut cq = Cq::new(&table, &entries, 1);
-    let mut qp = Qp::new(&table, &cq, 0x102, 4, &descriptors, 1);
-    let id = u64::from(qp.post(Queue::Receive, 77, 1).unwrap());
+    let mut cq = Cq::new(1, 4);
+    let mut qp = Qp::new(&cq, 0x102, 4, 4);
+    let id = qp.post(Queue::Receive, 77, 1).unwrap()[0] & 0xffff;
     cq.produce(0, [0x5678_0102_2c00_0000 | id, 0x0a0b_0c0d_0009_0005, 0x1234, 0]);
     cq.produce(0, [0x0001_0102_ac00_ffff, 0, 0, 0]);
     let (wcs, _) = cq.poll(4);
@@ -97,67 +104,50 @@ fn an_incoming_write_reports_its_whole_length_and_immediate_data() {
 
 #[test]
 fn a_failure_keeps_its_wr_id_and_the_devices_status() {
-    let (table, entries, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4), memory(4));
-    let mut cq = Cq::new(&table, &entries, 1);
-    let mut qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
-    cq.produce(0, completion(1, Queue::Send, qp.post(Queue::Send, 5, 0).unwrap(), 14));
+    let mut cq = Cq::new(1, 4);
+    let mut qp = Qp::new(&cq, 1, 4, 4);
+    cq.produce(0, with_status(qp.post(Queue::Send, 5, 0).unwrap(), 14));
     let wc = cq.poll(1).0[0];
     assert_eq!((wc.wr_id, wc.status, wc.vendor_err), (5, WcStatus::REM_OP_ERR, 14));
 }
 
 #[test]
-fn a_send_that_the_application_wrote_returns_its_64_bit_id() {
-    let (table, entries, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4), memory(4));
-    let mut cq = Cq::new(&table, &entries, 1);
-    let qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
-    qp.place.admit_foreign_sends();
-    cq.produce(0, [0x3344_0001_0200_5566, 0x0000_0000_aabb_1122, 0, 0]);
-    assert_eq!(cq.poll(1).0[0].wr_id, 0xaabb_1122_3344_5566);
+fn the_programs_own_wqes_are_told_from_ours_by_their_64_bit_ids() {
+    let mut cq = Cq::new(1, 4);
+    let mut qp = Qp::new(&cq, 1, 4, 4);
+    qp.rows[0].export();
+    let ours = qp.post(Queue::Send, 77, 0).unwrap();
+    let same_low_bits = ours[0] & 0xffff;
+    cq.produce(0, [0x3344_0001_0200_5566, 0xaabb_1122, 0, 0]);
+    cq.produce(0, [0x0001_0200_0000 | same_low_bits, 0, 0, 0]);
+    cq.produce(0, ours);
+    cq.produce(0, ours);
+    let (wcs, stale) = cq.poll(4);
+    assert!(wcs.iter().map(|wc| wc.wr_id).eq([0xaabb_1122_3344_5566, same_low_bits, 77]));
+    assert_eq!(stale, 1, "a repeat of ours is not the program's");
 }
 
 #[test]
-fn staging_holds_its_capacity_and_returns_each_wqe_without_its_wr_id() {
-    fn check<const WIDE: bool>() {
-        let mut staging = Staging::new(2, WIDE).unwrap();
-        set_inline(staging.current(), &[&[0xff; 32]]);
-        let mut expected = vec![];
-        for wr_id in [u64::MAX, 1] {
-            assert!(staging.push::<WIDE>(wr_id, Wqe::new(Op::Send)));
-            let (mut wqe, data) =
-                (Wqe::new(Op::Send), vec![wr_id as u8; if WIDE { 80 } else { 9 }]);
-            set_inline(&mut wqe, &[&data]);
-            set_inline(staging.current(), &[&data]);
-            expected.push((wr_id, wqe.blocks()));
-        }
-        assert!(!staging.push::<WIDE>(2, Wqe::new(Op::Send)));
-        let staged =
-            staging.requests::<WIDE>().map(|staged| (staged.wr_id(), staged.wqe().blocks()));
-        assert_eq!(staged.collect::<Vec<_>>(), expected);
+fn staging_holds_its_capacity_and_gives_no_request_an_earlier_ones_overflow() {
+    let mut staging = Staging::new(2, true).unwrap();
+    for inline in [[true, true], [true, false]] {
         staging.clear();
-        assert_eq!(staging.requests::<WIDE>().len(), 0);
+        for (wr_id, inline) in (7..).zip(inline) {
+            staging.push(wr_id, Wqe::new(Op::Send)).unwrap();
+            let (wqe, overflow) = staging.current_whole();
+            if inline {
+                wqe.set_inline(overflow, &[Piece(&[wr_id as u8; 80])], 80).unwrap();
+            }
+        }
+        assert_eq!(staging.push(9, Wqe::new(Op::Send)), None);
     }
-    check::<false>();
-    check::<true>();
+    assert!(staging.requests().iter().map(|staged| staged.wr_id()).eq([7, 8]));
+    assert_eq!(staging.overflow(&staging.requests()[0]).unwrap().as_bytes()[..48], [7; 48]);
+    assert_eq!(staging.overflow(&staging.requests()[1]), None);
 }
 
 proptest! {
     #![proptest_config(super::config())]
-
-    #[test]
-    fn the_quick_and_the_slow_decoders_agree(mut words: [u64; 4], is_send: bool, known_ah: bool) {
-        words[0] = words[0] & !0x86ff_0000 | if is_send { 0x0200_0000 } else { 0x0400_0000 };
-        words[1] |= if known_ah { 0 } else { 0xffff };
-        let entry = Entry::new(words);
-
-        let mut wc = std::mem::MaybeUninit::uninit();
-        prop_assert_eq!(*entry.describe(entry.kind(), 7, &mut wc), entry.copy().to_wc(7));
-
-        let (mut quick, slow) = (Shown::default(), Shown::of(entry.copy()));
-        entry.show::<true>(entry.kind(), &mut quick);
-        prop_assert_eq!((quick.opcode, quick.byte_len), (slow.opcode, slow.byte_len));
-        let sender = |cqe: Cqe| (!is_send).then(|| (cqe.imm_data(), cqe.src_qp(), cqe.source_gid()));
-        prop_assert_eq!(sender(quick.cqe), sender(slow.cqe));
-    }
 
     #[test]
     fn inline_pieces_are_joined_and_padded_with_zeros(
@@ -166,9 +156,11 @@ proptest! {
         rdma: bool,
     ) {
         let (left, right) = data.split_at(cut.index(data.len() + 1));
-        let mut wqe = Wqe::new(if rdma { Op::RdmaWrite } else { Op::Send });
-        set_inline(&mut wqe, &[left, right]);
-        let (inline, padding) = wqe.as_bytes()[if rdma { 48 } else { 32 }..].split_at(data.len());
+        let (mut wqe, mut overflow) = (Wqe::new(if rdma { Op::RdmaWrite } else { Op::Send }), Block::default());
+        let is_wide = rdma || data.len() > 32;
+        wqe.set_inline(is_wide.then_some(&mut overflow), &[Piece(left), Piece(right)], 80).unwrap();
+        let bytes = [wqe.as_bytes(), overflow.as_bytes()].concat();
+        let (inline, padding) = bytes[if rdma { 48 } else { 32 }..].split_at(data.len());
         prop_assert_eq!(inline, &data);
         prop_assert!(padding.iter().all(|&byte| byte == 0));
         prop_assert_eq!((wqe.meta.length as usize, wqe.data_length() as usize), (data.len(), data.len()));

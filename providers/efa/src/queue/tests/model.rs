@@ -8,21 +8,20 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use zerocopy::IntoBytes;
 
-use super::rig::{Cq, Qp, completion, memory};
+use super::rig::{Cq, Qp, with_status};
 use crate::queue::cqe::Queue;
-use crate::queue::table::{QpTable, Unavailable};
+use crate::queue::sub_cq::Backlog;
 
-/// The second shares no place with the first, but the table is shorter than its number.
-const NUMBERS: [u16; 2] = [1, 0x8002];
-const DEPTH: u32 = 4;
-const DESCRIPTORS: u32 = 16;
-const BUFFERS: u32 = 3;
-const LANE_DEPTH: u32 = 32;
+/// They are on different pages of the QP table.
+const NUMBERS: [u16; 2] = [1, 0x8001];
+const SENDS: u32 = 4;
+const RECEIVES: u32 = 5;
+const SUB_CQ_DEPTH: u32 = 32;
 
 #[derive(Clone, Debug)]
 enum Step {
     Post { qp: usize, queue: Queue, buffers: usize },
-    Complete { which: Index, lane: usize, status: u8 },
+    Complete { which: Index, sub_cq: usize, status: u8 },
     Poll(usize),
     Reset(usize),
     Recreate(usize),
@@ -32,10 +31,10 @@ fn step() -> impl Strategy<Value = Step> {
     let queue = prop_oneof![Just(Queue::Send), Just(Queue::Receive)];
     let status = prop_oneof![4 => Just(0), 1 => any::<u8>()];
     prop_oneof![
-        20 => (0..2usize, queue, 0..=BUFFERS as usize)
+        20 => (0..2usize, queue, 0..=3usize)
             .prop_map(|(qp, queue, buffers)| Step::Post { qp, queue, buffers }),
         16 => (any::<Index>(), 0..4usize, status)
-            .prop_map(|(which, lane, status)| Step::Complete { which, lane, status }),
+            .prop_map(|(which, sub_cq, status)| Step::Complete { which, sub_cq, status }),
         8 => (0..6usize).prop_map(Step::Poll),
         1 => (0..2usize).prop_map(Step::Reset),
         1 => (0..2usize).prop_map(Step::Recreate),
@@ -66,58 +65,50 @@ impl Model {
     }
 }
 
-fn run(lanes: usize, steps: Vec<Step>) {
-    let (table, entries) = (QpTable::new(4, 2).unwrap(), memory(LANE_DEPTH * lanes as u32));
-    let descriptors = [memory(DESCRIPTORS), memory(DESCRIPTORS)];
-    let mut cq = Cq::new(&table, &entries, lanes);
-    let create = |cq: &_, qp: usize| {
-        Some(Qp::new(&table, cq, NUMBERS[qp], DEPTH, &descriptors[qp], BUFFERS))
-    };
-    let mut qps = [create(&cq, 0), create(&cq, 1)];
-    let mut model = Model::default();
-    let mut in_device: Vec<(u16, Queue, u16, u64)> = vec![];
-    let mut produced = 0u16;
+fn run(sub_cqs: usize, steps: Vec<Step>) {
+    let mut cq = Cq::new(sub_cqs, SUB_CQ_DEPTH);
+    let mut qps = NUMBERS.map(|number| Qp::new(&cq, number, SENDS, RECEIVES));
+    let (mut model, mut in_device) = (Model::default(), vec![]);
 
     for (wr_id, step) in (u64::MAX - 1000..).zip(steps) {
         match step {
             Step::Post { qp, queue, buffers } => {
-                let capacity = if queue == Queue::Send { DEPTH } else { DESCRIPTORS / BUFFERS };
-                let posted = qps[qp].as_mut().unwrap().post(queue, wr_id, buffers);
+                let capacity = if queue == Queue::Send { SENDS } else { RECEIVES };
+                let posted = qps[qp].post(queue, wr_id, buffers);
                 assert_eq!(posted.is_some(), model.outstanding(NUMBERS[qp], queue) < capacity);
-                if let Some(id) = posted {
+                if let Some(cqe) = posted {
                     model.0.insert(wr_id, (NUMBERS[qp], queue, None));
-                    in_device.push((NUMBERS[qp], queue, id, wr_id));
+                    in_device.push((cqe, wr_id));
                 }
             }
-            Step::Complete { which, lane, status } => {
-                let unread = produced.wrapping_sub(cq.lanes.consumed());
-                if !in_device.is_empty() && u32::from(unread) < LANE_DEPTH {
-                    let (number, queue, id, wr_id) =
-                        in_device.swap_remove(which.index(in_device.len()));
-                    cq.produce(lane, completion(number, queue, id, status));
-                    produced += 1;
+            Step::Complete { which, sub_cq, status } => {
+                if !in_device.is_empty() && u32::from(cq.unread()) < SUB_CQ_DEPTH {
+                    let (cqe, wr_id) = in_device.swap_remove(which.index(in_device.len()));
+                    cq.produce(sub_cq, with_status(cqe, status));
                     model.0.entry(wr_id).and_modify(|request| request.2 = Some(status));
                 }
             }
+            Step::Poll(0) => cq.take_quickly().iter().for_each(|wc| model.deliver(wc)),
             Step::Poll(limit) => {
-                assert_eq!(cq.lanes.is_empty(), produced == cq.lanes.consumed());
+                let several_empty = cq.completions.sub_cqs.are_several_and_empty();
+                assert_eq!(cq.peek() == Backlog::Empty || several_empty, cq.unread() == 0);
                 let (wcs, _) = cq.poll(limit);
                 wcs.iter().for_each(|wc| model.deliver(wc));
                 assert!(wcs.len() == limit || !model.has_unpolled());
             }
             // The device is left to complete the old requests, late.
             Step::Reset(qp) => {
-                qps[qp].as_mut().unwrap().reset(&mut cq);
+                qps[qp].reset(&cq);
                 model.discard(NUMBERS[qp]);
             }
+            // The successor comes before its predecessor has gone.
             Step::Recreate(qp) => {
-                qps[qp].take().unwrap().destroy(&mut cq);
-                qps[qp] = create(&cq, qp);
+                qps[qp] = Qp::new(&cq, NUMBERS[qp], SENDS, RECEIVES);
                 model.discard(NUMBERS[qp]);
             }
         }
     }
-    cq.poll(entries.len()).0.iter().for_each(|wc| model.deliver(wc));
+    cq.poll(usize::MAX).0.iter().for_each(|wc| model.deliver(wc));
     assert!(!model.has_unpolled());
 }
 
@@ -126,32 +117,31 @@ proptest! {
 
     #[test]
     fn every_accepted_request_completes_exactly_once(
-        lanes in 1..=3usize,
+        sub_cqs in 1..=3usize,
         steps in prop::collection::vec(step(), 0..400),
     ) {
-        run(lanes, steps);
+        run(sub_cqs, steps);
     }
 
     /// Random bytes would almost never name a QP, so most entries are real ones with a few bits
     /// changed, and many are duplicates.
     #[test]
     fn no_completion_bytes_duplicate_a_wr_id_or_lose_an_id(
-        lanes in 1..=2usize,
+        sub_cqs in 1..=2usize,
         noise in prop::collection::vec(
             (any::<Index>(), prop::collection::vec(0..256usize, 0..3), any::<Option<[u64; 4]>>()),
             0..100,
         ),
     ) {
-        let (table, entries, descriptors) = (QpTable::new(2, 2).unwrap(), memory(8), memory(4));
-        let mut cq = Cq::new(&table, &entries, lanes);
-        let mut qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
+        let mut cq = Cq::new(sub_cqs, 4);
+        let mut qp = Qp::new(&cq, 1, 4, 4);
         let (mut owed, mut seen, mut wr_ids) = (HashMap::new(), vec![], 1..);
         for (which, flips, garbage) in noise {
             for queue in [Queue::Send, Queue::Receive] {
                 for wr_id in wr_ids.by_ref() {
-                    let Some(id) = qp.post(queue, wr_id, 1) else { break };
-                    owed.insert(wr_id, id);
-                    seen.push(completion(1, queue, id, 0));
+                    let Some(cqe) = qp.post(queue, wr_id, 1) else { break };
+                    owed.insert(wr_id, cqe[0] as u16);
+                    seen.push(cqe);
                 }
             }
             prop_assert_eq!(owed.len(), 8);
@@ -167,66 +157,67 @@ proptest! {
 
 #[test]
 fn counters_wrap_at_sixteen_bits_with_completions_in_reverse() {
-    let (table, entries, descriptors) = (QpTable::new(2, 2).unwrap(), memory(8), memory(4));
-    let mut cq = Cq::new(&table, &entries, 1);
-    let mut qp = Qp::new(&table, &cq, 1, 4, &descriptors, 1);
+    let mut cq = Cq::new(1, 8);
+    let mut qp = Qp::new(&cq, 1, 4, 4);
     for round in 0..22_000u64 {
         for queue in [Queue::Send, Queue::Receive] {
             let wr_ids = [round * 3, round * 3 + 1, round * 3 + 2];
-            for id in wr_ids.map(|wr_id| qp.post(queue, wr_id, 1).unwrap()).into_iter().rev() {
-                cq.produce(0, completion(1, queue, id, 0));
-            }
+            let cqes = wr_ids.map(|wr_id| qp.post(queue, wr_id, 1).unwrap());
+            cqes.into_iter().rev().for_each(|cqe| cq.produce(0, cqe));
             assert!(cq.poll(4).0.iter().rev().map(|wc| wc.wr_id).eq(wr_ids));
         }
     }
-    assert_eq!(cq.lanes.consumed(), (22_000 * 6) as u16);
+    assert_eq!(cq.completions.sub_cqs.consumed(), (22_000 * 6) as u16);
 }
 
 #[test]
 fn a_completion_on_one_cq_cannot_end_another_cqs_request() {
-    let (table, descriptors) = (QpTable::new(4, 2).unwrap(), memory(4));
-    let entries = [memory(4), memory(4)];
-    let (own, mut other) = (Cq::new(&table, &entries[0], 1), Cq::new(&table, &entries[1], 1));
-    let mut qp = Qp::new(&table, &own, 1, 4, &descriptors, 1);
-    other.produce(0, completion(1, Queue::Send, qp.post(Queue::Send, 5, 0).unwrap(), 0));
+    let (own, mut other) = (Cq::new(1, 4), Cq::new(1, 4));
+    let mut qp = Qp::new(&own, 1, 4, 4);
+    other.produce(0, qp.post(Queue::Send, 5, 0).unwrap());
     assert_eq!(other.poll(1), (vec![], 1));
 }
 
 #[test]
-fn a_place_is_held_until_its_qp_is_gone() {
-    let table = QpTable::new(4, 2).unwrap();
-    let place = table.claim(1).unwrap();
-    assert_eq!(table.claim(5).err(), Some(Unavailable::InUse));
-    place.set_leaving(true);
-    assert_eq!(table.claim(1).err(), Some(Unavailable::Briefly));
-    drop(place);
-    assert!(table.claim(5).is_ok());
+fn a_qp_that_is_merely_dropped_is_out_of_the_pollers_reach() {
+    let mut cq = Cq::new(1, 4);
+    let cqe = Qp::new(&cq, 1, 4, 4).post(Queue::Send, 5, 0).unwrap();
+    cq.produce(0, cqe);
+    assert_eq!(cq.poll(1), (vec![], 1));
+    assert!(cq.completions.is_untidy());
+    cq.completions.tidy();
+    assert!(!cq.completions.is_untidy());
 }
 
+/// Each generation leaves a completion in the CQ, so some have the very id of the last one's request.
 #[test]
-fn a_cqs_key_is_reused_only_after_it_is_gone() {
-    let table = QpTable::new(4, 100).unwrap();
-    let mut readers: Vec<_> = std::iter::from_fn(|| table.reader()).collect();
-    assert!(readers.len() >= 100);
-    readers.swap_remove(70);
-    readers.extend(table.reader());
-    let keys: std::collections::HashSet<_> = readers.iter().map(|reader| reader.key()).collect();
-    assert_eq!((keys.len(), table.reader().is_none()), (127, true));
-}
-
-#[test]
-fn a_qp_of_any_depth_rejects_its_predecessors_completions() {
-    let (table, entries, descriptors) = (QpTable::new(2, 2).unwrap(), memory(2), memory(1));
-    let mut cq = Cq::new(&table, &entries, 1);
-    let mut previous = None;
-    for depth in [128, 64, 1, 16384, 16384, 2, 16384, 16384, 4096, 32768, 32768, 32768] {
-        let mut qp = Qp::new(&table, &cq, 1, depth, &descriptors, 1);
-        let ids: Vec<_> =
-            (0..depth.min(256)).map(|_| qp.post(Queue::Send, 1, 0).unwrap()).collect();
-        for id in previous.replace(ids).into_iter().flatten() {
-            cq.produce(0, completion(1, Queue::Send, id, 0));
-            assert_eq!(cq.poll(1), (vec![], 1), "id {id} at depth {depth}");
+fn an_entry_left_in_the_cq_ends_no_later_request_however_often_its_id_comes_round() {
+    for (sub_cqs, by_reset) in [(1, true), (1, false), (2, true), (2, false)] {
+        let mut cq = Cq::new(sub_cqs, 8);
+        let (mut qp, mut left) = (Qp::new(&cq, 1, 16384, 1), vec![]);
+        for generation in 0..7 {
+            left.push(qp.post(Queue::Send, generation, 0).unwrap());
+            cq.produce(generation as usize, left[generation as usize]);
+            if by_reset { qp.reset(&cq) } else { qp = Qp::new(&cq, 1, 16384, 1) }
         }
-        qp.destroy(&mut cq);
+        let fresh = qp.post(Queue::Send, 77, 0).unwrap();
+        assert!(left.contains(&fresh));
+        assert_eq!(cq.poll(8), (vec![], if by_reset { 0 } else { 7 }));
+        cq.produce(0, fresh);
+        assert_eq!(cq.poll(8).0[0].wr_id, 77);
+    }
+}
+
+#[test]
+fn a_qp_of_any_depth_rejects_its_predecessors_late_completions() {
+    let (mut cq, mut previous) = (Cq::new(1, 2), None);
+    for depth in [128, 64, 1, 16384, 16384, 2, 16384, 16384, 4096, 32768, 32768, 32768] {
+        let mut qp = Qp::new(&cq, 1, depth, 1);
+        let cqes: Vec<_> =
+            (0..depth.min(256)).map(|_| qp.post(Queue::Send, 1, 0).unwrap()).collect();
+        for cqe in previous.replace(cqes).into_iter().flatten() {
+            cq.produce(0, cqe);
+            assert_eq!(cq.poll(1), (vec![], 1), "{cqe:x?} at depth {depth}");
+        }
     }
 }

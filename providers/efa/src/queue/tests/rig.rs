@@ -1,26 +1,25 @@
 //! A mock device that records what reaches it, and QPs and CQs wired to it.
 
-#![allow(unsafe_code)]
-
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
-use std::ops::ControlFlow::{Break, Continue};
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxMeta, WideRxCqe};
+use ferrule_abi::efa::io::{CqeHeader, Op, TxMeta};
 use ferrule_abi::verbs::{Sge, Wc};
+use ferrule_core::lock::Lock;
 use ferrule_core::mmio::Block;
-use zerocopy::{FromBytes, IntoBytes, transmute};
+use zerocopy::{FromBytes, IntoBytes};
 
-use crate::queue::completion::{Glance, Lane, Lanes, ReadBarrier, Taken};
-use crate::queue::cqe::{Queue, Tag};
+use crate::queue::completion::{Completions, take_success};
+use crate::queue::cqe::{Cqe, Queue};
 use crate::queue::entry::Entry;
-use crate::queue::ids::{Ledger, RequestIds};
+use crate::queue::ids;
 use crate::queue::receive::{Descriptor, ReceivePort, ReceiveQueue};
 use crate::queue::ring::Ring;
-use crate::queue::send::{SendPort, SendQueue};
-use crate::queue::table::{Place, QpTable, Reader};
+use crate::queue::send::{Format, SendPort, SendQueue};
+use crate::queue::sub_cq::{Backlog, ReadBarrier, SubCq, SubCqs};
+use crate::queue::table::Row;
 use crate::queue::wqe::Wqe;
 
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -28,7 +27,6 @@ pub enum Access {
     Store(u32, Block),
     Fence,
     FenceAfterLock,
-    FenceInPlaceOfLock,
     Doorbell(u16),
 }
 
@@ -64,10 +62,6 @@ impl SendPort for Recorder {
         self.0.borrow_mut().push(Access::FenceAfterLock);
     }
 
-    fn fence_in_place_of_lock(&self) {
-        self.0.borrow_mut().push(Access::FenceInPlaceOfLock);
-    }
-
     fn ring(&self, posted: u16) {
         self.0.borrow_mut().push(Access::Doorbell(posted));
     }
@@ -85,165 +79,166 @@ impl ReadBarrier for NoBarrier {
     fn order_reads() {}
 }
 
-pub fn memory<T: Default>(length: u32) -> Vec<T> {
-    (0..length).map(|_| T::default()).collect()
+pub fn memory<T: Default>(length: u32) -> &'static [T] {
+    (0..length).map(|_| T::default()).collect::<Vec<_>>().leak()
 }
 
-/// Ids that are all free, and a ledger for them whose tags are the ids themselves.
-pub fn open_ids(capacity: u32) -> (RequestIds, Ledger) {
-    let (mut ids, ledger) = (RequestIds::new(capacity).unwrap(), Ledger::default());
-    // SAFETY: both are new, and each test keeps the ids while it uses the ledger.
-    unsafe { ledger.open(&mut ids, Tag(0)) };
-    (ids, ledger)
-}
-
-/// Completes a request of [`open_ids`].
-pub fn complete(ledger: &Ledger, id: u16) {
-    // SAFETY: there are no other threads.
-    unsafe { ledger.find(Tag(id.into())) }.unwrap().complete();
-}
-
-/// The completion that the device writes for a request, without its phase.
-pub fn completion(qp_num: u16, queue: Queue, req_id: u16, status: u8) -> [u64; 4] {
-    let flags = match queue {
-        Queue::Send => CqeHeader::SEND_QUEUE,
-        Queue::Receive => CqeHeader::RECV_QUEUE,
-    };
-    let header = CqeHeader { req_id, status, flags, qp_num };
-    transmute!(WideRxCqe { base: RxCqe { header, ..RxCqe::default() }, extension: [0; 16] })
+/// A send queue whose ids start at 0, and what it writes to.
+pub fn send_queue(depth: u32, is_wide: bool, max_batch: u32) -> (SendQueue<Recorder>, Recorder) {
+    let (port, format) = (Recorder::default(), Format { is_wide, has_long_ids: false, max_batch });
+    (SendQueue::new(port.clone(), ids::new(depth, 0).unwrap().0, format), port)
 }
 
 /// Both sides of a CQ.
-pub struct Cq<'m> {
-    memory: Vec<&'m [Entry]>,
+pub struct Cq<B = NoBarrier> {
+    memory: Vec<&'static [Entry]>,
     produced: Vec<usize>,
-    pub lanes: Lanes<'m>,
-    pub reader: Reader<'m>,
+    pub completions: Completions<'static, B>,
 }
 
-impl<'m> Cq<'m> {
-    pub fn new(table: &'m QpTable, memory: &'m [Entry], lanes: usize) -> Self {
-        let memory: Vec<_> = memory.chunks(memory.len() / lanes).collect();
-        let mut all = memory.iter().map(|&entries| Lane::new(Ring::over(entries).unwrap()));
-        static DECOY: [Entry; 1] = [Entry::new([0; 4])];
-        let joined = match lanes {
-            1 => Lanes::single(all.next().unwrap()),
-            _ => Lanes::several(Lane::new(Ring::over(&DECOY).unwrap()), all.collect()),
+impl Cq {
+    pub fn new(sub_cqs: usize, depth: u32) -> Self {
+        Self::over((0..sub_cqs).map(|_| memory(depth)).collect())
+    }
+}
+
+impl<B: ReadBarrier> Cq<B> {
+    pub fn over(memory: Vec<&'static [Entry]>) -> Self {
+        static ALWAYS_WRITTEN: [Entry; 2] = [const { Entry::new([u64::MAX; 4]) }; 2];
+        let sub_cq = |entries| SubCq::new(Ring::over(entries).unwrap());
+        let sub_cqs = match memory[..] {
+            [only] => SubCqs::single(sub_cq(only)),
+            _ => SubCqs::several(
+                sub_cq(&ALWAYS_WRITTEN),
+                memory.iter().copied().map(sub_cq).collect(),
+            ),
         };
-        Self { memory, produced: vec![0; lanes], lanes: joined, reader: table.reader().unwrap() }
+        let completions = Completions::new(sub_cqs, Lock::new).unwrap();
+        Self { produced: vec![0; memory.len()], memory, completions }
     }
 
     /// Writes an entry as the device would, with the right phase.
-    pub fn produce(&mut self, lane: usize, mut words: [u64; 4]) {
-        let lane = lane % self.memory.len();
-        let (entries, position) = (self.memory[lane], self.produced[lane]);
+    pub fn produce(&mut self, sub_cq: usize, mut words: [u64; 4]) {
+        let sub_cq = sub_cq % self.memory.len();
+        let (entries, position) = (self.memory[sub_cq], self.produced[sub_cq]);
         let flags = &mut words.as_mut_bytes()[3];
         *flags = *flags & !CqeHeader::PHASE | u8::from(position / entries.len() % 2 == 0);
         entries[position % entries.len()].store(words);
-        self.produced[lane] += 1;
+        self.produced[sub_cq] += 1;
     }
 
-    /// Takes one completion after a glance, as the provider's first attempt does.
-    pub fn take_at_a_glance<B: ReadBarrier>(&mut self, wc: &mut MaybeUninit<Wc>) -> Option<u64> {
-        let (lane, position) = (&self.lanes.quick, self.lanes.quick.cursor());
-        let is_ready = matches!(lane.glance::<B>(position), Glance::Lone | Glance::Ready);
-        is_ready.then(|| lane.take_success(&mut self.reader, lane.entry(position), wc))?
+    pub fn unread(&self) -> u16 {
+        (self.produced.iter().sum::<usize>() as u16)
+            .wrapping_sub(self.completions.sub_cqs.consumed())
     }
 
-    /// Polls as the provider does: at a glance or by a quick run if it can, and then one entry at a
-    /// time. Returns the completions and the number of stale entries.
-    pub fn poll(&mut self, limit: usize) -> (Vec<Wc>, usize) {
-        let mut wcs = vec![MaybeUninit::new(Wc::default()); limit];
-        let quick = if !self.lanes.is_single() {
-            0
-        } else if limit == 1 && self.take_at_a_glance::<NoBarrier>(&mut wcs[0]).is_some() {
-            1
-        } else {
-            let (Break(filled) | Continue(filled)) =
-                self.lanes.quick.poll_successes::<NoBarrier>(&mut self.reader, &mut wcs);
-            filled
-        };
-        // SAFETY: they began initialised.
-        let mut wcs: Vec<_> = wcs[..quick].iter().map(|wc| unsafe { wc.assume_init() }).collect();
-        let mut stale = 0;
+    pub fn peek(&self) -> Backlog {
+        self.completions.sub_cqs.only.peek(self.completions.sub_cqs.only.head())
+    }
+
+    /// Takes one completion as the provider's short cut does.
+    pub fn take_quickly(&self) -> Option<Wc> {
+        let (sub_cq, mut poller) = (&self.completions.sub_cqs.only, self.completions.poller.lock());
+        let is_ready = matches!(self.peek(), Backlog::One | Backlog::Ready);
+        is_ready.then(|| take_success(sub_cq, sub_cq.head(), &mut poller.reader, to_wc))?
+    }
+
+    /// Polls by the general path. Returns the completions and the number of stale entries.
+    pub fn poll(&self, limit: usize) -> (Vec<Wc>, usize) {
+        let (mut poller, mut wcs, mut stale) = (self.completions.poller.lock(), vec![], 0);
         while wcs.len() < limit {
-            match self.lanes.take::<NoBarrier>(&mut self.reader) {
-                Taken::Nothing => break,
-                Taken::Stale(_) => stale += 1,
-                Taken::Completion(cqe, wr_id) => wcs.push(cqe.to_wc(wr_id)),
+            match self.completions.take(&mut poller.reader, to_wc) {
+                Ok(Some(wc)) => wcs.push(wc),
+                Ok(None) => break,
+                Err(_) => stale += 1,
             }
         }
         (wcs, stale)
     }
 }
 
-/// Both sides of a QP.
-pub struct Qp<'m> {
-    pub place: Place<'m>,
-    llq: Recorder,
-    descriptors: &'m [Descriptor],
-    written: usize,
-    send: SendQueue<Recorder>,
-    receive: ReceiveQueue<'m, Recorder>,
+fn to_wc(cqe: &Cqe, wr_id: u64) -> Wc {
+    *cqe.describe(wr_id, &mut MaybeUninit::uninit())
 }
 
-impl<'m> Qp<'m> {
-    /// A QP with `depth` sends, and as many receives of `buffers` buffers as `descriptors` holds.
-    pub fn new(
-        table: &'m QpTable,
-        cq: &Cq<'m>,
-        number: u16,
-        depth: u32,
-        descriptors: &'m [Descriptor],
-        buffers: u32,
-    ) -> Self {
-        let place = table.claim(number).unwrap();
-        let open = |queue, capacity| {
-            let mut ids = RequestIds::new(capacity).unwrap();
-            // SAFETY: no test polls after dropping a QP without `destroy`.
-            unsafe { place.open(queue, cq.reader.key(), &mut ids) };
-            ids
-        };
-        let (llq, ring) = (Recorder::default(), Ring::over(descriptors).unwrap());
-        let send = SendQueue::new(llq.clone(), open(Queue::Send, depth), 3);
-        let ids = open(Queue::Receive, ring.length() / buffers);
-        let receive = ReceiveQueue::new(ring, Recorder::default(), ids, buffers);
-        Self { place, llq, descriptors, written: 0, send, receive }
+/// Both sides of a QP on a device with 64-bit ids.
+pub struct Qp {
+    number: u16,
+    llq: Recorder,
+    descriptors: &'static [Descriptor],
+    written: usize,
+    send: SendQueue<Recorder>,
+    receive: ReceiveQueue<'static, Recorder>,
+    depths: [u32; 2],
+    /// The send queue's, then the receive queue's.
+    pub rows: [Row; 2],
+}
+
+impl Qp {
+    /// A QP with `depth` sends, and `receives` receives of up to 3 buffers.
+    pub fn new(cq: &Cq<impl ReadBarrier>, number: u16, depth: u32, receives: u32) -> Self {
+        let (llq, descriptors) = (Recorder::default(), memory((3 * receives).next_power_of_two()));
+        let ([send_ids, receive_ids], rows) = Self::begin(cq, number, [depth, receives], false);
+        let format = Format { is_wide: false, has_long_ids: true, max_batch: 3 };
+        let send = SendQueue::new(llq.clone(), send_ids, format);
+        let receive =
+            ReceiveQueue::new(Ring::over(descriptors).unwrap(), Recorder::default(), receive_ids);
+        Self {
+            number,
+            llq,
+            descriptors,
+            written: 0,
+            send,
+            receive,
+            depths: [depth, receives],
+            rows,
+        }
     }
 
-    /// Posts a request if there is room, and returns the id that the device sees.
-    pub fn post(&mut self, queue: Queue, wr_id: u64, buffers: usize) -> Option<u16> {
-        if queue == Queue::Send {
-            let has_room = self.send.ids.has(1);
+    fn begin(
+        Cq { completions, .. }: &Cq<impl ReadBarrier>,
+        number: u16,
+        [sends, receives]: [u32; 2],
+        follows_reset: bool,
+    ) -> ([ids::FreeIds; 2], [Row; 2]) {
+        let send = completions.prepare(number, Queue::Send, sends, follows_reset).unwrap();
+        let receive = completions.prepare(number, Queue::Receive, receives, follows_reset).unwrap();
+        completions.begin(&send.1);
+        completions.begin(&receive.1);
+        ([send.0, receive.0], [send.1, receive.1])
+    }
+
+    pub fn reset(&mut self, cq: &Cq) {
+        let ([send_ids, receive_ids], rows) = Self::begin(cq, self.number, self.depths, true);
+        self.send.reset(send_ids);
+        self.receive.reset(receive_ids);
+        (self.written, self.rows) = (0, rows);
+        cq.completions.tidy();
+    }
+
+    /// Posts a request if there is room, and returns the CQE of its success, without the phase.
+    pub fn post(&mut self, queue: Queue, wr_id: u64, buffers: usize) -> Option<[u64; 4]> {
+        let (flags, id, high) = if queue == Queue::Send {
+            let has_room = self.send.check_room(1).is_ok();
             let posted = match buffers {
-                0 => self.send.send_one::<false>(|| wr_id, || Wqe::new(Op::Send)),
-                _ => self.send.batch().push::<false>(|| wr_id, || Wqe::new(Op::Send)),
+                0 => self.send.send_one(wr_id, || Wqe::new(Op::Send)),
+                _ => self.send.batch().push(wr_id, &Wqe::new(Op::Send), || None).ok(),
             };
             assert_eq!(posted.is_some(), has_room);
-            return posted.map(|()| self.llq.take_metas()[0].req_id);
-        }
-        let sges = vec![Sge::default(); buffers];
-        match wr_id % 2 {
-            0 => self.receive.post_one(|| wr_id, &sges)?,
-            _ => self.receive.batch().push(|| wr_id, &sges)?,
-        }
-        let first = &self.descriptors[self.written % self.descriptors.len()];
-        self.written += buffers.max(1);
-        Some(first.req_id.load(Relaxed))
+            let meta = posted.map(|()| self.llq.take_metas()[0])?;
+            (CqeHeader::SEND_QUEUE, meta.req_id, meta.req_id_high)
+        } else {
+            self.receive.push(wr_id, &vec![Sge::default(); buffers])?;
+            let first = &self.descriptors[self.written % self.descriptors.len()];
+            self.written += buffers.max(1);
+            (CqeHeader::RECV_QUEUE, first.req_id.load(Relaxed), [0; 3])
+        };
+        let start = [id, u16::from(flags) << 8, self.number, high[0], high[1], high[2], 0, 0];
+        Some(zerocopy::transmute!([start, [0; 8]]))
     }
+}
 
-    pub fn reset(&mut self, cq: &mut Cq<'m>) {
-        // SAFETY: these are the ids that were opened, and each test has its QPs on one CQ.
-        unsafe {
-            self.place.reset(Queue::Send, &mut cq.reader, &mut self.send.ids);
-            self.place.reset(Queue::Receive, &mut cq.reader, &mut self.receive.ids);
-        }
-        self.send.reset();
-        self.receive.reset();
-        self.written = 0;
-    }
-
-    pub fn destroy(self, cq: &mut Cq<'m>) {
-        Queue::BOTH.into_iter().for_each(|queue| self.place.close(queue, &mut cq.reader));
-    }
+/// The same CQE with another status.
+pub fn with_status([first, rest @ ..]: [u64; 4], status: u8) -> [u64; 4] {
+    [first | u64::from(status) << 16, rest[0], rest[1], rest[2]]
 }

@@ -1,12 +1,13 @@
 //! The structs and constants of `<infiniband/efadv.h>`, which is generated from this module and
-//! its parent. Their comments are written for C programmers.
+//! the provider's `efadv`. Their comments are written for C programmers.
 
 #![allow(non_camel_case_types, reason = "named as in C")]
 
-use std::ffi::c_int;
+use core::ffi::c_int;
 
-use ferrule_abi::verbs::Gid;
 use zerocopy::FromZeros;
+
+use crate::verbs::Gid;
 
 /// `device_caps`: SRD QPs can do RDMA reads.
 pub const EFADV_DEVICE_ATTR_CAPS_RDMA_READ: u32 = 1 << 0;

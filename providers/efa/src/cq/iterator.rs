@@ -1,0 +1,166 @@
+//! The extended CQ's iterator, which holds the CQ's lock from `ibv_start_poll` to `ibv_end_poll`.
+//!
+//! Each CQE is copied as it is reached, and its id freed at once.
+
+use std::ffi::c_int;
+use std::mem::{ManuallyDrop, offset_of};
+
+use ferrule_abi::efa::efadv::efadv_cq;
+use ferrule_abi::verbs::{Gid, WcFlags, WcOpcode, WcStatus};
+use ferrule_core::boundary::{CqIterator, Quick};
+use ferrule_core::lock::{Guard, Lock};
+use ferrule_core::{Result, rare};
+
+use super::poll::{lock_at, refused};
+use super::{CompletionQueue, Cq};
+use crate::device::Efa;
+use crate::probes;
+use crate::queue::completion::{Poller, take_success};
+use crate::queue::cqe::Cqe;
+use crate::queue::sub_cq::{Backlog, Position};
+
+/// The iterator's calls.
+pub struct Walk;
+
+/// Moves to the ready entry at `head`, if it is a success, and returns its `wr_id`.
+#[inline(always)]
+fn move_to_success(
+    cq: &Cq,
+    Poller { reader, current }: &mut Poller,
+    head: Position,
+) -> Option<u64> {
+    take_success(&cq.completions.sub_cqs.only, head, reader, |cqe, wr_id| {
+        *current = *cqe;
+        wr_id
+    })
+}
+
+macro_rules! readers {
+    ($cqe:ident; $($name:ident -> $type:ty = $value:expr;)*) => {$(
+        fn $name(Poller { current: $cqe, .. }: &Poller) -> $type {
+            $value
+        }
+    )*};
+}
+
+impl CqIterator for Walk {
+    type Provider = Efa;
+    type Cursor = Poller;
+
+    fn lock(cq: &Cq) -> &Lock<Poller> {
+        &cq.completions.poller
+    }
+
+    fn next(cq: &Cq, Poller { reader, current }: &mut Poller) -> Result<Option<(u64, WcStatus)>> {
+        let step = cq.completions.take(reader, |cqe, wr_id| {
+            *current = *cqe;
+            probes::process_completion(cq, current, wr_id);
+            (wr_id, cqe.status())
+        });
+        let step = step.map_err(|stale| refused(&stale))?;
+        if step.is_none() {
+            current.clear();
+            cq.memory.check_visible()?;
+        }
+        Ok(step)
+    }
+
+    fn try_start(cq: &Cq) -> Quick<(Guard<'_, Poller>, u64)> {
+        let sub_cq = &cq.completions.sub_cqs.only;
+        let head = sub_cq.head();
+        match sub_cq.peek(head) {
+            Backlog::Empty => Quick::Empty,
+            Backlog::One | Backlog::Ready => {
+                let Some(mut poller) = lock_at(cq, head) else { return Quick::Declined };
+                let wr_id = move_to_success(cq, &mut poller, head);
+                wr_id.map_or(Quick::Declined, |wr_id| Quick::Found((poller, wr_id)))
+            }
+            Backlog::Unknown => Quick::Declined,
+        }
+    }
+
+    fn is_empty(cq: &Cq) -> bool {
+        cq.completions.sub_cqs.are_several_and_empty()
+    }
+
+    fn try_next(cq: &Cq, poller: &mut Poller) -> Quick<u64> {
+        let sub_cq = &cq.completions.sub_cqs.only;
+        let head = sub_cq.head();
+        if sub_cq.is_ready(head) && !probes::COMPLETION.is_raised() {
+            return move_to_success(cq, poller, head).map_or(Quick::Declined, Quick::Found);
+        }
+        rare();
+        if sub_cq.is_written(head) {
+            return Quick::Declined;
+        }
+        poller.current.clear();
+        Quick::Empty
+    }
+
+    fn try_end(cq: &Cq) -> bool {
+        cq.doorbell.is_none() && !cq.completions.is_untidy()
+    }
+
+    fn end(cq: &Cq, poller: &mut Poller) {
+        // Like rdma-core's provider, leave the doorbell alone after a walk that ran off the end.
+        if !poller.current.is_clear() {
+            cq.report_progress(|| cq.completions.sub_cqs.consumed());
+        }
+        if cq.completions.is_untidy() {
+            poller.reader.free_retired();
+        }
+    }
+
+    readers! {
+        cqe;
+        opcode -> WcOpcode = cqe.opcode();
+        vendor_err -> u32 = cqe.header().status.into();
+        wc_flags -> WcFlags = cqe.wc_flags();
+        byte_len -> u32 = cqe.byte_len();
+        imm_data -> u32 = cqe.imm_data();
+        qp_num -> u32 = cqe.header().qp_num.into();
+        src_qp -> u32 = cqe.src_qp();
+        slid -> u32 = cqe.ah().into();
+    }
+
+    fn sl(_: &Poller) -> u8 {
+        0
+    }
+
+    fn dlid_path_bits(_: &Poller) -> u8 {
+        0
+    }
+}
+
+/// EFA's own readers, as far as they were asked for.
+#[allow(unsafe_code, reason = "C calls them, with a pointer into the CQ")]
+pub(super) fn extension(source_gid: bool, unsolicited: bool) -> efadv_cq {
+    /// # Safety
+    /// `table` came from `efadv_cq_from_ibv_cq_ex`, and the caller is in a walk of that CQ.
+    unsafe fn current(table: *mut efadv_cq) -> Cqe {
+        let offset = Cq::STATE_OFFSET + offset_of!(CompletionQueue, extension);
+        // SAFETY: by the caller's promise, the table is at this offset in a CQ whose lock is held.
+        ManuallyDrop::new(unsafe { Walk::lock(Cq::from_raw(table.byte_sub(offset))).resume() })
+            .current
+    }
+
+    unsafe extern "C" fn read_sgid(table: *mut efadv_cq, sgid: *mut Gid) -> c_int {
+        // SAFETY: the header allows this call only during a walk, and with room for a GID.
+        unsafe {
+            let Some(gid) = current(table).source_gid() else { return -libc::ENOENT };
+            sgid.write_unaligned(gid);
+        }
+        0
+    }
+
+    unsafe extern "C" fn is_unsolicited(table: *mut efadv_cq) -> bool {
+        // SAFETY: the header allows this call only during a walk.
+        unsafe { current(table) }.is_unsolicited()
+    }
+
+    efadv_cq {
+        comp_mask: 0,
+        wc_read_sgid: source_gid.then_some(read_sgid),
+        wc_is_unsolicited: unsolicited.then_some(is_unsolicited),
+    }
+}

@@ -1,5 +1,6 @@
 //! The fabric daemon: one thread that serves commands and lets the devices work.
 
+mod closing;
 pub mod control;
 mod descendants;
 mod detach;
@@ -11,7 +12,7 @@ mod process;
 mod remote;
 mod stream;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::error::Error;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -27,6 +28,7 @@ use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use self::closing::Hold;
 use self::pace::Pace;
 use self::peers::{Channel, Peer, Token};
 use crate::base::fault::Faults;
@@ -54,6 +56,7 @@ struct Daemon {
     listener: UnixListener,
     peers: HashMap<Token, Peer>,
     channels: Vec<Channel>,
+    closing: VecDeque<Hold>,
     last_token: Token,
     has_been_used: bool,
     runs_engine: bool,
@@ -101,6 +104,7 @@ impl Daemon {
             listener,
             peers: HashMap::new(),
             channels: Vec::new(),
+            closing: VecDeque::new(),
             last_token: STOP,
             has_been_used: false,
             runs_engine: settings.is_on(&ENGINE),
@@ -165,6 +169,9 @@ impl Daemon {
             if let Some(Peer::Device(stream)) = self.peers.get(&channel.token) {
                 channel.mailbox.prepare_reply(stream.socket.as_fd(), &result, &outcome);
             }
+            if let Some((arena, _)) = outcome.mapping.as_ref().and_then(|memory| memory.backing()) {
+                channel.queues = rustix::fs::fstat(arena).ok().map(|status| status.st_ino);
+            }
             self.answered.push(index);
         }
         let progress = if self.runs_engine {
@@ -184,6 +191,10 @@ impl Daemon {
         // Stale counters are no reason to stop the traffic, and the next refresh tries again.
         let _ = self.sysfs.refresh(&*self.core.driver, now);
         self.core.tend_event_files();
+        // One at a time, since looking at a process's mappings is slow.
+        if let Some(hold) = self.closing.pop_front() {
+            self.release(hold);
+        }
     }
 
     /// Sleeps until there may be something to do, and says whether it is on a socket.

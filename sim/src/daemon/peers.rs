@@ -11,6 +11,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use zerocopy::IntoBytes;
 
 use super::Daemon;
+use super::closing::Hold;
 use super::control::{self, Fabric};
 use super::mailbox::Mailbox;
 use super::process::Client;
@@ -51,6 +52,8 @@ pub struct Channel {
     /// With the pid, this tells one program from the next.
     identity: (Pid, u64),
     pub mailbox: Mailbox,
+    /// As in [`Hold`].
+    pub queues: Option<u64>,
 }
 
 impl Daemon {
@@ -97,9 +100,18 @@ impl Daemon {
         let Some(place) = self.channels.iter().position(|channel| channel.token == token) else {
             return;
         };
-        let closed = self.channels.swap_remove(place);
-        if self.channels.iter().all(|channel| channel.context != closed.context) {
-            self.core.close(closed.context, &*closed.client);
+        let Channel { context: file, client, queues, .. } = self.channels.swap_remove(place);
+        self.release(Hold { file, client, queues });
+    }
+
+    /// Ends a hold unless its mappings remain, and closes the file if that was the last.
+    pub(super) fn release(&mut self, hold: Hold) {
+        if hold.is_mapped() {
+            self.closing.push_back(hold);
+        } else if self.channels.iter().all(|channel| channel.context != hold.file)
+            && self.closing.iter().all(|other| other.file != hold.file)
+        {
+            self.core.close(hold.file, &*hold.client);
         }
     }
 
@@ -181,7 +193,7 @@ impl Daemon {
                 open.find(|context| context.0 == hello.subject).ok_or(Errno::IO)?
             }
         };
-        self.channels.push(Channel { token, context, client, identity, mailbox });
+        self.channels.push(Channel { token, context, client, identity, mailbox, queues: None });
         Ok(Welcome { errno: 0, duties: self.duties(), context: context.0 })
     }
 

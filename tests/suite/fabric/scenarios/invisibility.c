@@ -164,3 +164,12 @@ SCENARIO(the_death_of_the_daemon_makes_async_fd_readable, .devices = "hfi1")
     CHECK(ibv_get_async_event(a->context, &event), ==, 0);
     CHECK(event.event_type, ==, IBV_EVENT_DEVICE_FATAL);
 }
+
+SCENARIO(mapped_queues_outlast_the_descriptor_of_their_context, .devices = "efa")
+{
+    a = new_loop();
+    CHECK(close(a->context->cmd_fd), ==, 0);
+    /* The daemon has seen that by the time it has answered another connection. */
+    new_domain();
+    bounce(a, 1);
+}

@@ -52,12 +52,19 @@ unsafe extern "C" {
 }
 
 impl Library {
-    /// This library and those that were loaded after it.
-    fn from_own() -> impl Iterator<Item = &'static Self> {
+    fn all() -> impl Iterator<Item = &'static Self> {
         // SAFETY: the libraries that a program starts with stay, and callers go beyond those only
         // while the loader's lock keeps the list still.
-        let all = unsafe { successors(_r_debug.first.as_ref(), |library| library.next.as_ref()) };
-        all.skip_while(|library| library.dynamic != &raw const _DYNAMIC)
+        unsafe { successors(_r_debug.first.as_ref(), |library| library.next.as_ref()) }
+    }
+
+    fn is_own(&self) -> bool {
+        self.dynamic == &raw const _DYNAMIC
+    }
+
+    /// This library and those that were loaded after it.
+    fn from_own() -> impl Iterator<Item = &'static Self> {
+        Self::all().skip_while(|library| !library.is_own())
     }
 
     fn table<T>(&self, tag: i64) -> Option<*const T> {
@@ -117,6 +124,12 @@ pub(crate) fn own(name: &CStr) -> Option<*mut c_void> {
     Library::from_own().next()?.definition(name)
 }
 
+/// Whether the program or an earlier preload library defines `name`, other than as a hook like ours.
+pub(crate) fn is_defined_earlier(name: &CStr) -> bool {
+    let mut earlier = Library::all().take_while(|library| !library.is_own());
+    earlier.any(|it| it.definition(name).is_some() && it.definition(c"dlvsym").is_none())
+}
+
 /// The definition of a function that libc has: libc's, or that of a later preload library.
 fn next(name: &CStr) -> Option<*mut c_void> {
     Library::from_own().skip(1).find_map(|library| library.definition(name))
@@ -124,9 +137,7 @@ fn next(name: &CStr) -> Option<*mut c_void> {
 
 /// libc's own definition, whichever libraries stand in front of it.
 pub fn of_libc(name: &CStr) -> Option<*mut c_void> {
-    Library::from_own()
-        .find(|it| it.definition(c"gnu_get_libc_version").is_some())?
-        .definition(name)
+    Library::all().find(|it| it.definition(c"gnu_get_libc_version").is_some())?.definition(name)
 }
 
 /// The next definition in any library, even one that was opened outside the global scope.

@@ -11,7 +11,7 @@ use ferrule_abi::verbs::{Context, ContextOps, CqEx, CqExOps, CqInitAttrEx, WcFie
 use libc::{RTLD_DEFAULT, RTLD_NEXT};
 
 use crate::registry::Registry;
-use crate::symbols::{loaded, own, starts_with};
+use crate::symbols::{is_defined_earlier, loaded, own, starts_with};
 
 /// The entry of a `verbs_context` that creates an extended CQ.
 pub type CreateCqEx = unsafe extern "C" fn(*mut Context, *mut CqInitAttrEx) -> *mut CqEx;
@@ -141,7 +141,7 @@ pub unsafe fn substitute(
         let symbol = (is_verb && handle != RTLD_NEXT).then(|| CStr::from_ptr(name))?;
         match (own(symbol)?, loaded(symbol)) {
             // A program that asks whether it has libibverbs must not be told so by a hook.
-            (_, None) if handle == RTLD_DEFAULT => Some(next(RTLD_NEXT, name, version)),
+            (_, None) if !is_defined_earlier(symbol) => Some(next(RTLD_NEXT, name, version)),
             _ if handle == RTLD_DEFAULT => None,
             // An older version of the function, or another library's, is left alone.
             (ours, theirs) => (Some(next(handle, name, version)) == theirs).then_some(ours),

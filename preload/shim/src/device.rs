@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ferrule_abi::uverbs::ioctl;
 use ferrule_protocol::mailbox::{PAYLOAD_LEN, Request, kind};
 use ferrule_protocol::{DeviceNumber, duty};
-use rustix::io::{DupFlags, Errno, FdFlags, Result, fcntl_getfd, fcntl_setfd};
+use rustix::fs::{fcntl_getfl, fcntl_setfl};
+use rustix::io::{DupFlags, Errno, FdFlags, Result, fcntl_getfd, fcntl_setfd, ioctl_fionbio};
 
 use crate::channel::{Channel, Credentials};
 use crate::descriptors::{self, Role, borrow};
@@ -33,6 +34,7 @@ impl Device {
         if flags & libc::O_CLOEXEC == 0 {
             fcntl_setfd(&socket, FdFlags::empty())?;
         }
+        ioctl_fionbio(&socket, flags & libc::O_NONBLOCK != 0)?;
         REPORTS_UNMAPPING.fetch_or(channel.has_duty(duty::REPORT_UNMAPPING), Relaxed);
         let fd = socket.into_raw_fd();
         descriptors::insert(fd, Role::Device(Arc::new(channel)));
@@ -70,6 +72,7 @@ impl Device {
         } else {
             DupFlags::empty()
         };
+        fcntl_setfl(&socket, fcntl_getfl(borrow(self.fd))?)?;
         // SAFETY: the descriptor is open, and is replaced but never closed.
         let mut inherited = ManuallyDrop::new(unsafe { OwnedFd::from_raw_fd(self.fd) });
         rustix::io::dup3(socket, &mut inherited, flags)?;

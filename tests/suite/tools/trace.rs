@@ -213,7 +213,7 @@ fn a_program_that_opens_libibverbs_itself_is_traced() {
 }
 
 #[test]
-fn other_uses_of_dlvsym_still_see_their_own_caller() {
+fn other_uses_of_dlsym_and_dlvsym_still_see_their_own_caller() {
     let library = CProgram::new("tests/suite/tools/c/scoped.c").flag("-shared").build();
     let script = "import ctypes, sys; print(ctypes.CDLL(sys.argv[1]).finds_its_own_dependency())";
     let mut command = Sim::new(Device::Hfi1).provider(Provider::System).launcher("trace");

@@ -7,5 +7,5 @@
 int finds_its_own_dependency(void)
 {
     void *found = dlvsym(RTLD_DEFAULT, "ibv_wc_status_str", "IBVERBS_1.1");
-    return found == (void *)ibv_wc_status_str;
+    return found == (void *)ibv_wc_status_str && found == dlsym(RTLD_DEFAULT, "ibv_wc_status_str");
 }

@@ -61,7 +61,7 @@ SCENARIO(peer_never_existed)
 }
 
 SCENARIO(peer_went_silent, .options = "--set retransmits=2", .kernel = "none",
-         .fault = "drop tx opcode=send_only after=1")
+         .fault = "drop tx opcode=send_only after=1", .c_fails = "RESP_TIMEOUT", .c_fixed = "40")
 {
     open_one_way();
     post_receive(b, 0, 8);

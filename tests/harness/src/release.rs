@@ -21,11 +21,21 @@ impl Release {
 
     /// Its number, such as 44.
     pub fn number(self) -> u32 {
+        self.version().0
+    }
+
+    /// Whether it is a point release, such as 56.1, which may have fixes from later releases.
+    pub fn has_backports(self) -> bool {
+        self.version().1 > 0
+    }
+
+    fn version(self) -> (u32, u32) {
         let mut query = Command::new("pkg-config");
         query.env("PKG_CONFIG_PATH", self.prefix().join("lib/pkgconfig"));
         let version = query.args(["--modversion", "libibverbs"]).succeeds().stdout;
-        let number = version.split('.').nth(2).and_then(|number| number.parse().ok());
-        number.unwrap_or_else(|| panic!("libibverbs has the unexpected version {version:?}"))
+        let mut numbers = version.trim().split('.').skip(2).map_while(|part| part.parse().ok());
+        let both = numbers.next().zip(numbers.next());
+        both.unwrap_or_else(|| panic!("libibverbs has the unexpected version {version:?}"))
     }
 
     /// The folder that holds its `bin`, `include` and `lib`, installed on first use.

@@ -107,7 +107,9 @@ impl Scenario {
     /// Asserts that a run with `provider` on `release` ended as the scenario declares.
     #[track_caller]
     pub fn judge(&self, output: Output, provider: Provider, release: Release) {
-        let Some(failure) = self.c_failure(release).filter(|_| provider == Provider::System) else {
+        let may_be_fixed = || self.get("c_fixed").is_some() && release.has_backports();
+        let failure = self.c_failure(release).filter(|_| provider == Provider::System);
+        let Some(failure) = failure.filter(|_| !(output.status.success() && may_be_fixed())) else {
             output.success().says(self.get("says").unwrap_or_default());
             return;
         };

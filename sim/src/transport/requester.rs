@@ -70,6 +70,12 @@ impl Requester {
         (allowed && !blocked).then_some(wqe)
     }
 
+    /// Whether a request before that of this packet awaits its acknowledgement. An error goes to the
+    /// oldest request, so one whose own buffer is bad must wait until it is that.
+    fn follows_unfinished(&self, serial: u64) -> bool {
+        self.sq.wqe_of(serial).is_some_and(|wqe| self.sq.acked < wqe.first)
+    }
+
     /// Makes the next run, of one packet if packets may be lost.
     pub(super) fn next_run(&mut self, scope: &mut Scope, lossy: bool) -> Option<Run> {
         if scope.qp.state == QpState::ERR {
@@ -86,6 +92,7 @@ impl Requester {
         let message = wqe.message;
         let buffers = match scope.resolve_send(message.opcode, &wqe.sges) {
             Ok(buffers) => buffers,
+            Err(_) if self.follows_unfinished(sq.next) => return None,
             Err(denied) => {
                 self.fail_locally(scope, &denied);
                 return None;
@@ -127,6 +134,11 @@ impl Requester {
 
     /// Acts on the outcome of the run just made. Returns whether the QP's turn goes on.
     pub(super) fn conclude(&mut self, scope: &mut Scope, run: &Run, outcome: Outcome) -> bool {
+        let start = self.sq.next - u64::from(run.count);
+        if matches!(outcome, Outcome::Unreadable(_)) && self.follows_unfinished(start) {
+            self.sq.next = start;
+            return false;
+        }
         if run.transport == QpType::RC {
             self.conclude_reliable(scope, run, outcome);
             return true;

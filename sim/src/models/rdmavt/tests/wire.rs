@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use ferrule_abi::uverbs::QpDest;
-use ferrule_abi::verbs::{EventType, PortState, QpState, QpType, WcStatus, WrOpcode};
+use ferrule_abi::verbs::{EventType, PortState, QpState, QpType, Sge, WcStatus, WrOpcode};
 use ferrule_trace::Event as Traced;
 
 use super::rig::{GUARD, OK, QKEY, Rig, target};
 use crate::base::host::{Event, Subject};
 use crate::base::ids::NodeId;
-use crate::base::region::Key;
+use crate::base::region::{Key, Region};
 use crate::transport::packet::Target;
 
 /// The wait for `timeout` 14: 4.096 microseconds times 2 to that power.
@@ -324,5 +324,27 @@ fn a_message_that_vanishes_or_waits_for_ever_is_traced_once_with_its_reason() {
             panic!("{events:?}")
         };
         assert!(reason.as_str().ends_with(words), "{kind:?}: {}", reason.as_str());
+    }
+}
+
+#[test]
+fn a_bad_buffer_is_not_blamed_on_an_earlier_request_whose_acknowledgement_was_lost() {
+    for loses_key in [false, true] {
+        let mut rig = Rig::new("hfi1");
+        let (a, b) = rig.pair(QpType::RC);
+        let unmapped = Region { address: 1 << 40, ..rig.host.regions.get(a.key).unwrap().clone() };
+        let key = rig.host.regions.insert(unmapped);
+        rig.add_fault("drop opcode=rc_ack times=1");
+        rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
+        let (to, sge) = (
+            target(WrOpcode::RDMA_WRITE, GUARD, b.key),
+            Sge { addr: 1 << 40, length: 8, lkey: key.0 },
+        );
+        rig.try_post(&a, 2, WrOpcode::RDMA_WRITE, to, &[sge]).unwrap();
+        if loses_key {
+            rig.host.regions.remove(key);
+        }
+        rig.finish();
+        assert_eq!(a.results(), [(1, OK), (2, WcStatus::LOC_PROT_ERR)]);
     }
 }

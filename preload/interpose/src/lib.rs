@@ -19,3 +19,16 @@ pub use verbs::{CreateCqEx, Interposer, Wrapper, substitute};
 // program's own libraries may need.
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
+
+// That unwinder would need glibc 2.35 for this one function. All that it could do with it here is
+// add a backtrace to the message of a panic.
+std::arch::global_asm!(
+    ".globl _dl_find_object",
+    ".hidden _dl_find_object",
+    ".set _dl_find_object, {}",
+    sym find_no_object
+);
+
+extern "C" fn find_no_object() -> std::ffi::c_int {
+    -1
+}

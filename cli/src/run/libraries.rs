@@ -6,15 +6,24 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use ferrule_sim::models::{KINDS, Kind};
 
-use super::Provider;
 use crate::Result;
 
 const LIBEFA: &str = "libefa.so.1";
 
 /// Answers to libefa's name in programs that link it, whatever their search path.
 const RELAY: &str = "libferrule-relay.so";
+
+/// Whose provider serves the devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Provider {
+    /// ferrule's
+    Ferrule,
+    /// The distribution's, from rdma-core
+    System,
+}
 
 /// The folders that may hold ferrule's libraries, relative to the program.
 pub struct Libraries([PathBuf; 3]);

@@ -15,26 +15,17 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use ferrule_protocol::FOLDER_VARIABLE;
 use ferrule_protocol::client::{Connection, FABRIC_VARIABLE};
 use ferrule_protocol::folder::FabricName;
 use ferrule_sim::base::settings::{self, Settings};
 use ferrule_sim::models::{self, KINDS};
 
-use self::libraries::Environment;
 pub use self::libraries::Libraries;
+use self::libraries::{Environment, Provider};
 pub use self::serve::{ServeArgs, serve};
 use crate::Result;
-
-/// Whose provider serves the devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Provider {
-    /// ferrule's
-    Ferrule,
-    /// The distribution's, from rdma-core
-    System,
-}
 
 /// Run a program on ferrule's providers, on simulated devices, or both
 #[derive(Args, Debug)]

@@ -9,6 +9,9 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 
 use crate::explain::errno_name;
 
+/// The version that JSON lines and timelines state.
+pub const FORMAT_VERSION: u32 = 1;
+
 /// The kernel's `IB_WR_RESERVED1`, from which a driver numbers requests of its own.
 const FIRST_RESERVED_OPCODE: u32 = 0xf0;
 

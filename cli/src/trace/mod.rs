@@ -33,7 +33,6 @@ use requests::Requests;
 use summary::Summary;
 use timeline::Timeline;
 
-const FORMAT_VERSION: u32 = 1;
 const MAX_BUFFER: i64 = 1 << 22;
 
 /// The end of the help. It is given from outside, or that of the flattened `run` would win.

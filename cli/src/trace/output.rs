@@ -10,10 +10,10 @@ use ferrule_trace::Record;
 use serde::Serialize;
 use serde_json::json;
 
-use super::fields::Fields;
+use super::fields::{FORMAT_VERSION, Fields};
+use super::perfetto;
 use super::requests::Span;
 use super::summary::Report;
-use super::{FORMAT_VERSION, perfetto};
 use crate::Result;
 
 /// A way to write a trace.

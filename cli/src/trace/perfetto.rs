@@ -8,8 +8,7 @@ use std::io::{self, Write};
 use ferrule_trace::{Event, Record};
 use serde_json::json;
 
-use super::FORMAT_VERSION;
-use super::fields::Fields;
+use super::fields::{FORMAT_VERSION, Fields};
 use super::requests::{Ending, Span};
 use super::summary::Report;
 

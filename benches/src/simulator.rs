@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::thread::{scope, sleep};
+use std::thread::{available_parallelism, scope, sleep};
 use std::time::{Duration, Instant};
 
 use ferrule_harness::rig::Subject;
@@ -23,32 +23,68 @@ const CROWD_PAIRS: usize = 16;
 const RC_PINGPONG: &str = "ibv_rc_pingpong -s 64";
 const EFA_PINGPONG: &str = "ibv_ud_pingpong -s 64 -g 0";
 
+/// What else the machine does, and the limits of the ratios to TCP meanwhile.
+struct Load {
+    name: &'static str,
+    /// Whether there is a busy process for each core.
+    busy: bool,
+    round_trip: f64,
+    bandwidth: f64,
+}
+
+const LOADS: [Load; 2] = [
+    Load { name: "", busy: false, round_trip: 2.0, bandwidth: 0.8 },
+    Load { name: " on a busy machine", busy: true, round_trip: 3.0, bandwidth: 0.5 },
+];
+
+fn spinner() -> Running {
+    Command::new("sh").args(["-c", "while :; do :; done"]).start()
+}
+
 /// `program` is the benchmark's own, which holds the idle QPs.
 pub fn judge(program: &Path) -> Vec<Verdict> {
     let mut tcp = Tcp::start();
-    let mut verdicts = Vec::new();
+    let (mut verdicts, mut tcp_figures) = (Vec::new(), Vec::new());
     let mut add = |what: String, measured, limit| {
         verdicts.push(Verdict::new(format!("Simulated {what}"), measured, limit));
     };
-    for (device, line) in [
-        (Device::Hfi1, RC_PINGPONG),
-        (Device::Hfi1, "ibv_ud_pingpong -s 64"),
-        (Device::Efa, EFA_PINGPONG),
-    ] {
-        let sim = Sim::new(device);
-        let ratio = median_of(RUNS, || round_trip(&sim, line) / tcp.round_trip());
-        add(format!("{}, round trip over TCP's", title(device, line)), ratio, AtMost(2.0));
-    }
-    // perftest reports half of a round trip, in the column of the median.
-    let line = "ib_write_lat -s 64 -n 2000 -F";
-    let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip());
-    add(format!("{}, round trip over TCP's", title(Device::Hfi1, line)), ratio, AtMost(20.0));
-    for (device, line) in [
-        (Device::Hfi1, "ib_write_bw -s 1048576 -n 1000 -F --report_gbits"),
-        (Device::Efa, "ib_read_bw -s 1048576 -n 1000 -F --report_gbits -c SRD -x 0"),
-    ] {
-        let ratio = median_of(RUNS, || perftest(device, line, 3) / 8.0 / tcp.bandwidth());
-        add(format!("{} of 1 MiB, bandwidth over TCP's", title(device, line)), ratio, AtLeast(0.8));
+    for Load { name, busy, round_trip: most, bandwidth: least } in LOADS {
+        let cores = available_parallelism().map_or(1, usize::from);
+        let _busy: Vec<Running> = (0..if busy { cores } else { 0 }).map(|_| spinner()).collect();
+        for (device, line) in [
+            (Device::Hfi1, RC_PINGPONG),
+            (Device::Hfi1, "ibv_ud_pingpong -s 64"),
+            (Device::Qib, RC_PINGPONG),
+            (Device::Efa, EFA_PINGPONG),
+        ] {
+            let sim = Sim::new(device);
+            let ratio = median_of(RUNS, || round_trip(&sim, line) / tcp.round_trip());
+            add(
+                format!("{}{name}, round trip over TCP's", title(device, line)),
+                ratio,
+                AtMost(most),
+            );
+        }
+        // perftest reports half of a round trip, in the column of the median.
+        let line = "ib_write_lat -s 64 -n 2000 -F";
+        let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip());
+        add(
+            format!("{}{name}, round trip over TCP's", title(Device::Hfi1, line)),
+            ratio,
+            AtMost(20.0),
+        );
+        for (device, line) in [
+            (Device::Hfi1, "ib_write_bw -s 1048576 -n 1000 -F --report_gbits"),
+            (Device::Efa, "ib_read_bw -s 1048576 -n 1000 -F --report_gbits -c SRD -x 0"),
+        ] {
+            let ratio = median_of(RUNS, || perftest(device, line, 3) / 8.0 / tcp.bandwidth());
+            add(
+                format!("{} of 1 MiB{name}, bandwidth over TCP's", title(device, line)),
+                ratio,
+                AtLeast(least),
+            );
+        }
+        tcp_figures.extend(tcp.medians(name));
     }
     for (adapter, line) in [(Adapter::Hfi1, RC_PINGPONG), (Adapter::Efa, EFA_PINGPONG)] {
         let (slowdown, load) = beside_idle_qps(adapter, line, program);
@@ -62,7 +98,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
     }
     add("hfi1: processes of 32 that finish a pingpong at once".into(), crowd(), AtLeast(32.0));
     add("efa: time of `ferrule run -- true` over ibv_devices".into(), start_up(), AtMost(20.0));
-    verdicts.extend(tcp.medians());
+    verdicts.extend(tcp_figures);
     verdicts
 }
 
@@ -123,13 +159,19 @@ impl Tcp {
         bandwidth
     }
 
-    fn medians(self) -> impl Iterator<Item = Verdict> {
+    /// Of the figures since the last call.
+    fn medians(&mut self, load: &str) -> impl Iterator<Item = Verdict> {
         [
-            ("TCP on loopback: round trip in µs", self.round_trips),
-            ("TCP on loopback: GB/s in 1 MiB messages", self.bandwidths),
+            ("round trip in µs", &mut self.round_trips),
+            ("GB/s in 1 MiB messages", &mut self.bandwidths),
         ]
         .into_iter()
-        .filter_map(|(what, figures)| Some(Verdict::reported(what, median(figures)?)))
+        .filter_map(move |(what, figures)| {
+            Some(Verdict::reported(
+                format!("TCP on loopback{load}: {what}"),
+                median(std::mem::take(figures))?,
+            ))
+        })
     }
 }
 

@@ -4,15 +4,14 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ferrule_protocol::mailbox::{Request, daemon};
-use ferrule_protocol::{DeviceNumber, Hello, VERSION, Welcome, role};
+use ferrule_protocol::mailbox::Request;
+use ferrule_protocol::{DeviceNumber, Hello, VERSION, Welcome, role, waiter};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::mailbox::{Mailbox, has_hung_up};
 use crate::paths;
@@ -39,6 +38,7 @@ pub struct Channel {
     welcome: Welcome,
     mailbox: Mailbox,
     turn: Mutex<()>,
+    closing: Mutex<()>,
     is_dead: AtomicBool,
     last_check: AtomicI64,
 }
@@ -106,8 +106,17 @@ impl Channel {
         let folder = paths::folder().ok_or(Errno::NODEV)?;
         let (socket, welcome, file) = ferrule_protocol::connect(folder, hello).map_err(refusal)?;
         let mailbox = Mailbox::map(file.ok_or(Errno::MFILE)?.as_fd())?;
-        let (process, (turn, is_dead, last_check)) = (ProcessId::current(), Default::default());
-        Ok((socket, Self { node, opener, process, welcome, mailbox, turn, is_dead, last_check }))
+        let (process, (turn, closing, is_dead, last_check)) =
+            (ProcessId::current(), Default::default());
+        Ok((
+            socket,
+            Self { node, opener, process, welcome, mailbox, turn, closing, is_dead, last_check },
+        ))
+    }
+
+    /// Makes a `close` wait, for a thread that uses a descriptor without the program's knowledge.
+    pub fn hold_open(&self) -> MutexGuard<'_, ()> {
+        self.closing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn has_duty(&self, duty: u32) -> bool {
@@ -156,11 +165,10 @@ impl Channel {
     }
 
     /// Lets the device work, after a poll that found nothing. Fails if the daemon has died.
-    pub fn give_way(&self, socket: BorrowedFd) -> Result<()> {
-        self.mailbox.wake_daemon(socket, |state| state == daemon::NAPPING);
-        rustix::thread::sched_yield();
-        let now = clock_gettime(ClockId::MonotonicCoarse);
-        let now = now.tv_sec * 1_000_000_000 + now.tv_nsec;
+    pub fn give_way(&self, socket: BorrowedFd, cq: usize) -> Result<()> {
+        let now = waiter::now();
+        self.mailbox.give_way(socket, cq, now);
+        let now = now.as_nanos() as i64;
         if now - self.last_check.load(Relaxed) > CHECK_INTERVAL {
             self.last_check.store(now, Relaxed);
             self.is_dead.fetch_or(has_hung_up(socket), Relaxed);

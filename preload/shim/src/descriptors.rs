@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32};
 
 use crate::channel::Channel;
-use crate::process::{ProcessId, exclusively};
+use crate::process::{ProcessId, exclusively, uninterrupted};
 
 /// What a descriptor stands for.
 #[derive(Clone)]
@@ -112,8 +112,14 @@ pub fn insert(fd: c_int, role: Role) {
 /// Forgets a descriptor that is being closed.
 #[inline]
 pub fn remove(fd: c_int) {
-    if hint(fd).is_some_and(|entry| entry.maker == ProcessId::current()) {
+    if let Some(entry) = hint(fd).filter(|entry| entry.maker == ProcessId::current()) {
         Slot::of(fd).inspect(|slot| slot.replace(None));
+        match &entry.role {
+            Role::Device(channel) if channel.process == entry.maker => {
+                uninterrupted(|| drop(channel.hold_open()))
+            }
+            _ => {}
+        }
     }
 }
 

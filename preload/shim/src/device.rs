@@ -16,7 +16,7 @@ use rustix::io::{DupFlags, Errno, FdFlags, Result, fcntl_getfd, fcntl_setfd, ioc
 
 use crate::channel::{Channel, Credentials};
 use crate::descriptors::{self, Role, borrow};
-use crate::process::{ProcessId, exclusively};
+use crate::process::{ProcessId, exclusively, uninterrupted};
 
 /// Nothing is mapped this low, so a pointer here is left for the daemon to answer with `EFAULT`.
 const LOWEST_ADDRESS: usize = 4096;
@@ -133,22 +133,31 @@ impl Device {
         self.report(kind::ARMED, cq_handle.into(), 0).map(drop)
     }
 
+    pub fn report_polling_of_blocks(self) -> Result<()> {
+        self.report(kind::POLLS_BLOCKS, 0, 0).map(drop)
+    }
+
     fn report(self, kind: u32, address: u64, len: u64) -> Result<Option<(OwnedFd, u64)>> {
         let socket = borrow(self.fd);
         self.own_channel()?.notify(socket, kind, address, len)
     }
 }
 
-/// Tells the daemon that pages have been dropped, if it offers on-demand paging.
-#[inline]
-pub fn report_unmapping(address: *mut c_void, len: usize) {
-    if REPORTS_UNMAPPING.load(Relaxed) {
-        let mut candidates = std::iter::successors(descriptors::next_device(0), |&fd| {
-            descriptors::next_device(fd + 1)
-        });
+pub fn reports_unmapping() -> bool {
+    REPORTS_UNMAPPING.load(Relaxed)
+}
+
+/// Tells the daemon that pages are about to be dropped. This may run inside `malloc`.
+pub fn report_unmapping(kind: u32, address: usize, len: usize) {
+    let report = |fd| {
+        let channel = descriptors::channel_of(fd)?;
+        let _open = channel.hold_open();
+        Device::find(fd).filter(|device| Arc::ptr_eq(&device.channel, &channel))?;
+        channel.notify(borrow(fd), kind, address as u64, len as u64).ok()
+    };
+    if reports_unmapping() {
+        let next = |&fd: &c_int| descriptors::next_device(fd + 1);
         // One report covers all of the process's regions.
-        if let Some(device) = candidates.find_map(Device::find) {
-            let _ = device.report(kind::INVALIDATE, address as u64, len as u64);
-        }
+        uninterrupted(|| std::iter::successors(descriptors::next_device(0), next).find_map(report));
     }
 }

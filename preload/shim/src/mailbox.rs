@@ -1,27 +1,68 @@
-//! The client's side of a mailbox.
+//! The client's side of a mailbox, and how it waits for a reply or a completion.
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::atomic::{
     AtomicU32,
-    Ordering::{Acquire, Relaxed, SeqCst},
+    Ordering::{Acquire, SeqCst},
 };
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Request, Store, daemon};
+use ferrule_protocol::waiter::{Waiter, now};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
-use rustix::thread::{futex, sched_yield};
+use rustix::thread::futex;
 
 /// How long to wait for a reply before going to sleep. It outlasts a step that copies a long message,
 /// and the waking of the daemon. On a virtual machine a wake-up can take so long that the other side
 /// goes to sleep meanwhile, and then every request pays for two.
 const SPIN: Duration = Duration::from_millis(1);
 /// How often a sleeper checks that the daemon is still there.
-const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+
+thread_local! {
+    static WAITER: Cell<Waiter> = const { Cell::new(Waiter::NEW) };
+    static EMPTY_POLLS: Cell<EmptyPolls> = const { Cell::new(EmptyPolls::NONE) };
+}
+
+/// A thread's polls since it last had news or a completion. It may be going round many CQs, and is
+/// idle only when it comes back to one, which Brent's way of finding a cycle notices.
+#[derive(Clone, Copy)]
+struct EmptyPolls {
+    news: u32,
+    count: u32,
+    marked_cq: usize,
+}
+
+impl EmptyPolls {
+    const NONE: Self = Self { news: 0, count: 0, marked_cq: 0 };
+
+    /// Counts one, and returns whether the thread is idle.
+    fn add(news: u32, cq: usize) -> bool {
+        let before = Some(EMPTY_POLLS.get()).filter(|polls| polls.news == news);
+        let Self { count, marked_cq, .. } = before.unwrap_or(Self::NONE);
+        let (is_idle, count) = (cq == marked_cq, count.wrapping_add(1));
+        let marked_cq = if count.is_power_of_two() { cq } else { marked_cq };
+        EMPTY_POLLS.set(if is_idle { Self::NONE } else { Self { news, count, marked_cq } });
+        is_idle
+    }
+}
+
+/// Notes that a poll has found something, so that there may be more.
+pub fn poll_succeeded() {
+    EMPTY_POLLS.set(EmptyPolls::NONE);
+}
+
+fn with_waiter(action: impl FnOnce(&mut Waiter)) {
+    let mut waiter = WAITER.get();
+    action(&mut waiter);
+    WAITER.set(waiter);
+}
 
 pub struct Mailbox(*mut u8);
 
@@ -29,6 +70,20 @@ pub struct Mailbox(*mut u8);
 unsafe impl Send for Mailbox {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Mailbox {}
+
+/// Copies as the kernel would, unseen. A sanitizer sees `memcpy` but not the turns that threads take.
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    #[repr(C, packed)]
+    struct Word(u64);
+    let words = len / size_of::<Word>();
+    // SAFETY: the caller gives `len` bytes at each place, and neither type needs alignment.
+    unsafe {
+        (0..words).for_each(|at| {
+            to.cast::<Word>().add(at).write_volatile(from.cast::<Word>().add(at).read())
+        });
+        (words * size_of::<Word>()..len).for_each(|at| to.add(at).write_volatile(*from.add(at)));
+    }
+}
 
 /// Whether the daemon has closed its end.
 pub fn has_hung_up(socket: BorrowedFd) -> bool {
@@ -51,10 +106,37 @@ impl Mailbox {
     }
 
     /// Wakes the daemon if its state is one that `matters`.
-    pub fn wake_daemon(&self, socket: BorrowedFd, matters: impl Fn(u32) -> bool) {
+    fn wake_daemon(&self, socket: BorrowedFd, matters: impl Fn(u32) -> bool) {
         let state = self.word(layout::DAEMON_STATE);
         if matters(state.load(SeqCst)) && state.swap(daemon::AWAKE, SeqCst) != daemon::AWAKE {
             let _ = ferrule_protocol::send(socket, &[0], None);
+        }
+    }
+
+    /// Sleeps until there is news after `seen`, for `at_least` or as long as experience advises.
+    /// `first` runs once the daemon can see that this thread sleeps. Returns whether there is news.
+    fn sleep(&self, seen: u32, at_least: Duration, first: impl FnOnce()) -> bool {
+        self.word(layout::CLIENT_SLEEPS).store(1, SeqCst);
+        first();
+        let limit = Timespec::try_from(WAITER.get().patience().max(at_least)).ok();
+        let slept =
+            futex::wait(self.word(layout::NEWS), futex::Flags::empty(), seen, limit.as_ref());
+        let was_woken = matches!(slept, Ok(()) | Err(Errno::AGAIN));
+        with_waiter(|waiter| waiter.slept(was_woken));
+        was_woken
+    }
+
+    /// Lets the daemon work, after a poll of `cq` that found nothing.
+    pub fn give_way(&self, socket: BorrowedFd, cq: usize, now: Duration) {
+        let wake_daemon = || self.wake_daemon(socket, |state| state == daemon::NAPPING);
+        if WAITER.get().is_crowded(now) {
+            let news = self.word(layout::NEWS).load(Acquire);
+            if EmptyPolls::add(news, cq) {
+                self.sleep(news, Duration::ZERO, wake_daemon);
+            }
+        } else {
+            wake_daemon();
+            with_waiter(|waiter| waiter.yield_now(now));
         }
     }
 
@@ -69,15 +151,13 @@ impl Mailbox {
         // SAFETY: both places are inside the mapping, which the daemon leaves alone between requests.
         unsafe {
             self.0.add(layout::REQUEST).cast::<Request>().write(request);
-            ptr::copy_nonoverlapping(
+            copy(
                 request.address as *const u8,
                 self.0.add(layout::PAYLOAD),
                 request.payload_len as usize,
             );
         }
-        let previous = self.word(layout::REQUEST_NUMBER).fetch_add(1, SeqCst);
-        self.wake_daemon(socket, |state| state != daemon::AWAKE);
-        self.await_reply(socket, previous)?;
+        self.submit(socket)?;
 
         // SAFETY: the daemon stands in for the kernel and is trusted as it would be: its stores fit
         // the payload, and go where the command said that results should.
@@ -88,29 +168,39 @@ impl Mailbox {
             while next < end {
                 let store = next.cast::<Store>().read_unaligned();
                 next = next.add(size_of::<Store>());
-                ptr::copy_nonoverlapping(next, store.address as *mut u8, store.len as usize);
+                copy(next, store.address as *mut u8, store.len as usize);
                 next = next.add(store.len as usize);
             }
             Ok(reply)
         }
     }
 
-    fn await_reply(&self, socket: BorrowedFd, previous: u32) -> Result<()> {
-        let (number, sleeps) = (self.word(layout::REPLY_NUMBER), self.word(layout::CLIENT_SLEEPS));
-        let started = Instant::now();
-        while number.load(Acquire) == previous {
-            if started.elapsed() < SPIN {
-                sched_yield();
-                continue;
+    /// Hands over the request that has been filled in, and waits for the reply.
+    fn submit(&self, socket: BorrowedFd) -> Result<()> {
+        let (request, news) = (self.word(layout::REQUEST_NUMBER), self.word(layout::NEWS));
+        let (previous, started) = (request.load(Acquire), now());
+        let hand_over = || {
+            request.store(previous.wrapping_add(1), SeqCst);
+            self.wake_daemon(socket, |state| state != daemon::AWAKE);
+        };
+        if WAITER.get().is_crowded(started) {
+            self.sleep(news.load(Acquire), Duration::ZERO, hand_over);
+        } else {
+            hand_over();
+        }
+        loop {
+            let seen = news.load(Acquire);
+            if self.word(layout::REPLY_NUMBER).load(Acquire) != previous {
+                return Ok(());
             }
-            sleeps.store(1, SeqCst);
-            let slept = futex::wait(number, futex::Flags::empty(), previous, Some(&PATIENCE));
-            sleeps.store(0, Relaxed);
-            if slept.is_err_and(|error| error != Errno::AGAIN) && has_hung_up(socket) {
+            let now = now();
+            let waited = now - started;
+            if waited < SPIN && !WAITER.get().is_crowded(now) {
+                with_waiter(|waiter| waiter.yield_now(now));
+            } else if !self.sleep(seen, waited.min(LONGEST_SLEEP), || ()) && has_hung_up(socket) {
                 return Err(Errno::IO);
             }
         }
-        Ok(())
     }
 }
 

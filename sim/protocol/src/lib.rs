@@ -10,6 +10,7 @@ pub mod folder;
 pub mod mailbox;
 #[cfg(feature = "control")]
 pub mod settings;
+pub mod waiter;
 
 use std::fmt;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -26,7 +27,7 @@ use rustix::process::{PTracer, Pid, geteuid, set_ptracer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Changes whenever anything in this crate does. Both sides come from one installation.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The variable that gives the shim its fabric's folder.
 pub const FOLDER_VARIABLE: &str = "FERRULE_FABRIC_DIR";

@@ -2,18 +2,21 @@
 //!
 //! The client fills in a [`Request`] and raises the word at [`REQUEST_NUMBER`]. The daemon fills in
 //! a [`Reply`] and copies that number to [`REPLY_NUMBER`]. Neither makes a system call unless the
-//! other has said that it sleeps; each says so first and then looks once more.
+//! other has said that it sleeps; each says so first and then looks once more. A client sleeps
+//! on [`NEWS`], whether it waits for a reply or for a completion.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// Where the client numbers its latest request.
 pub const REQUEST_NUMBER: usize = 0;
-/// Non-zero while the client sleeps on the futex at [`REPLY_NUMBER`].
+/// Set by a thread that is about to sleep, and cleared by the daemon as it wakes them all.
 pub const CLIENT_SLEEPS: usize = 4;
 /// Where the [`Request`] is.
 pub const REQUEST: usize = 8;
 /// Where the daemon numbers its latest reply.
 pub const REPLY_NUMBER: usize = 64;
+/// A futex that changes after each reply and each step that did something, alike in all mailboxes.
+pub const NEWS: usize = 68;
 /// Where the [`Reply`] is.
 pub const REPLY: usize = 72;
 /// Where one of [`daemon`] is. A byte on the socket wakes it.
@@ -29,7 +32,7 @@ pub const PAYLOAD_LEN: usize = LEN - PAYLOAD;
 pub mod daemon {
     /// Watching the mailboxes.
     pub const AWAKE: u32 = 0;
-    /// Asleep, although a doorbell might be waiting for it.
+    /// Asleep, but to be woken by an empty poll: a doorbell or another client may be waiting.
     pub const NAPPING: u32 = 1;
     /// Asleep, and only a request can give it work.
     pub const ASLEEP: u32 = 2;
@@ -47,8 +50,14 @@ pub mod kind {
     pub const MMAP_PRIVATE: u32 = 4;
     /// The CQ with the handle `address` has been armed.
     pub const ARMED: u32 = 5;
-    /// The pages of `len` bytes at `address` have been dropped.
+    /// The pages of `len` bytes at `address` are about to be dropped, unless they are pinned.
     pub const INVALIDATE: u32 = 6;
+    /// They are about to be dropped. A `len` of 0 reaches to the end of the mapping.
+    pub const UNMAP: u32 = 7;
+    /// They are about to be dropped, unless they are shared.
+    pub const DISCARD: u32 = 8;
+    /// The process has been told that each aligned block of 128 bytes is written in order.
+    pub const POLLS_BLOCKS: u32 = 9;
 }
 
 /// One request.

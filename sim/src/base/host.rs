@@ -3,18 +3,13 @@
 use std::time::Duration;
 
 use ferrule_abi::verbs::EventType;
+pub use ferrule_protocol::waiter::now as monotonic_now;
 
 use crate::base::ids::{Cqn, NodeId, Qpn, Srqn};
 use crate::base::region::Regions;
 
 /// A reading of `CLOCK_MONOTONIC`, or of a test's own clock.
 pub type Time = Duration;
-
-/// Reads `CLOCK_MONOTONIC`.
-pub fn monotonic_now() -> Time {
-    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
-    Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
-}
 
 /// What an asynchronous event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -2,17 +2,33 @@
 
 use std::cell::RefCell;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::rc::Rc;
+use std::sync::atomic::{Ordering::Release, fence};
 
-use crate::base::region::PageTable;
+use crate::base::page_table::PageTable;
 use crate::base::shared::SharedMemory;
 
-/// An access that found no memory, or found that the owner has gone.
+/// Why an access failed. An address is where the access began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("nothing accessible is mapped at {address:#x}")]
-pub struct MemoryFault {
-    /// Where the access began.
-    pub address: u64,
+#[allow(missing_docs, reason = "the messages describe each case")]
+pub enum MemoryFault {
+    #[error("nothing accessible is mapped at {0:#x}")]
+    Unmapped(u64),
+    #[error(
+        "the registration is stale: memory at {0:#x} has since been unmapped or freed, and an adapter would use the old pages"
+    )]
+    Stale(u64),
+    #[error(
+        "memory at {0:#x} has been protected (mprotect) or cut off since it was registered; only the simulator minds"
+    )]
+    Protected(u64),
+    #[error("the memory's owner has exited")]
+    OwnerGone,
+    #[error(
+        "the memory's owner has changed its user or stopped being dumpable, which shuts the simulator out"
+    )]
+    Forbidden,
 }
 
 /// An address space.
@@ -20,16 +36,8 @@ pub trait Memory: Debug {
     /// Fills `bytes` from `address`.
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault>;
 
-    /// Writes `bytes` at `address`. The last byte lands last, since programs spin on it.
+    /// Writes `bytes` at `address`, in the order of [`stores`]. Success means that all have landed.
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault>;
-
-    /// Whether an access has found that the owner has died, and its objects are about to go.
-    ///
-    /// Writes to such memory succeed, as they would to pinned pages. A read fails, and its peer
-    /// should then see what it would see of a QP that no longer exists.
-    fn is_gone(&self) -> bool {
-        false
-    }
 
     /// The pages that the device has found, if this is the memory of an on-demand region.
     fn page_table(&self) -> Option<&PageTable> {
@@ -37,10 +45,25 @@ pub trait Memory: Debug {
     }
 }
 
+const WORD: usize = size_of::<u64>();
+
+/// The parts of a write, some of them empty, each to be copied after the one before.
+///
+/// Programs spin on a write's last byte or word, so that goes last and in one piece. Whole aligned
+/// words have a part to themselves, so that no copy routine cuts one in two.
+pub fn stores(address: u64, len: usize) -> [Range<usize>; 4] {
+    let (start, end) = (address as usize, (address as usize).wrapping_add(len));
+    let is_last_word = |&size: &usize| size <= len && end % size == 0;
+    let last = len - [WORD, 4, 2, 1].into_iter().find(is_last_word).unwrap_or(0);
+    let words = last.min(start.wrapping_neg() % WORD);
+    let rest = last - (last - words) % WORD;
+    [0..words, words..rest, rest..last, last..len]
+}
+
 impl Memory for SharedMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
         if !self.contains(address as usize, bytes.len()) {
-            return Err(MemoryFault { address });
+            return Err(MemoryFault::Unmapped(address));
         }
         self.read_bytes(address as usize, bytes);
         Ok(())
@@ -48,11 +71,11 @@ impl Memory for SharedMemory {
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
         if !self.contains(address as usize, bytes.len()) {
-            return Err(MemoryFault { address });
+            return Err(MemoryFault::Unmapped(address));
         }
-        if let Some((last, body)) = bytes.split_last() {
-            self.write_bytes(address as usize, body);
-            self.store_u8(address as usize + body.len(), *last);
+        for part in stores(address, bytes.len()) {
+            fence(Release);
+            self.write_bytes(address as usize + part.start, &bytes[part]);
         }
         Ok(())
     }
@@ -112,7 +135,7 @@ pub fn scatter(spans: &[Span], offset: u64, bytes: &[u8]) -> Result<(), MemoryFa
 }
 
 fn past_the_end(spans: &[Span]) -> MemoryFault {
-    MemoryFault { address: spans.last().map_or(0, |span| span.address.wrapping_add(span.len)) }
+    MemoryFault::Unmapped(spans.last().map_or(0, |span| span.address.wrapping_add(span.len)))
 }
 
 /// Which side of a [`copy`] failed.
@@ -157,12 +180,20 @@ pub fn copy(
         |spans, offset| pieces(spans, offset, 1).next().map_or(0, |(_, address, _)| address);
     let (from, to) = (start(source, source_offset), start(destination, destination_offset));
     BOUNCE.with_borrow_mut(|bounce| {
-        let skipped = stopover(bounce.as_ptr().addr(), from, to);
-        for done in (0..len).step_by(COPY_CHUNK) {
-            let chunk = &mut bounce[skipped..][..(len - done).min(COPY_CHUNK as u64) as usize];
+        // The buffer's words are the destination's, and so no chunk ends in the middle of one.
+        let bounce = {
+            let skipped = stopover(bounce.as_ptr().addr(), from, to);
+            &mut bounce[skipped..][..COPY_CHUNK]
+        };
+        let mut done = 0;
+        while done < len {
+            let room = &mut bounce[to.wrapping_add(done) as usize % WORD..];
+            let taken = (len - done).min(room.len() as u64);
+            let chunk = &mut room[..taken as usize];
             gather(source, source_offset + done, chunk).map_err(CopyFault::Source)?;
             scatter(destination, destination_offset + done, chunk)
                 .map_err(CopyFault::Destination)?;
+            done += taken;
         }
         Ok(())
     })
@@ -195,6 +226,19 @@ mod tests {
         expected[50..49 + long].copy_from_slice(&pattern[101..100 + long]);
         to.read_bytes(0, &mut found);
         assert!(found == expected);
+    }
+
+    #[test]
+    fn a_writes_parts_cover_it_in_order_and_cut_no_aligned_word() {
+        for (address, len) in (0..8).flat_map(|address| (0..40).map(move |len| (address, len))) {
+            let parts = stores(address as u64, len);
+            assert!(parts.iter().cloned().flatten().eq(0..len));
+            assert_eq!(parts[3].is_empty(), len == 0);
+            for cut in parts.map(|part| address + part.start).into_iter().filter(|cut| cut % 8 != 0)
+            {
+                assert!(cut & !7 < address || cut | 7 >= address + len, "{len} at {address}");
+            }
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ pub mod fault;
 pub mod host;
 pub mod ids;
 pub mod memory;
+pub mod page_table;
 pub mod refusal;
 pub mod region;
 pub mod shared;

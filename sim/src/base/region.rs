@@ -1,16 +1,14 @@
 //! Memory regions and their keys. Every access that a device makes is checked here.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fmt;
-use std::ops::Range;
 use std::rc::Rc;
 
 use ferrule_abi::verbs::Access;
 
 use crate::base::ids::{NodeId, Pdn};
 use crate::base::memory::{Memory, Span};
-use crate::base::shared::page_size;
+use crate::base::page_table::{PageTable, Paging};
 
 /// A region's local and remote key. It is never 0 and fits 24 bits, as EFA needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -46,67 +44,7 @@ pub struct Region {
 impl Region {
     /// The paging counters, if it is an on-demand region.
     pub fn paging(&self) -> Option<Paging> {
-        self.memory.page_table().map(|pages| pages.counters.get())
-    }
-}
-
-/// An on-demand region's counters, in pages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Paging {
-    /// Pages that the device had to find when it needed them.
-    pub page_faults: u64,
-    /// Pages that it had found and the owner then dropped.
-    pub page_invalidations: u64,
-    /// Pages that it found on advice.
-    pub page_prefetch: u64,
-}
-
-/// The pages of an on-demand region that the device has found.
-#[derive(Debug, Default)]
-pub struct PageTable {
-    present: RefCell<BTreeSet<u64>>,
-    counters: Cell<Paging>,
-}
-
-impl PageTable {
-    fn pages(address: u64, len: u64) -> Range<u64> {
-        let page = page_size() as u64;
-        if len == 0 { 0..0 } else { address / page..address.saturating_add(len).div_ceil(page) }
-    }
-
-    /// Marks a range as present, and counts the pages that were not.
-    fn find(&self, address: u64, len: u64) -> u64 {
-        let mut present = self.present.borrow_mut();
-        Self::pages(address, len).filter(|&page| present.insert(page)).count() as u64
-    }
-
-    /// Notes an access by the device.
-    pub fn touch(&self, address: u64, len: u64) {
-        let before = self.counters.get();
-        self.counters
-            .set(Paging { page_faults: before.page_faults + self.find(address, len), ..before });
-    }
-
-    /// Finds pages ahead of their use.
-    pub fn prefetch(&self, address: u64, len: u64) {
-        let before = self.counters.get();
-        self.counters.set(Paging {
-            page_prefetch: before.page_prefetch + self.find(address, len),
-            ..before
-        });
-    }
-
-    /// Forgets pages that the owner has dropped.
-    pub fn invalidate(&self, address: u64, len: u64) {
-        let (mut present, before) = (self.present.borrow_mut(), self.counters.get());
-        let dropped: Vec<u64> = present.range(Self::pages(address, len)).copied().collect();
-        for page in &dropped {
-            present.remove(page);
-        }
-        self.counters.set(Paging {
-            page_invalidations: before.page_invalidations + dropped.len() as u64,
-            ..before
-        });
+        self.memory.page_table().map(PageTable::counters)
     }
 }
 

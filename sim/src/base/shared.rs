@@ -222,7 +222,7 @@ impl SharedMemory {
     pub fn wake(&self, offset: usize) {
         // SAFETY: `word` checked bounds and alignment, and the mapping outlives the call.
         let word = unsafe { AtomicU32::from_ptr(self.word(offset)) };
-        let _ = futex::wake(word, futex::Flags::empty(), 1);
+        let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
     }
 
     #[inline]

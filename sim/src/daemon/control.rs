@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::fault::{Action, Faults, Hit, Rule, RuleReport};
 use crate::base::host::Host;
 use crate::base::ids::NodeId;
-use crate::base::region::{Key, Paging, Region};
+use crate::base::page_table::Paging;
+use crate::base::region::{Key, Region};
 use crate::base::settings::Settings;
 use crate::kernel::driver::Driver;
 

@@ -6,6 +6,8 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Store, kind};
 
+use super::pace::Turn;
+use super::process::Client;
 use crate::base::refusal::Result;
 use crate::base::shared::SharedMemory;
 use crate::kernel::{Outcome, Request};
@@ -18,11 +20,12 @@ pub struct Mailbox {
     memory: SharedMemory,
     /// The number of the latest request that was taken.
     number: u32,
+    pub turn: Turn,
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
-        Ok(Self { memory: SharedMemory::new(layout::LEN)?, number: 0 })
+        Ok(Self { memory: SharedMemory::new(layout::LEN)?, number: 0, turn: Turn::default() })
     }
 
     pub fn file(&self) -> Option<BorrowedFd<'_>> {
@@ -38,13 +41,18 @@ impl Mailbox {
         self.memory.store_u32(layout::DAEMON_STATE, state);
     }
 
-    /// Takes the request that is waiting, copying its payload to `scratch`.
-    pub fn take<'a>(&mut self, scratch: &'a mut [u8; layout::PAYLOAD_LEN]) -> Result<Request<'a>> {
+    /// Takes the request that is waiting, copying its payload to `scratch`. What it says of pinned
+    /// pages goes to `client`, and the rest is for the kernel.
+    pub fn take<'a>(
+        &mut self,
+        scratch: &'a mut [u8; layout::PAYLOAD_LEN],
+        client: &Client,
+    ) -> Result<Option<Request<'a>>> {
         self.number = self.memory.load_u32(layout::REQUEST_NUMBER);
         let layout::Request { kind, payload_len, address, len } = self.memory.read(layout::REQUEST);
         let start = scratch.get_mut(..payload_len as usize).unwrap_or_default();
         self.memory.read_bytes(layout::PAYLOAD, start);
-        Ok(match kind {
+        Ok(Some(match kind {
             kind::WRITE => Request::Write { address, len: len as usize, start },
             kind::IOCTL => Request::Ioctl { address, start },
             kind::MMAP_SHARED | kind::MMAP_PRIVATE => Request::Mmap {
@@ -54,8 +62,16 @@ impl Mailbox {
             },
             kind::ARMED => Request::Armed { cq_handle: address as u32 },
             kind::INVALIDATE => Request::Invalidate { address, len },
+            kind::UNMAP => Request::Invalidate { address, len: client.unmaps(address, len)? },
+            kind::DISCARD => {
+                client.discards(address, len).map(|()| Request::Invalidate { address, len })?
+            }
+            kind::POLLS_BLOCKS => {
+                client.pins.orders_blocks.set(true);
+                return Ok(None);
+            }
             _ => return Err(refusal!(EINVAL, "there is no request of kind {kind}")),
-        })
+        }))
     }
 
     /// Writes the reply, and sends the descriptor that goes with it. [`finish`](Self::finish) follows.
@@ -89,12 +105,22 @@ impl Mailbox {
         self.memory.write(layout::REPLY, &reply);
     }
 
-    /// Lets the client go on.
+    /// Lets a client that is awake go on.
     pub fn finish(&self) {
         self.memory.store_u32(layout::REPLY_NUMBER, self.number);
+    }
+
+    pub fn has_sleeper(&self) -> bool {
+        self.memory.load_u32(layout::CLIENT_SLEEPS) != 0
+    }
+
+    /// Wakes the client, and keeps it from going to sleep on older news.
+    pub fn tell(&self, news: u32) {
+        self.memory.store_u32(layout::NEWS, news);
         fence(SeqCst);
-        if self.memory.load_u32(layout::CLIENT_SLEEPS) != 0 {
-            self.memory.wake(layout::REPLY_NUMBER);
+        if self.has_sleeper() {
+            self.memory.store_u32(layout::CLIENT_SLEEPS, 0);
+            self.memory.wake(layout::NEWS);
         }
     }
 }

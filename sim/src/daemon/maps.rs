@@ -13,6 +13,7 @@ use std::path::Path;
 const PROCMAP_QUERY: u32 = 0xc068_6611;
 const READABLE: u64 = 1;
 const WRITABLE: u64 = 1 << 1;
+const SHARED: u64 = 1 << 3;
 
 /// The start of `struct procmap_query`, which the kernel takes at any size.
 #[repr(C)]
@@ -32,6 +33,7 @@ pub struct Area {
     pub end: u64,
     pub is_readable: bool,
     pub is_writable: bool,
+    pub is_shared: bool,
 }
 
 impl Area {
@@ -46,6 +48,7 @@ impl Area {
             end,
             is_readable: rights.contains(&b'r'),
             is_writable: rights.contains(&b'w'),
+            is_shared: rights.contains(&b's'),
         })
     }
 }
@@ -71,6 +74,7 @@ impl Maps {
                 end,
                 is_readable: flags & READABLE != 0,
                 is_writable: flags & WRITABLE != 0,
+                is_shared: flags & SHARED != 0,
             }));
         }
         self.scan_to(address)

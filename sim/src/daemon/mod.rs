@@ -8,6 +8,7 @@ mod mailbox;
 mod maps;
 mod pace;
 mod peers;
+mod pinned;
 mod process;
 mod remote;
 mod stream;
@@ -26,7 +27,7 @@ use ferrule_protocol::folder::Folder;
 use ferrule_protocol::mailbox::{PAYLOAD_LEN, daemon as state};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::closing::Hold;
 use self::pace::Pace;
@@ -60,6 +61,9 @@ struct Daemon {
     last_token: Token,
     has_been_used: bool,
     runs_engine: bool,
+    pace: Pace,
+    /// Counts the rounds in which something happened.
+    news: u32,
     started: Time,
     next_housekeeping: Time,
     scratch: Box<[u8; PAYLOAD_LEN]>,
@@ -108,6 +112,8 @@ impl Daemon {
             last_token: STOP,
             has_been_used: false,
             runs_engine: settings.is_on(&ENGINE),
+            pace: Pace::new(started),
+            news: 0,
             started,
             next_housekeeping: started + REFRESH_INTERVAL,
             scratch: Box::new([0; PAYLOAD_LEN]),
@@ -117,26 +123,17 @@ impl Daemon {
     }
 
     fn run(&mut self) {
-        let (mut pace, mut last_look) = (Pace::new(self.started), self.started);
+        let mut last_look = self.started;
         loop {
             let now = self.read_clock();
             if now >= self.next_housekeeping {
                 self.keep_house();
             }
-            let (has_answered, progress) = self.round();
-            if has_answered || progress.worked {
-                pace.worked(self.read_clock());
-            }
+            let (_, progress) = self.round();
             let mut must_look = now >= last_look + SOCKET_INTERVAL;
             // After a step that did something, the devices may have more to do at once.
-            if !progress.worked {
-                if pace.should_spin(now) {
-                    rustix::thread::sched_yield();
-                    pace.yielded(now, self.read_clock());
-                } else {
-                    must_look =
-                        self.sleep(now, pace.nap(now, progress.doorbells), progress.deadline);
-                }
+            if !progress.worked && !self.pace.spin(now) {
+                must_look |= self.sleep(progress);
             }
             if must_look {
                 last_look = self.read_clock();
@@ -154,7 +151,9 @@ impl Daemon {
 
     /// Takes a request from each mailbox, and lets the devices take a step before replying: a client
     /// that goes on may take the processor and spin on memory until that step has happened.
+    /// Returns whether anything happened at all.
     fn round(&mut self) -> (bool, Progress) {
+        self.read_clock();
         for (index, channel) in self
             .channels
             .iter_mut()
@@ -162,8 +161,9 @@ impl Daemon {
             .filter(|(_, channel)| channel.mailbox.has_request())
         {
             let mut outcome = Outcome::default();
-            let request = channel.mailbox.take(&mut self.scratch);
+            let request = channel.mailbox.take(&mut self.scratch, &channel.client);
             let result = request.and_then(|request| {
+                let Some(request) = request else { return Ok(()) };
                 self.core.execute(channel.context, &*channel.client, request, &mut outcome)
             });
             if let Some(Peer::Device(stream)) = self.peers.get(&channel.token) {
@@ -180,9 +180,30 @@ impl Daemon {
             Progress::default()
         };
         self.core.deliver_events();
-        let has_answered = !self.answered.is_empty();
-        self.answered.drain(..).for_each(|index| self.channels[index].mailbox.finish());
-        (has_answered, progress)
+        let has_news = progress.worked || !self.answered.is_empty();
+        if has_news {
+            self.answered.drain(..).for_each(|index| self.channels[index].mailbox.finish());
+            self.tell_clients();
+            let now = self.read_clock();
+            self.pace.worked(now);
+        }
+        (has_news, progress)
+    }
+
+    /// Wakes all who sleep, but for those whose [turn](pace::Turn) has just ended.
+    fn tell_clients(&mut self) {
+        self.pace.has_sleepers = self.channels.iter().any(|channel| channel.mailbox.has_sleeper());
+        let has_mail =
+            |channel: &Channel| channel.mailbox.turn.has_mail(channel.client.pins.writes.get());
+        let is_mail_out = self.channels.iter().any(has_mail);
+        self.news = self.news.wrapping_add(1);
+        for Channel { mailbox, client, .. } in &mut self.channels {
+            let has_answered = is_mail_out && mailbox.turn.pass(client.pins.writes.get());
+            mailbox.turn.is_held = has_answered && mailbox.has_sleeper();
+            if !mailbox.turn.is_held {
+                mailbox.tell(self.news);
+            }
+        }
     }
 
     fn keep_house(&mut self) {
@@ -198,26 +219,38 @@ impl Daemon {
     }
 
     /// Sleeps until there may be something to do, and says whether it is on a socket.
-    fn sleep(&self, now: Time, nap: Option<Duration>, deadline: Option<Time>) -> bool {
-        let nap = nap.map(|nap| now + nap);
-        let until = [nap, deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
-        let announce =
-            |state| self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
-        announce(if nap.is_some() { state::NAPPING } else { state::ASLEEP });
+    fn sleep(&mut self, progress: Progress) -> bool {
+        let now = self.core.host.now;
+        let nap = self.pace.nap(now, progress.doorbells);
+        let holds = self.channels.iter().any(|channel| channel.mailbox.turn.is_held);
+        self.announce(if nap.is_some() || holds { state::NAPPING } else { state::ASLEEP });
         fence(SeqCst);
-        let has_request = self.channels.iter().any(|channel| channel.mailbox.has_request());
-        let timeout = Timespec::try_from(if has_request {
-            Duration::ZERO
-        } else {
-            until.saturating_sub(now)
-        });
-        // `epoll_wait` would round the time up to a millisecond.
-        let polled = rustix::event::poll(
-            &mut [PollFd::new(&self.epoll, PollFlags::IN)],
-            timeout.ok().as_ref(),
-        );
-        announce(state::AWAKE);
-        polled != Ok(0) || !self.has_been_used
+        // Whoever posted, rang or went to sleep before that has sent no wake-up.
+        let (has_news, Progress { deadline, .. }) = self.round();
+        let has_ended_turn =
+            |Channel { mailbox, .. }: &Channel| mailbox.turn.is_addressed && mailbox.has_sleeper();
+        let mut is_woken = false;
+        if !(has_news || holds && self.channels.iter().any(has_ended_turn)) {
+            let nap = nap.map(|nap| now + nap);
+            let until =
+                [nap, deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
+            // `epoll_wait` would round the time up to a millisecond.
+            let timeout = Timespec::try_from(until.saturating_sub(now)).ok();
+            is_woken =
+                poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.as_ref()) != Ok(0);
+            if is_woken || nap == Some(until) {
+                self.pace.waiter.slept(is_woken);
+            }
+        }
+        self.announce(state::AWAKE);
+        if holds && !has_news && !(is_woken && self.round().0) {
+            self.tell_clients();
+        }
+        is_woken || !self.has_been_used
+    }
+
+    fn announce(&self, state: u32) {
+        self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
     }
 
     /// Returns whether the fabric is still wanted.

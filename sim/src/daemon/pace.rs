@@ -1,20 +1,13 @@
-//! How the daemon waits, since it shares a few processors with clients that spin.
-//!
-//! While there is traffic it yields between rounds, which is the quickest way to take turns with
-//! clients that yield too. But yielding to one that spins on memory, or to a compiler, loses a whole
-//! time slice, whereas a sleeper is woken ahead of them. So after slow yields it sleeps instead.
+//! When the daemon spins and naps, and whom it wakes, since it shares a few processors with its clients.
 
 use std::time::Duration;
+
+use ferrule_protocol::waiter::Waiter;
 
 use crate::base::host::Time;
 
 /// How long after its last work the daemon keeps looking for more.
 const SPIN: Duration = Duration::from_micros(100);
-/// A yield that takes this long went to a process that does not yield back.
-const SLOW_YIELD: Duration = Duration::from_micros(500);
-/// How long to do without yielding after a slow one. It grows while they keep being slow.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(128);
 const SHORTEST_NAP: Duration = Duration::from_micros(25);
 /// The longest that a doorbell waits when nobody polls.
 const LONGEST_NAP: Duration = Duration::from_millis(5);
@@ -23,37 +16,64 @@ const LONGEST_NAP_EACH: Duration = Duration::from_micros(10);
 
 pub struct Pace {
     last_work: Time,
-    pause: Duration,
-    pause_ends: Time,
+    pub waiter: Waiter,
+    /// Whether the latest news found a client asleep. It will need a processor, and will wake the daemon.
+    pub has_sleepers: bool,
 }
 
 impl Pace {
     pub fn new(now: Time) -> Self {
-        Self { last_work: now, pause: SHORTEST_PAUSE, pause_ends: Time::ZERO }
+        Self { last_work: now, waiter: Waiter::NEW, has_sleepers: false }
     }
 
     pub fn worked(&mut self, now: Time) {
         self.last_work = now;
     }
 
-    pub fn should_spin(&self, now: Time) -> bool {
-        now < self.last_work + SPIN && now >= self.pause_ends
+    fn is_crowded(&self, now: Time) -> bool {
+        self.has_sleepers || self.waiter.is_crowded(now)
     }
 
-    pub fn yielded(&mut self, from: Time, until: Time) {
-        if until >= from.max(self.last_work) + SLOW_YIELD {
-            let is_repeat = from < self.pause_ends + SHORTEST_PAUSE;
-            self.pause =
-                if is_repeat { (self.pause * 4).min(LONGEST_PAUSE) } else { SHORTEST_PAUSE };
-            self.pause_ends = until + self.pause;
+    /// Yields, unless it is better to sleep.
+    pub fn spin(&mut self, now: Time) -> bool {
+        let spins = now < self.last_work + SPIN && !self.is_crowded(now);
+        if spins {
+            self.waiter.yield_now(now.max(self.last_work));
         }
+        spins
     }
 
     /// How long to sleep while a doorbell, which cannot wake the daemon, might be rung.
     pub fn nap(&self, now: Time, doorbells: u32) -> Option<Duration> {
+        let shortest = if self.is_crowded(now) { self.waiter.patience() } else { SHORTEST_NAP };
         let longest = LONGEST_NAP + LONGEST_NAP_EACH * doorbells;
-        (doorbells > 0)
-            .then(|| (now.saturating_sub(self.last_work) / 4).clamp(SHORTEST_NAP, longest))
+        (doorbells > 0).then(|| (now.saturating_sub(self.last_work) / 4).max(shortest).min(longest))
+    }
+}
+
+/// A client's part in an exchange of messages.
+///
+/// One that has just answered a message is left asleep until its peer has had a turn. Woken at once,
+/// it would only go to sleep again or, if it spins on memory, keep that peer off the processor.
+#[derive(Default)]
+pub struct Turn {
+    /// The count of writes to its regions, as last seen.
+    writes: u64,
+    /// Whether it was written to by the latest step that wrote to anybody.
+    pub is_addressed: bool,
+    /// Whether it has news that it has not been told.
+    pub is_held: bool,
+}
+
+impl Turn {
+    pub fn has_mail(&self, writes: u64) -> bool {
+        writes != self.writes
+    }
+
+    /// Follows a step that wrote to somebody. Returns whether this client seems to have answered.
+    pub fn pass(&mut self, writes: u64) -> bool {
+        let has_mail = std::mem::replace(&mut self.writes, writes) != writes;
+        std::mem::replace(&mut self.is_addressed, has_mail) && !has_mail
     }
 }
 

@@ -18,7 +18,7 @@ use super::process::Client;
 use super::remote::RemoteMemory;
 use super::stream::Stream;
 use crate::base::ids::{FileId, NodeId};
-use crate::base::settings::{ENGINE, MEMLOCK, ODP, YIELD};
+use crate::base::settings::{ENGINE, MEMLOCK, YIELD};
 use crate::kernel::FileKind;
 
 /// Names a peer to epoll. Never reused.
@@ -203,7 +203,7 @@ impl Daemon {
         let duties = [
             (duty::YIELD, self.settings.is_on(&YIELD)),
             (duty::REPORT_ARMING, arms_by_doorbell),
-            (duty::REPORT_UNMAPPING, self.settings.is_on(&ODP)),
+            (duty::REPORT_UNMAPPING, self.settings.is_on(&ENGINE)),
         ];
         duties.into_iter().filter(|&(_, applies)| applies).map(|(duty, _)| duty).sum()
     }

@@ -1,8 +1,7 @@
 //! A client process: what the kernel knows of `current`, learnt through `/proc`.
 
-use std::cell::Cell;
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -10,8 +9,9 @@ use rustix::process::Pid;
 use rustix::thread::CapabilitySet;
 
 use super::maps::Maps;
-use super::remote::RemoteMemory;
-use crate::base::memory::{Memory, MemoryFault};
+use super::pinned::Pins;
+use super::remote::{FileMemory, RemoteMemory};
+use crate::base::memory::Memory;
 use crate::base::refusal::{Refusal, Result};
 use crate::base::shared::page_size;
 use crate::kernel::Process;
@@ -21,21 +21,51 @@ use crate::{refusal, require};
 pub struct Client {
     pid: u32,
     memory: Rc<RemoteMemory>,
-    pinned_pages: Rc<Cell<u64>>,
+    pub pins: Rc<Pins>,
     enforces_memlock: bool,
 }
 
 impl Client {
     pub fn new(pid: u32, memory: RemoteMemory, enforces_memlock: bool) -> Self {
-        Self { pid, memory: Rc::new(memory), pinned_pages: Rc::default(), enforces_memlock }
+        Self { pid, memory: Rc::new(memory), pins: Rc::default(), enforces_memlock }
+    }
+
+    /// Notes that it is about to drop a range, or all of the mapping at `address` if `len` is 0.
+    /// Returns the length.
+    pub fn unmaps(&self, address: u64, len: u64) -> Result<u64> {
+        let whole = || {
+            Ok::<_, Refusal>(self.maps()?.area_at(address)?.map_or(0, |area| area.end - address))
+        };
+        let len = if len == 0 { whole()? } else { len };
+        self.pins.note_drop(address..address.saturating_add(len));
+        Ok(len)
+    }
+
+    /// Notes that it is about to empty a range. Shared pages come back, and the rest are replaced.
+    pub fn discards(&self, address: u64, len: u64) -> Result<()> {
+        if self.pins.pages() == 0 {
+            return Ok(());
+        }
+        let (mut maps, mut next, end) = (self.maps()?, address, address.saturating_add(len));
+        while let Some(area) = if next < end { maps.area_at(next)? } else { None } {
+            if !area.is_shared {
+                self.pins.note_drop(next..area.end.min(end));
+            }
+            next = area.end;
+        }
+        Ok(())
+    }
+
+    fn maps(&self) -> Result<Maps> {
+        Ok(Maps::open(&self.proc("maps"))?)
     }
 
     fn proc(&self, file: &str) -> PathBuf {
-        format!("/proc/{}/{file}", self.pid).into()
+        self.memory.thread().1.join(file)
     }
 
     fn is_capable(&self, capability: CapabilitySet) -> bool {
-        rustix::thread::capabilities(Pid::from_raw(self.pid as i32))
+        rustix::thread::capabilities(Pid::from_raw(self.memory.thread().0))
             .is_ok_and(|sets| sets.effective.contains(capability))
     }
 
@@ -69,7 +99,7 @@ impl Process for Client {
     }
 
     fn check_mapped(&self, address: u64, len: u64, writable: bool) -> Result<()> {
-        let (mut maps, mut next) = (Maps::open(&self.proc("maps"))?, address);
+        let (mut maps, mut next) = (self.maps()?, address);
         while next < address.saturating_add(len) {
             let area = maps
                 .area_at(next)?
@@ -87,7 +117,7 @@ impl Process for Client {
 
     fn pin(&self, pages: u64) -> Result<Rc<dyn Memory>> {
         require!(pages <= u32::MAX.into(), EINVAL, "{pages} pages are too many for one region");
-        let total = self.pinned_pages.get() + pages;
+        let total = self.pins.pages() + pages;
         if let Some(limit) = self.memlock_limit() {
             let needed = total * page_size() as u64;
             require!(limit > 0, EPERM, "the locked-memory limit is 0; raise it with ulimit -l");
@@ -97,12 +127,7 @@ impl Process for Client {
                 "{needed} bytes pinned would pass the locked-memory limit of {limit}; raise ulimit -l, or --set memlock=off"
             );
         }
-        self.pinned_pages.set(total);
-        Ok(Rc::new(Pinned {
-            memory: Rc::clone(&self.memory),
-            pages,
-            total: Rc::clone(&self.pinned_pages),
-        }))
+        Ok(Rc::new(self.pins.pin(Rc::clone(&self.memory), pages)))
     }
 
     fn inode(&self, fd: i32) -> Result<u64> {
@@ -120,57 +145,10 @@ impl Process for Client {
         );
         let file = File::options().read(true).write(true).open(path)?;
         let size = file.metadata()?.len();
-        Ok((Rc::new(Dmabuf(file)), size))
+        Ok((Rc::new(FileMemory(file)), size))
     }
 
     fn may_use_controlled_qkeys(&self) -> bool {
         self.is_capable(CapabilitySet::NET_RAW)
-    }
-}
-
-/// A client's memory, with some pages counted as pinned.
-#[derive(Debug)]
-struct Pinned {
-    memory: Rc<RemoteMemory>,
-    pages: u64,
-    total: Rc<Cell<u64>>,
-}
-
-impl Memory for Pinned {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), MemoryFault> {
-        self.memory.read(address, bytes)
-    }
-
-    fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
-        self.memory.write(address, bytes)
-    }
-
-    fn is_gone(&self) -> bool {
-        self.memory.is_gone()
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        self.total.set(self.total.get() - self.pages);
-    }
-}
-
-/// A memfd. It is not mapped, because its owner could shrink it and fault the daemon.
-#[derive(Debug)]
-struct Dmabuf(File);
-
-impl Memory for Dmabuf {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), MemoryFault> {
-        self.0.read_exact_at(bytes, address).map_err(|_| MemoryFault { address })
-    }
-
-    fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
-        let (body, last) = bytes.split_at(bytes.len().saturating_sub(1));
-        let written = self
-            .0
-            .write_all_at(body, address)
-            .and_then(|()| self.0.write_all_at(last, address + body.len() as u64));
-        written.map_err(|_| MemoryFault { address })
     }
 }

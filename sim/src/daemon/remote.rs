@@ -3,19 +3,28 @@
 //! Those calls go by pid, which outlives the program at `exec` and is reused after exit. But each
 //! works on one address space throughout and stops at its first fault, so every call here starts
 //! with the client's sentinel byte, which no other address space has.
+//!
+//! The pid is really the first thread's id, and stops working if `main` leaves by `pthread_exit`.
+//! Any other thread then serves.
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::fs::{self, File};
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use libc::iovec;
+use libc::{iovec, pid_t};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::base::memory::{Memory, MemoryFault};
+use crate::base::memory::{Memory, MemoryFault, stores};
 
 #[derive(Debug)]
 pub struct RemoteMemory {
-    pid: libc::pid_t,
+    /// The id of a thread that was alive lately, and its folder in `/proc`.
+    thread: RefCell<(pid_t, PathBuf)>,
     sentinel: u64,
     is_gone: Cell<bool>,
 }
@@ -24,50 +33,98 @@ fn piece(address: u64, len: usize) -> iovec {
     iovec { iov_base: address as _, iov_len: len }
 }
 
+/// A process's ids, from the pid namespace that `/proc` shows down to its own. Ours may lie between.
+fn ids(status: &Path) -> Vec<pid_t> {
+    let status = fs::read_to_string(status).unwrap_or_default();
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:")).unwrap_or_default();
+    ids.split_whitespace().flat_map(str::parse).collect()
+}
+
+fn id_in_proc(pid: pid_t) -> Option<pid_t> {
+    let process = pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?;
+    ids(format!("/proc/self/fdinfo/{}", process.as_raw_fd()).as_ref()).first().copied()
+}
+
 impl RemoteMemory {
     pub fn new(pid: u32, sentinel: u64) -> Self {
-        Self { pid: pid as _, sentinel, is_gone: Cell::new(false) }
+        let shown = id_in_proc(pid as _).unwrap_or(pid as _);
+        let thread = RefCell::new((pid as _, format!("/proc/{shown}/task/{shown}").into()));
+        Self { thread, sentinel, is_gone: Cell::new(false) }
     }
 
     /// Checks that this process is allowed to reach the other.
     pub fn probe(&self) -> io::Result<()> {
-        self.put(0, &[]).map(drop)
+        self.reach(|thread| self.put(thread, 0, &[])).map(drop)
+    }
+
+    /// The id and the folder in `/proc` of a thread that is alive, if any is.
+    pub fn thread(&self) -> (pid_t, PathBuf) {
+        let _ = self.probe();
+        self.thread.borrow().clone()
+    }
+
+    /// The same memory as a debugger reaches it: more slowly, but whatever its protection.
+    pub fn unprotected(&self) -> io::Result<FileMemory> {
+        let file = File::options().read(true).write(true).open(self.thread().1.join("mem"))?;
+        file.read_exact_at(&mut [0], self.sentinel)?;
+        Ok(FileMemory(file))
+    }
+
+    /// Makes an access through the usual thread or, if that misses the sentinel, through another.
+    fn reach(&self, mut access: impl FnMut(pid_t) -> io::Result<usize>) -> io::Result<usize> {
+        if self.is_gone.get() {
+            return Err(io::Error::from_raw_os_error(libc::ESRCH));
+        }
+        let mut thread = self.thread.borrow_mut();
+        let mut error = match access(thread.0) {
+            Ok(moved) => return Ok(moved),
+            Err(error) => error,
+        };
+        let depth = ids("/proc/self/status".as_ref()).len().saturating_sub(1);
+        let folders = thread.1.parent().and_then(|tasks| tasks.read_dir().ok());
+        for folder in folders.into_iter().flatten().flatten().map(|entry| entry.path()) {
+            let Some(&id) = ids(&folder.join("status")).get(depth) else { continue };
+            match access(id) {
+                Ok(moved) => {
+                    *thread = (id, folder);
+                    return Ok(moved);
+                }
+                Err(latest) => error = latest,
+            }
+        }
+        self.is_gone.set(matches!(error.raw_os_error(), Some(libc::ESRCH | libc::EFAULT)));
+        Err(error)
     }
 
     /// Returns how many bytes were read after the sentinel. An error means that it was not reached.
-    fn get(&self, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    fn get(&self, thread: pid_t, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
         let mut scratch = 0u8;
         let local =
             [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
         let remote = [piece(self.sentinel, 1), piece(address, bytes.len())];
         // SAFETY: the local pieces are live and writable, and the kernel checks the remote ones.
-        moved(unsafe { libc::process_vm_readv(self.pid, local.as_ptr(), 2, remote.as_ptr(), 2, 0) })
+        moved(unsafe { libc::process_vm_readv(thread, local.as_ptr(), 2, remote.as_ptr(), 2, 0) })
     }
 
-    /// As [`get`](Self::get). The last byte is a piece of its own, so that it lands last.
-    fn put(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
-        let (scratch, body) = (0u8, bytes.len().saturating_sub(1));
+    /// As [`get`](Self::get).
+    fn put(&self, thread: pid_t, address: u64, bytes: &[u8]) -> io::Result<usize> {
+        let scratch = 0u8;
         let local =
             [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
-        let remote = [
-            piece(self.sentinel, 1),
-            piece(address, body),
-            piece(address.wrapping_add(body as u64), bytes.len() - body),
-        ];
+        let [head, words, rest, last] = stores(address, bytes.len())
+            .map(|part| piece(address.wrapping_add(part.start as u64), part.len()));
+        let remote = [piece(self.sentinel, 1), head, words, rest, last];
         // SAFETY: the local pieces are live and only read, and the kernel checks the remote ones.
-        moved(unsafe {
-            libc::process_vm_writev(self.pid, local.as_ptr(), 2, remote.as_ptr(), 3, 0)
-        })
+        moved(unsafe { libc::process_vm_writev(thread, local.as_ptr(), 2, remote.as_ptr(), 5, 0) })
     }
 
     fn check(&self, moved: io::Result<usize>, address: u64, len: usize) -> Result<(), MemoryFault> {
-        if matches!(
-            moved.as_ref().map_err(io::Error::raw_os_error),
-            Err(Some(libc::ESRCH | libc::EFAULT))
-        ) {
-            self.is_gone.set(true);
+        match moved {
+            Ok(moved) if moved == len => Ok(()),
+            Err(_) if self.is_gone.get() => Err(MemoryFault::OwnerGone),
+            Err(error) if error.raw_os_error() == Some(libc::EPERM) => Err(MemoryFault::Forbidden),
+            _ => Err(MemoryFault::Unmapped(address)),
         }
-        if moved.is_ok_and(|moved| moved == len) { Ok(()) } else { Err(MemoryFault { address }) }
     }
 }
 
@@ -77,22 +134,34 @@ fn moved(result: isize) -> io::Result<usize> {
 
 impl Memory for RemoteMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
-        if self.is_gone() {
-            return Err(MemoryFault { address });
-        }
-        self.check(self.get(address, bytes), address, bytes.len())
+        self.check(self.reach(|thread| self.get(thread, address, bytes)), address, bytes.len())
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
-        if self.is_gone() || bytes.is_empty() {
+        if bytes.is_empty() {
             return Ok(());
         }
-        self.check(self.put(address, bytes), address, bytes.len())
-            .or_else(|fault| if self.is_gone() { Ok(()) } else { Err(fault) })
+        self.check(self.reach(|thread| self.put(thread, address, bytes)), address, bytes.len())
+    }
+}
+
+/// Memory that is reached through a file. It is not mapped, because its owner could shrink it and
+/// fault the daemon.
+#[derive(Debug)]
+pub struct FileMemory(pub File);
+
+impl Memory for FileMemory {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
+        self.0.read_exact_at(bytes, address).map_err(|_| MemoryFault::Unmapped(address))
     }
 
-    fn is_gone(&self) -> bool {
-        self.is_gone.get()
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
+        stores(address, bytes.len())
+            .into_iter()
+            .try_for_each(|part| {
+                self.0.write_all_at(&bytes[part.clone()], address + part.start as u64)
+            })
+            .map_err(|_| MemoryFault::Unmapped(address))
     }
 }
 
@@ -131,13 +200,12 @@ mod tests {
         let (sentinel, target) = (AtomicU8::new(0), AtomicU8::new(1));
         let client = RemoteMemory::new(std::process::id(), address(&sentinel));
         assert_eq!((client.write(address(&target), &[2]), target.load(SeqCst)), (Ok(()), 2));
-        assert!(client.write(8, &[2]).is_err() && !client.is_gone());
+        assert_eq!(client.write(8, &[2]), Err(MemoryFault::Unmapped(8)));
 
-        let successor = || RemoteMemory::new(std::process::id(), 8);
-        assert_eq!((successor().write(address(&target), &[3]), target.load(SeqCst)), (Ok(()), 2));
-        let (reader, mut seen) = (successor(), [0]);
-        assert!(
-            reader.read(address(&target), &mut seen).is_err() && reader.is_gone() && seen == [0]
-        );
+        let (successor, gone) =
+            (|| RemoteMemory::new(std::process::id(), 8), Err(MemoryFault::OwnerGone));
+        assert_eq!((successor().write(address(&target), &[3]), target.load(SeqCst)), (gone, 2));
+        let mut seen = [0];
+        assert_eq!((successor().read(address(&target), &mut seen), seen), (gone, [0]));
     }
 }

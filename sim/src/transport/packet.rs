@@ -316,7 +316,7 @@ pub(super) enum Loss {
     NoMembers,
     #[error("the peer dropped the message: {0}")]
     Discarded(String),
-    #[error("the peer has exited or unmapped its buffer: {0}")]
+    #[error("the peer's buffer: {0}")]
     PeerMemory(MemoryFault),
 }
 

@@ -323,11 +323,7 @@ fn remote(scope: &Scope, range: Sge, right: Access) -> Result<Span> {
 
 fn copy_payload(run: &Run, target: &[Span]) -> Result<()> {
     let offset = run.offset();
-    memory::copy(&run.buffers, offset, target, offset, run.bytes()).map_err(Failure::Memory)?;
-    // The kernel destroys a process's QPs before anyone can see that it has died, so a write that
-    // gets here before the daemon has noticed must not be acknowledged.
-    let gone = target.iter().find(|span| span.memory.is_gone());
-    gone.map_or(Ok(()), |span| Err(unmapped(MemoryFault { address: span.address })))
+    memory::copy(&run.buffers, offset, target, offset, run.bytes()).map_err(Failure::Memory)
 }
 
 /// Takes a receive unless one is held, and returns where its buffers are. A write with immediate

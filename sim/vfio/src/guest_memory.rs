@@ -47,11 +47,15 @@ impl GuestMemory {
 
 impl Memory for GuestMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), MemoryFault> {
-        self.find(address, bytes.len()).ok_or(MemoryFault { address })?.read_bytes(0, bytes);
+        self.find(address, bytes.len()).ok_or(MemoryFault::Unmapped(address))?.read_bytes(0, bytes);
         Ok(())
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
-        Memory::write(&self.find(address, bytes.len()).ok_or(MemoryFault { address })?, 0, bytes)
+        Memory::write(
+            &self.find(address, bytes.len()).ok_or(MemoryFault::Unmapped(address))?,
+            0,
+            bytes,
+        )
     }
 }

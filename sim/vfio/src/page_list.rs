@@ -101,8 +101,10 @@ impl PageList {
         let mut done = 0;
         while done < len {
             let at = address + done as u64;
-            let page =
-                self.pages.get((at / self.page_size) as usize).ok_or(MemoryFault { address })?;
+            let page = self
+                .pages
+                .get((at / self.page_size) as usize)
+                .ok_or(MemoryFault::Unmapped(address))?;
             let offset = at % self.page_size;
             let end = len.min(done + (self.page_size - offset) as usize);
             visit(page + offset, done..end)?;

@@ -90,11 +90,12 @@ impl Scenario {
         self.get("options").unwrap_or_default().split_whitespace()
     }
 
-    /// Runs it on `sim`, with the options that it declares.
+    /// Runs it on `sim`, with the options that it declares and `ferrule` in `$FERRULE`.
     pub fn command(&self, sim: &Sim) -> Command {
         let mut command = sim.launcher("run");
         command.args(self.options()).args(self.get("fault").map(|rule| format!("--fault={rule}")));
-        command.arg("--").arg(&self.program).arg(&self.name);
+        let ferrule = command.get_program().to_owned();
+        command.env("FERRULE", ferrule).arg("--").arg(&self.program).arg(&self.name);
         command
     }
 

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod descriptor;
+mod detour;
 mod mapping;
 mod path;
 mod status;

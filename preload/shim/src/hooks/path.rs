@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 use super::finish;
+use super::mapping::watch_libc;
 use crate::device::Device;
 use crate::paths::{Redirected, folder_len, redirect};
 
@@ -19,7 +20,7 @@ unsafe fn opening(path: Path, flags: c_int, call: impl FnOnce(Path) -> c_int) ->
     // SAFETY: the caller passed this to libc as a path.
     match unsafe { redirect(path) } {
         Some(Redirected { node: Some(node), .. }) if flags & libc::O_PATH == 0 => {
-            finish(Device::open(node, flags))
+            finish(Device::open(node, flags).inspect(|_| watch_libc()))
         }
         Some(redirected) => call(redirected.path.as_ptr()),
         None => call(path),

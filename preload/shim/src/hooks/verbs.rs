@@ -14,6 +14,7 @@ use rustix::io::{Errno, Result};
 
 use crate::descriptors::{borrow, channel_of};
 use crate::device::Device;
+use crate::mailbox::poll_succeeded;
 
 interpose!(static WRAPPED: Interposer<Duties>);
 
@@ -50,7 +51,7 @@ impl Wrapper for Duties {
 unsafe fn give_way(cq: *mut Cq) -> Result<()> {
     // SAFETY: the CQ has just been polled, so it and its context are alive.
     let cmd_fd = unsafe { (*(*cq).context).cmd_fd };
-    channel_of(cmd_fd).map_or(Ok(()), |channel| channel.give_way(borrow(cmd_fd)))
+    channel_of(cmd_fd).map_or(Ok(()), |channel| channel.give_way(borrow(cmd_fd), cq.addr()))
 }
 
 unsafe extern "C" fn poll_cq(cq: *mut Cq, room: c_int, out: *mut Wc) -> c_int {
@@ -59,7 +60,10 @@ unsafe extern "C" fn poll_cq(cq: *mut Cq, room: c_int, out: *mut Wc) -> c_int {
         let (_, ops) = WRAPPED.context((*cq).context);
         match ops.poll_cq.map_or(-EOPNOTSUPP, |poll| poll(cq, room, out)) {
             0 => give_way(cq).map_or_else(|errno| -errno.raw_os_error(), |()| 0),
-            polled => polled,
+            polled => {
+                poll_succeeded();
+                polled
+            }
         }
     }
 }
@@ -70,7 +74,10 @@ unsafe extern "C" fn start_poll(cq: *mut CqEx, attr: *mut PollCqAttr) -> c_int {
         let (_, ops) = WRAPPED.cq(cq);
         match ops.start_poll.map_or(EOPNOTSUPP, |start| start(cq, attr)) {
             ENOENT => give_way(cq.cast()).map_or_else(Errno::raw_os_error, |()| ENOENT),
-            result => result,
+            result => {
+                poll_succeeded();
+                result
+            }
         }
     }
 }
@@ -88,6 +95,13 @@ unsafe extern "C" fn req_notify_cq(cq: *mut Cq, solicited_only: c_int) -> c_int 
         }
     }
 }
+
+// Keeping this promise is slow, so the daemon does it only for a program that has been given it.
+hooks!(verbs ibv_query_qp_data_in_order: fn(qp: *mut verbs::Qp, opcode: c_int, flags: u32) -> c_int = |next| {
+    let promise = next(qp, opcode, flags);
+    let device = Device::find((*(*qp).context).cmd_fd).filter(|_| promise != 0);
+    device.map_or(Ok(()), Device::report_polling_of_blocks).map_or(0, |()| promise)
+});
 
 // Many programs take the first device, and libibverbs lists them as the file system happens to.
 hooks!(verbs ibv_get_device_list: fn(count: *mut c_int) -> *mut *mut verbs::Device = |next| {

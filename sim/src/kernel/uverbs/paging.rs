@@ -10,8 +10,9 @@ use ferrule_abi::verbs::{Access, Advice, AdviseFlags, Sge};
 use super::command::Command;
 use super::handles::Handle;
 use crate::base::memory::{Memory, MemoryFault};
+use crate::base::page_table::PageTable;
 use crate::base::refusal::{Refusal, Result};
-use crate::base::region::{Key, KeyError, PageTable};
+use crate::base::region::{Key, KeyError};
 use crate::base::settings::ODP;
 use crate::{refusal, require};
 
@@ -34,10 +35,6 @@ impl Memory for PagedMemory {
 
     fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
         self.memory.write(address, bytes).map(|()| self.pages.touch(address, bytes.len() as u64))
-    }
-
-    fn is_gone(&self) -> bool {
-        self.memory.is_gone()
     }
 
     fn page_table(&self) -> Option<&PageTable> {
@@ -103,6 +100,9 @@ impl Command<'_> {
 
     /// Invalidates a range in every on-demand region of the calling process.
     pub fn invalidate(&self, address: u64, len: u64) {
+        if !self.settings.is_on(&ODP) {
+            return;
+        }
         let own = self.host.regions.iter().filter(|(_, region)| region.pid == self.process.pid());
         own.filter_map(|(_, region)| region.memory.page_table())
             .for_each(|pages| pages.invalidate(address, len));

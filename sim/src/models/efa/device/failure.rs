@@ -8,6 +8,7 @@ use ferrule_abi::verbs::{Gid, QpState};
 use thiserror::Error;
 
 use super::qp_type::Transport;
+use crate::base::memory::MemoryFault;
 use crate::base::region::KeyError;
 
 /// Why a request completed in error.
@@ -29,8 +30,8 @@ pub(super) enum Failure {
     InvalidAh(u16),
     #[error("bad lkey: {0}")]
     LocalKey(KeyError),
-    #[error("the local buffer was unmapped while it was registered")]
-    LocalUnmapped,
+    #[error("the local buffer: {0}")]
+    LocalMemory(MemoryFault),
     #[error("{length} bytes is above the limit of {limit} for this operation")]
     TooLong { length: u64, limit: u32 },
     #[error("the local buffer has {local} bytes but the remote one has {remote}")]
@@ -39,8 +40,8 @@ pub(super) enum Failure {
     ReceiveTooShort { length: u64, capacity: u64 },
     #[error("bad rkey: {0}")]
     RemoteKey(KeyError),
-    #[error("the remote buffer was unmapped while it was registered")]
-    RemoteUnmapped,
+    #[error("the remote buffer: {0}")]
+    RemoteMemory(MemoryFault),
     #[error("peer QP {0} was reset or destroyed while the request waited for it")]
     PeerReset(u16),
     #[error("the peer has no {1} QP {0}")]
@@ -87,11 +88,13 @@ impl Failure {
             Self::Malformed(_) | Self::Overrun { .. } => status::LOCAL_ERROR_QP_INTERNAL_ERROR,
             Self::UnknownOp(_) | Self::UnsupportedOp(..) => status::LOCAL_ERROR_UNSUPPORTED_OP,
             Self::InvalidAh(_) => status::LOCAL_ERROR_INVALID_AH,
-            Self::LocalKey(_) | Self::LocalUnmapped => status::LOCAL_ERROR_INVALID_LKEY,
+            Self::LocalKey(_) | Self::LocalMemory(_) => status::LOCAL_ERROR_INVALID_LKEY,
             Self::TooLong { .. } | Self::LengthsDiffer { .. } | Self::ReceiveTooShort { .. } => {
                 status::LOCAL_ERROR_BAD_LENGTH
             }
-            Self::RemoteKey(_) | Self::RemoteUnmapped => status::REMOTE_ERROR_BAD_ADDRESS,
+            // The kernel destroys a process's QPs before it lets go of its pages.
+            Self::RemoteMemory(MemoryFault::OwnerGone) => status::REMOTE_ERROR_BAD_DEST_QPN,
+            Self::RemoteKey(_) | Self::RemoteMemory(_) => status::REMOTE_ERROR_BAD_ADDRESS,
             Self::PeerReset(_) => status::REMOTE_ERROR_ABORT,
             Self::NoSuchQp(..) | Self::PeerNotReceiving(..) | Self::WrongQkey { .. } => {
                 status::REMOTE_ERROR_BAD_DEST_QPN

@@ -14,7 +14,7 @@ use super::wqe::{Payload, Request};
 use crate::base::fault::Queue;
 use crate::base::host::Host;
 use crate::base::ids::{Pdn, Qpn};
-use crate::base::memory::{self, CopyFault, Span};
+use crate::base::memory::{self, CopyFault, MemoryFault, Span};
 use crate::base::region::{Key, KeyError};
 
 /// The sender, as its packets identify it.
@@ -81,16 +81,19 @@ impl Slice<'_> {
 }
 
 impl Adapter {
-    /// The memory behind a buffer. An empty buffer has none, and its key is not looked at.
+    /// The memory behind a buffer. An empty one has no address, and only RDMA looks at its key.
     pub(super) fn resolve(
         &self,
         host: &mut Host,
-        pd: Pdn,
+        (pd, op): (Pdn, Op),
         (key, address, length): (u32, u64, u64),
         needed: Access,
     ) -> Result<Option<Span>, KeyError> {
-        let resolve = || host.regions.resolve(self.node, pd, Key(key), address, length, needed);
-        (length > 0).then(resolve).transpose()
+        let (regions, key) = (&host.regions, Key(key));
+        let start = || regions.get(key).map_or(0, |region| region.iova);
+        let address = if length > 0 { address } else { start() };
+        let resolve = || regions.resolve(self.node, pd, key, address, length, needed);
+        (length > 0 || op != Op::Send).then(resolve).transpose()
     }
 
     /// Acts on a slice. `spans` is empty, and lent so that nothing is allocated.
@@ -156,9 +159,13 @@ impl Adapter {
         let prepared = self.receive_buffers(host, slot, &receive, skip + slice.length, spans);
         let outcome = match prepared.map(|()| slice.deliver(spans, skip)) {
             // Nothing left the sender, so the receive stays posted.
-            Ok(Err(CopyFault::Source(_))) => return Err(Failure::LocalUnmapped.into()),
-            Ok(Err(CopyFault::Destination(_))) => Err(Failure::LocalUnmapped),
-            Ok(Ok(())) => Ok(()),
+            Ok(Err(CopyFault::Source(fault))) => return Err(Failure::LocalMemory(fault).into()),
+            Ok(Err(CopyFault::Destination(fault @ MemoryFault::OwnerGone))) => {
+                return Err(Failure::RemoteMemory(fault).into());
+            }
+            Ok(Err(CopyFault::Destination(fault))) => Err(Failure::LocalMemory(fault)),
+            // The sender succeeds, so the bytes must have landed.
+            Ok(Ok(())) => self.forced_receive_failure(slot).map_or(Ok(()), Err),
             Err(failure) => Err(failure),
         };
         self.qps[slot].receive.consume(&receive);
@@ -190,11 +197,11 @@ impl Adapter {
         length: u64,
         spans: &mut Vec<Span>,
     ) -> Result<(), Failure> {
-        self.forced_receive_failure(slot).map_or(Ok(()), Err)?;
         for descriptor in receive.descriptors()? {
             let buffer =
                 (descriptor.lkey_ctrl & LKEY_MASK, descriptor.address, descriptor.length.into());
-            let span = self.resolve(host, self.qps[slot].pd, buffer, Access::LOCAL_WRITE);
+            let span =
+                self.resolve(host, (self.qps[slot].pd, Op::Send), buffer, Access::LOCAL_WRITE);
             spans.extend(span.map_err(Failure::LocalKey)?);
         }
         let capacity = memory::total_len(spans);
@@ -220,7 +227,7 @@ impl Adapter {
             return Err(Failure::UnknownPeer(qp.number, slice.origin.gid));
         }
         let buffer = (remote.key, remote.address, remote.length.into());
-        self.resolve(host, qp.pd, buffer, right).map_err(Failure::RemoteKey)
+        self.resolve(host, (qp.pd, ticket.op), buffer, right).map_err(Failure::RemoteKey)
     }
 
     fn take_write(&mut self, host: &mut Host, slot: u32, slice: &Slice) -> Result<(), Declined> {
@@ -232,8 +239,8 @@ impl Adapter {
         let needs_receive = notifies && !qp.unsolicited_write_recv;
         let receive = needs_receive.then(|| self.oldest_receive(slot)).transpose()?;
         slice.deliver(target.as_slice(), slice.offset).map_err(|fault| match fault {
-            CopyFault::Source(_) => Failure::LocalUnmapped,
-            CopyFault::Destination(_) => Failure::RemoteUnmapped,
+            CopyFault::Source(fault) => Failure::LocalMemory(fault),
+            CopyFault::Destination(fault) => Failure::RemoteMemory(fault),
         })?;
         self.statistics.rdma_write_recv_bytes += slice.length;
         if slice.is_last() {
@@ -252,14 +259,10 @@ impl Adapter {
     fn serve_read(&mut self, host: &mut Host, slot: u32, slice: &Slice) -> Result<(), Failure> {
         let source = self.rdma_target(host, slot, slice)?;
         let Slice { local, offset, length, .. } = *slice;
-        let owner_has_died = || source.as_ref().is_some_and(|span| span.memory.is_gone());
         memory::copy(source.as_slice(), offset, local, offset, length).map_err(
             |fault| match fault {
-                CopyFault::Source(_) if owner_has_died() => {
-                    Failure::NoSuchQp(slice.request.dest_qp, slice.origin.transport)
-                }
-                CopyFault::Source(_) => Failure::RemoteUnmapped,
-                CopyFault::Destination(_) => Failure::LocalUnmapped,
+                CopyFault::Source(fault) => Failure::RemoteMemory(fault),
+                CopyFault::Destination(fault) => Failure::LocalMemory(fault),
             },
         )?;
         self.statistics.rdma_read_resp_bytes += length;

@@ -90,7 +90,9 @@ impl Adapter {
         if let Payload::Buffers { list, count } = &request.payload {
             for buffer in &list[..*count] {
                 let buffer = (buffer.key, buffer.address, buffer.length.into());
-                spans.extend(self.resolve(host, pd, buffer, right).map_err(Failure::LocalKey)?);
+                spans.extend(
+                    self.resolve(host, (pd, op), buffer, right).map_err(Failure::LocalKey)?,
+                );
             }
         }
         Ok(peer)

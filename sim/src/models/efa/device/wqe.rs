@@ -147,6 +147,7 @@ fn decode_payload(
         return Ok(Payload::Inline { bytes: field(wqe, offset), length });
     }
     require(length <= max_buffers, "it lists more buffers than the operation allows")?;
+    require(length > 0 || op == Op::Send, "RDMA needs a local buffer, even for no bytes")?;
     let list: [TxBuffer; MAX_SEND_BUFFERS] = field(wqe, offset);
     let keys_fit = list[..length].iter().all(|buffer| buffer.key & !LKEY_MASK == 0);
     require(keys_fit, "a local key has more than 24 bits")?;

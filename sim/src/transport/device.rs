@@ -1,5 +1,6 @@
 //! One device: its port, its QPs, and the other objects that every driver keeps alike.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::hash::Hash;
 
@@ -45,8 +46,8 @@ impl<N: Copy + Eq + Hash + From<u32>, T> Table<N, T> {
         loop {
             let number = N::from(FIRST + self.issued);
             self.issued = (self.issued + 1) % (MAX_QPN - FIRST);
-            if !self.entries.contains_key(&number) {
-                self.entries.insert(number, make(number)?);
+            if let Entry::Vacant(entry) = self.entries.entry(number) {
+                entry.insert(make(number)?);
                 return Ok(number);
             }
         }

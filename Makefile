@@ -42,14 +42,16 @@ prepare = scripts/need-packages $1 && $(MAKE) --no-print-directory all $2
 .PHONY: test test-newest test-layout test-interop test-kernel
 all: providers preloads tools
 
+# No file is named libhfi1verbs.so: libfabric's OPX provider opens that for the vendor's library.
 providers:
 	$(CARGO) build --profile library -p ferrule-efa -p ferrule-hfi1verbs -p ferrule-ipathverbs
 	@$(call place,target/library/libefa.so,$(LIB)/libefa.so.1)
-	@$(call place,target/library/libhfi1verbs.so,$(LIB)/libhfi1verbs.so)
+	@$(call place,target/library/libhfi1verbs.so,$(LIB)/libferrule-hfi1verbs.so)
 	@$(call place,target/library/libipathverbs.so,$(LIB)/libipathverbs.so)
+	@rm -f $(LIB)/libhfi1verbs.so
 	@ln -sfn libefa.so.1 $(LIB)/libefa.so
 	@$(call plugin_links,libefa,libefa.so.1)
-	@$(call plugin_links,libhfi1verbs,libhfi1verbs.so)
+	@$(call plugin_links,libhfi1verbs,libferrule-hfi1verbs.so)
 	@$(call plugin_links,libipathverbs,libipathverbs.so)
 
 preloads:

@@ -79,24 +79,33 @@ impl Mapping {
     }
 
     /// The first byte.
-    #[inline(always)]
+    #[inline]
     pub fn start(&self) -> NonNull<u8> {
         self.start
     }
 
     /// The length that was asked for, in bytes.
-    #[inline(always)]
+    #[inline]
     pub fn size(&self) -> usize {
         self.len
     }
 
-    /// Gives the shared pages back and leaves zeros in their place, for threads that may still
-    /// read through an old pointer. If the kernel refuses, the old pages stay.
-    pub fn retire(&self) {
+    /// Gives the memory back, and leaves one page of zeros at its start for threads that may still
+    /// read through an old pointer. If the kernel refuses that, the old page stays.
+    pub fn retire(mut self) -> Self {
+        if self.len > page_size() {
+            // SAFETY: the page after the first is within the mapping.
+            drop(Self {
+                start: unsafe { self.start.add(page_size()) },
+                len: self.len - page_size(),
+            });
+            self.len = page_size();
+        }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;
         let protection = Protection::ReadWrite as c_int;
         // SAFETY: the range is ours, stays accessible, and is behind no Rust reference.
         unsafe { libc::mmap(self.start.as_ptr().cast(), self.len, protection, flags, -1, 0) };
+        self
     }
 }
 

@@ -14,7 +14,9 @@ use ferrule_abi::verbs::{
 
 use crate::boundary::{Ops, Posted, RecvWr, SendWr};
 use crate::kernel::{Kernel, Reply};
-use crate::objects::{Context, Counter, Cq, CqRequest, Hold, Pd, Qp, QpChange, QpRequest, Srq};
+use crate::objects::{
+    Context, Counter, Cq, CqRequest, Hold, Pd, Qp, QpChange, QpRequest, Region, Srq,
+};
 use crate::{Result, refuse};
 
 /// A provider, implemented by the state that it keeps for an open device.
@@ -38,6 +40,10 @@ pub trait Provider: Sized + Sync + 'static {
     /// The devices to serve, ending in [`MatchEntry::END`]. The driver id must be among them, or
     /// a C provider that has it wins.
     const MATCHES: &'static [MatchEntry];
+
+    /// A function that only the adapter vendor's own plugin has. Programs that call it need that
+    /// plugin to serve the device, so where it is installed this provider stands aside.
+    const VENDOR_SYMBOL: Option<&'static CStr> = None;
 
     /// What the provider keeps for a CQ.
     type Cq: Sync;
@@ -64,6 +70,14 @@ pub trait Provider: Sized + Sync + 'static {
     fn port_speed(context: &Context<Self>, port: u32) -> Result<u64> {
         context.kernel().port_speed(port)
     }
+
+    /// `ibv_reg_mr` is about to return a region. An error undoes the registration.
+    fn region_registered(&self, _lkey: u32, _region: Region) -> Result<()> {
+        Ok(())
+    }
+
+    /// `ibv_dereg_mr` has succeeded.
+    fn region_deregistered(&self, _lkey: u32) {}
 
     /// Refuses features that an extended CQ asks for, before its parent domain is examined.
     fn check_cq_features(&self, _request: &CqRequest<'_>) -> Result<()> {

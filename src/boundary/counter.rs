@@ -43,7 +43,7 @@ pub(super) unsafe extern "C" fn create<P: CompletionCounters>(
 }
 
 pub(super) unsafe extern "C" fn destroy<P: CompletionCounters>(counter: *mut CompCntr) -> c_int {
-    let destroy = |counter: &Counter<P>| counter.kernel_object.destroy().map(drop);
+    let destroy = |counter: &Counter<P>| counter.destroy_in_kernel().map(drop);
     // SAFETY: by the verbs contract.
     unsafe { super::destroy("ibv_destroy_comp_cntr", counter, destroy) }
 }

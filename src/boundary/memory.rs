@@ -7,7 +7,7 @@ use ferrule_abi::verbs::{
 };
 
 use super::{destroy, pointer, related, required, status};
-use crate::objects::{Ah, Context, Hold, Mr, Pd, Td};
+use crate::objects::{Ah, Context, Hold, Mr, Pd, Region, Td};
 use crate::{Provider, Result, refuse};
 
 /// The one optional field of a parent domain that is accepted. It is only for allocators to see.
@@ -67,7 +67,7 @@ pub(super) unsafe extern "C" fn dealloc_td(td: *mut verbs::Td) -> c_int {
     unsafe { destroy("ibv_dealloc_td", td, Td::destroy) }
 }
 
-pub(super) unsafe extern "C" fn reg_mr(
+pub(super) unsafe extern "C" fn reg_mr<P: Provider>(
     pd: *mut verbs::Pd,
     address: *mut c_void,
     length: usize,
@@ -75,12 +75,13 @@ pub(super) unsafe extern "C" fn reg_mr(
     access: Access,
 ) -> *mut verbs::Mr {
     // SAFETY: by the verbs contract.
-    let pd = unsafe { Pd::from_raw(pd) };
-    pointer(
-        pd.kernel(),
-        "ibv_reg_mr",
-        pd.register(address.addr() as u64, length as u64, iova, access),
-    )
+    let (context, pd) = unsafe { (Context::<P>::from_raw((*pd).context), Pd::from_raw(pd)) };
+    let (start, length, pd_handle) = (address.addr() as u64, length as u64, pd.handle());
+    let outcome = pd.register(start, length, iova, access).and_then(|mr| {
+        context.region_registered(mr.lkey(), Region { start, length, access, pd_handle })?;
+        Ok(mr)
+    });
+    pointer(pd.kernel(), "ibv_reg_mr", outcome)
 }
 
 pub(super) unsafe extern "C" fn reg_dmabuf_mr(
@@ -97,9 +98,14 @@ pub(super) unsafe extern "C" fn reg_dmabuf_mr(
     pointer(pd.kernel(), "ibv_reg_dmabuf_mr", outcome)
 }
 
-pub(super) unsafe extern "C" fn dereg_mr(mr: *mut verbs::Mr) -> c_int {
+pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(mr: *mut verbs::Mr) -> c_int {
     // SAFETY: by the verbs contract.
-    unsafe { destroy("ibv_dereg_mr", mr, |mr: &Mr| mr.kernel_object.destroy().map(drop)) }
+    unsafe {
+        let context = Context::<P>::from_raw((*mr).context);
+        destroy("ibv_dereg_mr", mr, |mr: &Mr| {
+            mr.destroy_in_kernel().map(|_| context.region_deregistered(mr.lkey()))
+        })
+    }
 }
 
 pub(super) unsafe extern "C" fn advise_mr(
@@ -135,5 +141,5 @@ pub(super) unsafe extern "C" fn create_ah<P: Provider>(
 
 pub(super) unsafe extern "C" fn destroy_ah<P: Provider>(ah: *mut verbs::Ah) -> c_int {
     // SAFETY: by the verbs contract.
-    unsafe { destroy("ibv_destroy_ah", ah, |ah: &Ah<P>| ah.kernel_object.destroy().map(drop)) }
+    unsafe { destroy("ibv_destroy_ah", ah, |ah: &Ah<P>| ah.destroy_in_kernel().map(drop)) }
 }

@@ -1,6 +1,6 @@
 //! How a provider makes itself known to libibverbs.
 
-mod decline;
+mod other_plugins;
 
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
@@ -63,17 +63,20 @@ impl<P: Provider> Registration<P> {
     /// Registers the provider, or says in one line why not, which leaves its devices to others.
     #[doc(hidden)]
     pub fn register(&'static self) {
+        let driver = P::NAME.to_str().unwrap_or_default();
         // SAFETY: no preconditions. A set-id program must not write where its caller says.
         if unsafe { libc::getauxval(libc::AT_SECURE) } == 0 {
             log::configure();
-            if decline::stands_aside(P::NAME.to_str().unwrap_or_default()) {
+            if other_plugins::stands_aside(driver) {
                 return;
             }
         }
+        let load_vendors = |symbol| other_plugins::load_vendors(driver, symbol);
         match Library::get() {
+            Ok(_) if P::VENDOR_SYMBOL.is_some_and(load_vendors) => {}
             // SAFETY: the table is static, and the library is linked never to be unloaded.
             Ok(library) => unsafe { (library.functions.register_driver)(&self.0) },
-            Err(what) => decline::decline(P::NAME.to_str().unwrap_or_default(), what),
+            Err(what) => other_plugins::decline(driver, what),
         }
     }
 

@@ -59,7 +59,7 @@ pub(crate) type EventCounts = [u32; 2];
 /// A kernel object that is destroyed on drop, so that a create which fails halfway leaks nothing.
 pub(crate) struct Handle {
     pub kernel: &'static Kernel,
-    pub id: u32,
+    id: u32,
     kind: Kind,
     owned: AtomicBool,
 }
@@ -69,20 +69,21 @@ impl Handle {
         Self { kernel, id, kind, owned: AtomicBool::new(true) }
     }
 
-    /// Names a domain that someone else destroys, or none at all.
-    pub fn borrowed(kernel: &'static Kernel, id: u32) -> Self {
-        Self { kernel, id, kind: Kind::Pd, owned: AtomicBool::new(false) }
+    /// For a domain that is not the kernel's, or that someone else destroys.
+    pub fn none(kernel: &'static Kernel) -> Self {
+        Self { kernel, id: 0, kind: Kind::Pd, owned: AtomicBool::new(false) }
     }
 
-    /// Destroys the object. If the kernel refuses, it stays usable and this can be tried again.
+    /// Destroys the object, which the application calls `id`. If the kernel refuses, it stays
+    /// usable and this can be tried again.
     ///
     /// Returns no counts if the kernel gave none, as when the device is gone.
-    pub fn destroy(&self) -> Result<Option<EventCounts>> {
+    pub fn destroy(&self, id: u32) -> Result<Option<EventCounts>> {
         if !self.owned.load(Relaxed) {
             return Ok(None);
         }
         let users = self.kind.users();
-        let counts = match self.ask() {
+        let counts = match self.ask(id) {
             Ok(counts) => Some(counts),
             Err(Errno::EIO) if self.kernel.library.forgives_removal() => None,
             Err(errno @ Errno::EIO) => {
@@ -100,15 +101,15 @@ impl Handle {
         Ok(counts)
     }
 
-    fn ask(&self) -> Result<EventCounts> {
+    fn ask(&self, id: u32) -> Result<EventCounts> {
         let (method, reported) = self.kind.destructor();
         let mut counts = [0; 2];
         let mut call = Call::new(method);
-        call.handle(HANDLE, self.id);
+        call.handle(HANDLE, id);
         if reported > 0 {
             call.output(RESP, counts[..reported].as_mut_bytes());
         }
-        let (kernel, id, none) = (self.kernel, self.id, DriverData::none());
+        let (kernel, none) = (self.kernel, DriverData::none());
         if let Some(outcome) = kernel.prefer(&mut call) {
             return outcome.map(|()| counts);
         }
@@ -134,7 +135,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if *self.owned.get_mut() {
             // If even this fails, the kernel frees the object when the device is closed.
-            let _ = self.ask();
+            let _ = self.ask(self.id);
         }
     }
 }

@@ -12,7 +12,7 @@ mod transport;
 
 pub use call::Call;
 pub(crate) use device::device_attr;
-pub(crate) use handle::{Handle, Kind};
+pub(crate) use handle::{EventCounts, Handle, Kind};
 pub use transport::{Kernel, MAX_SUBMISSION_WORDS};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -183,7 +183,6 @@ impl<T> Object<CqEx, T> {
                 kernel.limits().max_cqe
             )
         })?;
-        self.set_depth(granted.cqe);
         Ok(granted.cqe)
     }
 }

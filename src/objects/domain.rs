@@ -41,11 +41,20 @@ impl Pd {
         if self.is_parent() {
             return Err(refuse!(EINVAL, "parent domains don't nest; pass a PD from ibv_alloc_pd"));
         }
-        let parent = New::with(|head, _| {
-            *head = verbs::Pd { context: self.kernel().context(), handle: self.handle() };
-            Ok(Handle::borrowed(self.kernel(), self.handle()))
-        })?;
+        let parent = Self::with_handle(self.kernel(), self.handle())?;
         Ok(parent.finish(Domain { protection: Some(self.hold()), thread: thread.map(Td::hold) }))
+    }
+
+    /// The protection domain of `object`, for objects of the provider's own to be made in.
+    pub fn of<H, T>(object: &Object<H, T>) -> Result<Hold<Self>> {
+        Ok(Self::with_handle(object.kernel(), object.pd_handle())?.finish(Domain::default()))
+    }
+
+    fn with_handle(kernel: &'static Kernel, handle: u32) -> Result<New<verbs::Pd, Domain>> {
+        New::with(|head, _| {
+            *head = verbs::Pd { context: kernel.context(), handle };
+            Ok(Handle::none(kernel))
+        })
     }
 
     /// Whether this is a parent domain.
@@ -67,7 +76,7 @@ impl Pd {
     pub(crate) fn destroy(&self) -> Result<()> {
         let users = if self.is_parent() { "QPs, CQs or SRQs" } else { "parent domains" };
         match self.users() {
-            0 => self.kernel_object.destroy().map(drop),
+            0 => self.destroy_in_kernel().map(drop),
             count => Err(refuse!(EBUSY, "{count} {users} still use the domain; free them first")),
         }
     }
@@ -77,7 +86,7 @@ impl Td {
     pub(crate) fn alloc(kernel: &'static Kernel) -> Result<Hold<Self>> {
         let td = New::with(|head, _| {
             *head = verbs::Td { context: kernel.context() };
-            Ok(Handle::borrowed(kernel, 0))
+            Ok(Handle::none(kernel))
         })?;
         Ok(td.finish(()))
     }

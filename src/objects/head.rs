@@ -3,37 +3,91 @@
 #![allow(unsafe_code)]
 
 use core::ffi::c_void;
+use core::mem::offset_of;
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use ferrule_abi::verbs::driver::{VerbsQp, VerbsSrq};
-use ferrule_abi::verbs::{CqEx, PthreadCond, PthreadMutex, QpState, QpType, SendFlags, WcStatus};
+use ferrule_abi::verbs::driver::{VerbsMr, VerbsQp, VerbsSrq};
+use ferrule_abi::verbs::{
+    self, CompCntr, CqEx, PthreadCond, PthreadMutex, QpState, QpType, SendFlags, WcStatus,
+};
 
 use super::Object;
 use crate::Result;
+use crate::kernel::EventCounts;
+
+/// A public struct that names a kernel object.
+///
+/// # Safety
+/// There is a `u32` at `HANDLE`.
+pub unsafe trait Head {
+    /// The offset of its `handle` field.
+    const HANDLE: usize;
+}
+
+macro_rules! heads {
+    ($($head:ty: $($field:ident).+,)*) => {$(
+        // SAFETY: every `handle` is a `u32`.
+        unsafe impl Head for $head {
+            const HANDLE: usize = offset_of!(Self, $($field).+);
+        }
+    )*};
+}
+
+heads! {
+    verbs::Pd: handle,
+    verbs::Ah: handle,
+    VerbsMr: mr.handle,
+    CqEx: cq.handle,
+    VerbsQp: ex.qp_base.handle,
+    VerbsSrq: srq.handle,
+    CompCntr: handle,
+}
+
+impl<H: Head, T> Object<H, T> {
+    /// The kernel's name for the object. Programs may change the public field, and the C providers
+    /// then send what they put there, so it is read anew for every command.
+    #[inline]
+    pub fn handle(&self) -> u32 {
+        // SAFETY: by the trait's promise.
+        unsafe { self.head().byte_add(H::HANDLE).cast::<u32>().read() }
+    }
+
+    pub(crate) fn destroy_in_kernel(&self) -> Result<Option<EventCounts>> {
+        self.kernel_object.destroy(self.handle())
+    }
+}
+
+impl<T> Object<VerbsMr, T> {
+    /// The key by which requests name the region.
+    pub fn lkey(&self) -> u32 {
+        // SAFETY: fixed at creation.
+        unsafe { (*self.head()).mr.lkey }
+    }
+}
 
 impl<T> Object<VerbsQp, T> {
     /// The QP's number.
-    #[inline(always)]
+    #[inline]
     pub fn number(&self) -> u32 {
         // SAFETY: fixed at creation.
         unsafe { (*self.head()).ex.qp_base.qp_num }
     }
 
     /// The QP's transport.
-    #[inline(always)]
+    #[inline]
     pub fn qp_type(&self) -> QpType {
         // SAFETY: fixed at creation.
         unsafe { (*self.head()).ex.qp_base.qp_type }
     }
 
-    #[inline(always)]
+    #[inline]
     fn state_word(&self) -> &AtomicU32 {
         // SAFETY: an aligned word of the head, which libibverbs only ever stores whole.
         unsafe { AtomicU32::from_ptr((&raw mut (*self.head()).ex.qp_base.state).cast()) }
     }
 
     /// The state that the QP was last moved to or seen in.
-    #[inline(always)]
+    #[inline]
     pub fn qp_state(&self) -> QpState {
         QpState(self.state_word().load(Ordering::Relaxed))
     }
@@ -43,21 +97,21 @@ impl<T> Object<VerbsQp, T> {
     }
 
     /// The id that the application set for the `ibv_wr_*` request that it is adding.
-    #[inline(always)]
+    #[inline]
     pub fn wr_id(&self) -> u64 {
         // SAFETY: only the thread that is building the batch writes this.
         unsafe { (*self.head()).ex.wr_id }
     }
 
     /// The flags that the application set for the `ibv_wr_*` request that it is adding.
-    #[inline(always)]
+    #[inline]
     pub fn wr_flags(&self) -> SendFlags {
         // SAFETY: as above.
         unsafe { (*self.head()).ex.wr_flags }
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {
-        if let Some([events, _]) = self.kernel_object.destroy()? {
+        if let Some([events, _]) = self.destroy_in_kernel()? {
             // SAFETY: these are the QP's own mutex, condition and count.
             unsafe {
                 let qp = &raw mut (*self.head()).ex.qp_base;
@@ -83,7 +137,7 @@ impl<T> Object<CqEx, T> {
     }
 
     /// Shows the iterator's caller the completion that it is on.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn set_current(&self, wr_id: u64, status: WcStatus) {
         // SAFETY: only the thread that is polling uses these.
         unsafe { ((*self.head()).wr_id, (*self.head()).status) = (wr_id, status) };
@@ -108,7 +162,7 @@ impl<T> Object<CqEx, T> {
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {
-        if let Some(events) = self.kernel_object.destroy()? {
+        if let Some(events) = self.destroy_in_kernel()? {
             // SAFETY: these are the CQ's own mutex, condition and counts.
             unsafe {
                 let cq = &raw mut (*self.head()).cq;
@@ -123,7 +177,7 @@ impl<T> Object<CqEx, T> {
 
 impl<T> Object<VerbsSrq, T> {
     pub(crate) fn destroy(&self) -> Result<()> {
-        if let Some([events, _]) = self.kernel_object.destroy()? {
+        if let Some([events, _]) = self.destroy_in_kernel()? {
             // SAFETY: these are the SRQ's own mutex, condition and count.
             unsafe {
                 let srq = &raw mut (*self.head()).srq;

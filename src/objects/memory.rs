@@ -13,17 +13,25 @@ use crate::{Errno, Provider, Result, copy_fields, explain, refuse};
 /// A memory region. libibverbs fills in its domain, address and length.
 pub type Mr = Object<VerbsMr, ()>;
 
+/// What a region's key gives access to.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// Its first address in this process.
+    pub start: u64,
+    /// Its size in bytes.
+    pub length: u64,
+    /// Its rights.
+    pub access: Access,
+    /// The handle of its protection domain.
+    pub pd_handle: u32,
+}
+
 /// An address handle, with what the driver said about it.
 pub type Ah<P> = Object<verbs::Ah, <P as Provider>::AhReply>;
 
 impl Pd {
-    pub(crate) fn register(
-        &self,
-        start: u64,
-        length: u64,
-        iova: u64,
-        access: Access,
-    ) -> Result<Hold<Mr>> {
+    /// Registers `length` bytes at `start`.
+    pub fn register(&self, start: u64, length: u64, iova: u64, access: Access) -> Result<Hold<Mr>> {
         if access.contains(Access::ON_DEMAND) && length == u64::MAX && start != 0 {
             return Err(refuse!(
                 EINVAL,
@@ -107,15 +115,17 @@ impl Pd {
         })
     }
 
-    pub(crate) fn create_ah<P: Provider>(&self, attr: &AhAttr) -> Result<Hold<Ah<P>>> {
+    /// Creates an address handle.
+    pub fn create_ah<P: Provider>(&self, attr: &AhAttr) -> Result<Hold<Ah<P>>> {
         let mut driver_reply = P::AhReply::new_zeroed();
-        let ah = New::with(|head: &mut verbs::Ah, user_handle| {
+        let mut ah = New::with(|head: &mut verbs::Ah, user_handle| {
             let (pd_handle, wire) = (self.handle(), wire_address(attr));
             let command = CreateAh { user_handle, pd_handle, attr: wire, ..Default::default() };
             let reply = self.kernel().execute(command, DriverData::new(&(), &mut driver_reply));
             head.handle = reply.map_err(|errno| explain_address(errno, attr))?.ah_handle;
             Ok(Handle::new(self.kernel(), Kind::Ah, head.handle))
         })?;
+        ah.pd_handle = self.handle();
         Ok(ah.finish(driver_reply))
     }
 }

@@ -23,6 +23,7 @@ use crate::{Result, heap};
 pub struct Object<H, T> {
     head: UnsafeCell<H>,
     holds: AtomicU32,
+    pd_handle: u32,
     /// Declared before the state, so that the kernel lets go of the state's memory first.
     pub(crate) kernel_object: Handle,
     state: T,
@@ -39,26 +40,25 @@ impl<H, T> Object<H, T> {
     ///
     /// # Safety
     /// `pointer` is the head of an `Object<H, T>`, which is not destroyed during `'a`.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn from_raw<'a, C>(pointer: *mut C) -> &'a Self {
         // SAFETY: by the caller's promise; the head is at offset 0.
         unsafe { &*pointer.cast() }
     }
 
     /// The public struct.
-    #[inline(always)]
+    #[inline]
     pub fn head(&self) -> *mut H {
         self.head.get()
     }
 
-    /// The kernel's name for the object.
-    #[inline(always)]
-    pub fn handle(&self) -> u32 {
-        self.kernel_object.id
+    /// The handle of a QP's or an address handle's protection domain.
+    pub fn pd_handle(&self) -> u32 {
+        self.pd_handle
     }
 
     /// The device that the object is on.
-    #[inline(always)]
+    #[inline]
     pub fn kernel(&self) -> &'static Kernel {
         self.kernel_object.kernel
     }
@@ -92,7 +92,7 @@ impl<H, T> Object<H, T> {
 impl<H, T> Deref for Object<H, T> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         &self.state
     }
@@ -119,7 +119,7 @@ impl<O> Hold<O> {
 impl<O> Deref for Hold<O> {
     type Target = O;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &O {
         // SAFETY: the hold keeps the object alive.
         unsafe { self.object.as_ref() }
@@ -137,6 +137,7 @@ impl<O> Drop for Hold<O> {
 pub struct New<H, T> {
     handle: Handle,
     pub(super) head: H,
+    pub(super) pd_handle: u32,
     memory: Box<MaybeUninit<Object<H, T>>>,
 }
 
@@ -148,7 +149,7 @@ impl<H: FromZeros, T> New<H, T> {
         let mut memory = heap::uninit::<Object<H, T>>()?;
         let mut head = H::new_zeroed();
         let handle = create(&mut head, memory.as_mut_ptr().expose_provenance() as u64)?;
-        Ok(Self { handle, head, memory })
+        Ok(Self { handle, head, pd_handle: 0, memory })
     }
 }
 
@@ -163,9 +164,10 @@ impl<H, T> New<H, T> {
 
     /// Completes the object.
     pub fn finish(self, state: T) -> Hold<Object<H, T>> {
-        let Self { handle: kernel_object, head, memory } = self;
+        let Self { handle: kernel_object, head, pd_handle, memory } = self;
         let (head, holds) = (UnsafeCell::new(head), AtomicU32::new(1));
-        let object = Box::leak(memory).write(Object { head, holds, kernel_object, state });
+        let object =
+            Box::leak(memory).write(Object { head, holds, pd_handle, kernel_object, state });
         Hold { object: NonNull::from(object), release: Object::release }
     }
 }

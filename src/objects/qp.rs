@@ -40,7 +40,23 @@ pub struct QpRequest<'a, P: Provider> {
     pub(crate) qp_context: *mut c_void,
 }
 
-impl<P: Provider> QpRequest<'_, P> {
+impl<'a, P: Provider> QpRequest<'a, P> {
+    /// For a QP of the provider's own, which the application never sees.
+    pub fn internal(pd: &'a Pd, cq: &'a Cq<P>, qp_type: QpType, cap: QpCap) -> Self {
+        Self {
+            pd,
+            send_cq: cq,
+            recv_cq: cq,
+            cap,
+            signal_all: false,
+            mask: QpInitMask::PD,
+            send_ops: None,
+            qp_type,
+            srq: None,
+            qp_context: core::ptr::null_mut(),
+        }
+    }
+
     /// The transport.
     pub fn qp_type(&self) -> QpType {
         self.qp_type
@@ -82,7 +98,7 @@ impl<T> New<VerbsQp, T> {
     ) -> Result<(Self, QpCap)> {
         let kernel = request.pd.kernel();
         let mut granted = request.cap;
-        let qp = Self::with(|head, user_handle| {
+        let mut qp = Self::with(|head, user_handle| {
             let (handle, number) =
                 send_create(kernel, request.command(user_handle), &mut granted, data)
                     .map_err(|errno| explain_create(errno, kernel, request.cap))?;
@@ -95,6 +111,7 @@ impl<T> New<VerbsQp, T> {
             qp.srq = request.srq.map_or(core::ptr::null_mut(), |(srq, _)| srq);
             Ok(Handle::new(kernel, Kind::Qp, handle))
         })?;
+        qp.pd_handle = request.pd.handle();
         Ok((qp, granted))
     }
 

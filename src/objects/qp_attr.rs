@@ -9,7 +9,7 @@ use crate::kernel::DriverData;
 use crate::{Errno, Result, copy_fields, explain, refuse};
 
 /// The attributes that an `ibv_modify_qp` sets, in the kernel's form.
-pub struct QpChange(pub(crate) ModifyQp);
+pub struct QpChange(pub ModifyQp);
 
 impl QpChange {
     /// A move to `state` that sets nothing else.

@@ -3,41 +3,37 @@
 use core::mem::MaybeUninit;
 
 use ferrule_abi::rdmavt::{RingResponse, WC_WITH_INVALIDATE};
-use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags, WcStatus};
-use ferrule_core::kernel::DriverData;
-use ferrule_core::lock::Guard;
-use ferrule_core::objects::{Context, CqRequest, Hold, New, Object, Pd};
-use ferrule_core::{Result, rare, refuse};
+use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags};
+use ferrule_core::boundary::CqIterator;
+use ferrule_core::kernel::{DriverData, Kernel};
+use ferrule_core::lock::Lock;
+use ferrule_core::objects::{CqRequest, Hold, New, Object, Pd};
+use ferrule_core::{Provider, Result, refuse};
 
-use crate::iterator::Walk;
-use crate::qp_table::QpTable;
-use crate::ring::{CompletionRing, Offer, Rings, Watch};
-use crate::{Adapter, Rdmavt, probes, receive_queue};
+use crate::probes;
+use crate::ring::{CompletionRing, CqRing, LockedCqRing, MmapInfo};
 
 pub type Cq = Object<CqEx, CompletionQueue>;
 
+/// Learns from completions what the kernel tells in no other way.
+pub trait Observer: Sync {
+    /// `wc` has been polled. No CQ's ring is locked.
+    fn polled(&self, wc: &Wc);
+}
+
 /// Our half of a CQ.
 pub struct CompletionQueue {
-    /// The ring, and the completion that the iterator is on.
-    pub(crate) watch: Watch<Wc>,
-    qps: &'static QpTable,
+    /// Always shared: moving a QP to RTR may need it, on whichever thread.
+    pub(crate) ring: CqRing,
+    /// The completion that the iterator is on. A walk holds this lock, and not the ring's.
+    pub(crate) current: Lock<Wc>,
+    observer: &'static dyn Observer,
     _domain: Option<Hold<Pd>>,
 }
 
-impl CompletionQueue {
-    #[inline(always)]
-    pub(crate) fn is_empty(&self) -> bool {
-        self.watch.look() == Some(0)
-    }
-
-    #[inline(always)]
-    pub(crate) fn lock(&self) -> Guard<'_, Rings<Wc>> {
-        self.watch.lock.lock()
-    }
-}
-
-pub fn create<A: Adapter>(
-    context: &'static Context<Rdmavt<A>>,
+pub fn create<I: CqIterator<Provider: Provider<Cq = CompletionQueue>>>(
+    kernel: &'static Kernel,
+    observer: &'static dyn Observer,
     request: &CqRequest<'_>,
 ) -> Result<Hold<Cq>> {
     let fields = request.fields.unwrap_or_default().difference(WcFields::STANDARD);
@@ -55,85 +51,105 @@ pub fn create<A: Adapter>(
         ));
     }
 
-    let (kernel, sharing, mut reply) =
-        (context.kernel(), request.sharing(), RingResponse::default());
+    let mut reply = RingResponse::default();
     let mut cq =
         New::create_cq(kernel, request, request.depth, None, DriverData::new(&(), &mut reply))?;
-    let ring = CompletionRing::map(kernel, Offer { key: reply.offset, depth: cq.depth() })?;
+    let ring = CompletionRing::map(kernel, MmapInfo { offset: reply.offset, depth: cq.depth() })?;
     if let Some(fields) = request.fields {
-        cq.set_iterator::<Walk<A>>(fields);
+        cq.set_iterator::<I>(fields);
     }
     Ok(cq.finish(CompletionQueue {
-        watch: Watch::new(ring, Wc::default(), sharing),
-        qps: &context.qps,
+        ring: CqRing::new(ring),
+        current: Lock::new(Wc::default()),
+        observer,
         _domain: request.domain.and_then(Pd::hold_parent),
     }))
 }
 
-/// Answers the two commonest polls: of nothing, and of one good completion.
-#[inline(always)]
+impl CompletionQueue {
+    /// From now on the observer sees every completion, and not just errors.
+    pub(crate) fn observe_all(&self) {
+        self.ring.lock().set_observed();
+    }
+}
+
+/// Whether none reports an error or an invalidated key.
+#[inline]
+fn are_plain(completions: &[Wc]) -> bool {
+    let merge = |(status, flags), wc: &Wc| (status | wc.status.0, flags | wc.wc_flags.0);
+    let (status, flags) = completions.iter().fold((0, 0), merge);
+    status | flags & WC_WITH_INVALIDATE.0 == 0
+}
+
+/// Answers a poll that finds nothing, or one plain completion.
+#[inline]
 pub fn try_poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
-    let waiting = cq.watch.look()?;
-    if waiting == 0 {
-        return Some(0);
-    }
-    // A caller that gets less than it has room for may take it that the CQ was then empty. It was
-    // at the look, but for this one completion, and that is as good.
-    let (place, more_room) = out.split_first_mut()?;
-    if !more_room.is_empty() {
-        rare();
-        (waiting == 1).then_some(())?;
-    }
-    try_take(&mut cq.lock(), core::slice::from_mut(place)).map(<[Wc]>::len)
+    let place = match (cq.ring.waiting()?, out) {
+        (0, _) => return Some(0),
+        // A caller that gets less than it has room for may take it that the CQ was then empty. It
+        // was, but for this one completion, and that is as good.
+        (_, [place]) | (1, [place, ..]) => place,
+        _ => return None,
+    };
+    take_plain(cq, |wc| *place = MaybeUninit::new(*wc)).then_some(1)
+}
+
+/// Takes the oldest completion, if it is plain and that needs no call.
+#[inline]
+pub fn take_plain(cq: &Cq, keep: impl FnOnce(&Wc)) -> bool {
+    let take = |wc: &Wc| are_plain(core::slice::from_ref(wc)).then(|| keep(wc)).is_some();
+    !probes::COMPLETION.is_raised() && cq.ring.at_once(|ring| ring.take_if(take))
 }
 
 #[inline(always)]
-pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
-    let usual = try_take(&mut cq.lock(), out).map(|taken| taken.len() as u32);
-    usual.map_or_else(|| poll_any(cq, out), Ok)
+pub fn poll<'a>(cq: &Cq, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a [Wc]> {
+    let mut locked = cq.ring.lock();
+    let (taken, is_observed) = (locked.current(cq.kernel())?.take(out)?, locked.is_observed());
+    drop(locked);
+    if is_observed || probes::COMPLETION.is_raised() || !are_plain(taken) {
+        examine(cq, taken);
+    }
+    Ok(taken)
 }
 
 #[inline(never)]
-fn poll_any(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<u32> {
-    take(cq, &mut cq.lock(), out).map(|taken| taken.len() as u32)
-}
-
-/// Takes completions if they need no call.
-#[inline(always)]
-pub fn try_take<'a>(rings: &mut Rings<Wc>, out: &'a mut [MaybeUninit<Wc>]) -> Option<&'a [Wc]> {
-    rings.mapped().filter(|_| !probes::COMPLETION.is_raised())?.try_take(out)
-}
-
-/// Takes completions of any kind.
-pub fn take<'a>(
-    cq: &Cq,
-    rings: &mut Rings<Wc>,
-    out: &'a mut [MaybeUninit<Wc>],
-) -> Result<&'a [Wc]> {
-    let taken = cq.watch.open(rings, cq.kernel())?.take(out)?;
-    for wc in taken.iter_mut() {
+fn examine(cq: &Cq, taken: &mut [Wc]) {
+    for wc in taken {
         // The kernel leaves its own bit in the ring, which means "checksum is good" to a program.
         if wc.wc_flags.contains(WC_WITH_INVALIDATE) {
             wc.wc_flags = wc.wc_flags.difference(WC_WITH_INVALIDATE) | WcFlags::WITH_INV;
         }
-        if wc.status != WcStatus::SUCCESS {
-            if let Some(qp) = cq.qps.find(wc.qp_num) {
-                receive_queue::suspect_failure(&qp);
-            }
-        }
+        cq.observer.polled(wc);
         if probes::COMPLETION.is_raised() {
             probes::process_completion(cq.kernel(), wc);
         }
     }
-    Ok(taken)
 }
 
 /// If the kernel resizes but the new ring can't be mapped, that error is returned, the
 /// completions wait in the new ring, and each poll tries to map it again.
 pub fn resize(cq: &Cq, depth: u32) -> Result<()> {
-    cq.watch.replace(&mut cq.lock(), cq.kernel(), || {
-        let mut reply = RingResponse::default();
-        let depth = cq.resize(depth, DriverData::new(&(), &mut reply))?;
-        Ok(Offer { key: reply.offset, depth })
-    })
+    let command = || send_resize(cq, depth).inspect(|info| cq.set_depth(info.depth));
+    cq.ring.lock().replace(cq.kernel(), command)
+}
+
+/// Locks the ring, with room for `spare` completions beyond those that the application counts on.
+pub fn lock_with_room(cq: &Cq, spare: u32) -> Result<LockedCqRing<'_>> {
+    let (kernel, mut locked) = (cq.kernel(), cq.ring.lock());
+    let (ring, wanted) = (locked.current(kernel)?, cq.depth().saturating_add(spare));
+    if ring.depth() < wanted {
+        let free = ring.depth() - ring.waiting()?;
+        match locked.replace(kernel, || send_resize(cq, wanted)) {
+            // A CQ of the device's greatest depth can't grow, but is hardly ever full.
+            Err(errno) if free < spare => return Err(errno),
+            _ => {}
+        }
+    }
+    Ok(locked)
+}
+
+fn send_resize(cq: &Cq, depth: u32) -> Result<MmapInfo> {
+    let mut reply = RingResponse::default();
+    let depth = cq.resize(depth, DriverData::new(&(), &mut reply))?;
+    Ok(MmapInfo { offset: reply.offset, depth })
 }

@@ -1,63 +1,51 @@
-//! The iterator of an extended CQ. Each step copies one completion out and frees its slot.
+//! The iterator of an extended CQ. Each step is a poll of one completion.
 
-use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
 use ferrule_abi::verbs::{Wc, WcFlags, WcOpcode, WcStatus};
 use ferrule_core::Result;
 use ferrule_core::boundary::{CqIterator, Quick};
-use ferrule_core::lock::Lock;
+use ferrule_core::lock::{Guard, Lock};
 
-use crate::completion_queue::{Cq, take, try_take};
-use crate::ring::Rings;
-use crate::{Adapter, Rdmavt};
-
-pub struct Walk<A>(PhantomData<A>);
-
-#[inline(always)]
-fn stop_on(rings: &mut Rings<Wc>, wc: &Wc) -> (u64, WcStatus) {
-    rings.extra = *wc;
-    (wc.wr_id, wc.status)
-}
-
-#[inline(always)]
-fn try_step(rings: &mut Rings<Wc>) -> Option<u64> {
-    try_take(rings, &mut [MaybeUninit::uninit()])?.first().map(|wc| stop_on(rings, wc).0)
-}
+use crate::completion_queue::{self, Cq};
+use crate::device::{Adapter, Rdmavt};
 
 macro_rules! readers {
     ($($field:ident -> $type:ty),*) => {$(
-        #[inline(always)]
-        fn $field(rings: &Rings<Wc>) -> $type {
-            rings.extra.$field.into()
+        fn $field(current: &Wc) -> $type {
+            current.$field.into()
         }
     )*};
 }
 
-impl<A: Adapter> CqIterator for Walk<A> {
-    type Provider = Rdmavt<A>;
-    type Cursor = Rings<Wc>;
+impl<A: Adapter> CqIterator for Rdmavt<A> {
+    type Provider = Self;
+    type Cursor = Wc;
 
-    #[inline(always)]
-    fn lock(cq: &Cq) -> &Lock<Rings<Wc>> {
-        &cq.watch.lock
+    fn lock(cq: &Cq) -> &Lock<Wc> {
+        &cq.current
     }
 
-    fn is_empty(cq: &Cq) -> bool {
-        cq.is_empty()
+    fn try_start(cq: &Cq) -> Quick<(Guard<'_, Wc>, u64)> {
+        if cq.ring.waiting() == Some(0) { Quick::Empty } else { Quick::Declined }
     }
 
-    fn try_next(_: &Cq, rings: &mut Rings<Wc>) -> Quick<u64> {
-        try_step(rings).map_or(Quick::Declined, Quick::Found)
+    fn try_next(cq: &Cq, current: &mut Wc) -> Quick<u64> {
+        if cq.ring.waiting() == Some(0) {
+            return Quick::Empty;
+        }
+        let taken = completion_queue::take_plain(cq, |wc| *current = *wc);
+        if taken { Quick::Found(current.wr_id) } else { Quick::Declined }
     }
 
-    fn next(cq: &Cq, rings: &mut Rings<Wc>) -> Result<Option<(u64, WcStatus)>> {
-        let mut place = [MaybeUninit::uninit()];
-        Ok(take(cq, rings, &mut place)?.first().map(|wc| stop_on(rings, wc)))
+    fn next(cq: &Cq, current: &mut Wc) -> Result<Option<(u64, WcStatus)>> {
+        Ok(completion_queue::poll(cq, &mut [MaybeUninit::uninit()])?.first().map(|wc| {
+            *current = *wc;
+            (wc.wr_id, wc.status)
+        }))
     }
 
-    #[inline(always)]
-    fn end(_: &Cq, _: &mut Rings<Wc>) {}
+    fn end(_: &Cq, _: &mut Wc) {}
 
     readers! {
         opcode -> WcOpcode, vendor_err -> u32, wc_flags -> WcFlags, byte_len -> u32,

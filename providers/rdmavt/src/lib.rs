@@ -8,48 +8,40 @@
 
 mod batch;
 mod completion_queue;
+mod device;
+mod draft;
 mod iterator;
+mod occupancy;
 mod probes;
-mod qp_table;
 mod queue_pair;
 mod receive_queue;
 mod ring;
 mod send_queue;
 mod shared_receive_queue;
+mod stale_count;
 mod submission;
+mod table;
+mod validation;
 
 use core::ffi::CStr;
 use core::fmt;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
+pub use device::{Adapter, Rdmavt};
 use ferrule_abi::rdmavt::{self, Driver};
 use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::verbs::driver::MatchEntry;
 use ferrule_abi::verbs::{EventType, QpAttr, QpCap, QpState, QpType, SrqAttr, SrqAttrMask, Wc};
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
 use ferrule_core::kernel::{DriverData, Kernel};
-use ferrule_core::objects::{Context, CqRequest, Hold, Pd, QpChange, QpRequest};
+use ferrule_core::objects::{Context, CqRequest, Hold, Pd, QpChange, QpRequest, Region};
 use ferrule_core::{Provider, Result, SharedReceiveQueues};
 
 use crate::completion_queue::{CompletionQueue, Cq};
-use crate::qp_table::QpTable;
 use crate::queue_pair::{Qp, QueuePair};
 use crate::shared_receive_queue::{SharedReceiveQueue, Srq};
-
-/// A family of adapters. Each has a library of its own, under the name that libibverbs looks for.
-pub trait Adapter: Sync + 'static {
-    /// The provider's name.
-    const NAME: &'static CStr;
-    /// The kernel driver, which decides the PCI ids and the opcodes.
-    const DRIVER: Driver;
-}
-
-/// An open device of family `A`.
-pub struct Rdmavt<A> {
-    qps: QpTable,
-    adapter: PhantomData<A>,
-}
+use crate::table::Table;
 
 /// The driver id, each PCI id, then as many end markers as there is room for.
 const fn matches(driver: Driver) -> [MatchEntry; 8] {
@@ -70,6 +62,7 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     const DRIVER: DriverId = A::DRIVER.id();
     const ABI_VERSION: u32 = rdmavt::ABI_VERSION;
     const MATCHES: &'static [MatchEntry] = &matches(A::DRIVER);
+    const VENDOR_SYMBOL: Option<&'static CStr> = A::VENDOR_SYMBOL;
 
     type Cq = CompletionQueue;
     type Qp = QueuePair;
@@ -78,7 +71,7 @@ impl<A: Adapter> Provider for Rdmavt<A> {
 
     fn open(kernel: &'static Kernel) -> Result<Self> {
         kernel.get_context(DriverData::none())?;
-        Ok(Self { qps: QpTable::new(), adapter: PhantomData })
+        Ok(Self { qps: Table::new(), regions: Table::new(), adapter: PhantomData })
     }
 
     fn add_ops(ops: &mut Ops<Self>) {
@@ -90,18 +83,26 @@ impl<A: Adapter> Provider for Rdmavt<A> {
         write!(text, "{}.{}.{}", (raw >> 32) as u16, (raw >> 16) as u16, raw as u16)
     }
 
-    fn create_cq(context: &'static Context<Self>, request: &CqRequest<'_>) -> Result<Hold<Cq>> {
-        completion_queue::create(context, request)
+    fn region_registered(&self, lkey: u32, region: Region) -> Result<()> {
+        self.regions.insert(lkey, region)
     }
 
-    #[inline(always)]
+    fn region_deregistered(&self, lkey: u32) {
+        self.regions.remove_if(lkey, |_| true);
+    }
+
+    fn create_cq(context: &'static Context<Self>, request: &CqRequest<'_>) -> Result<Hold<Cq>> {
+        completion_queue::create::<Self>(context.kernel(), &context.qps, request)
+    }
+
+    #[inline]
     fn try_poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
         completion_queue::try_poll(cq, out)
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-        completion_queue::poll(cq, out).map(|count| count as usize)
+        completion_queue::poll(cq, out).map(<[Wc]>::len)
     }
 
     fn arm_cq(cq: &Cq, solicited_only: bool) -> Result<()> {
@@ -120,40 +121,43 @@ impl<A: Adapter> Provider for Rdmavt<A> {
         context: &'static Context<Self>,
         request: &QpRequest<'_, Self>,
     ) -> Result<(Hold<Qp>, QpCap)> {
-        queue_pair::create(context, request)
+        queue_pair::create(A::DRIVER, &context.qps, &context.regions, request)
     }
 
     fn modify_qp(qp: &Qp, change: &QpChange) -> Result<()> {
-        receive_queue::modify(qp, change)
+        queue_pair::modify::<Self>(qp, change)
     }
 
     fn qp_queried(qp: &Qp, attr: &QpAttr) {
         if attr.qp_state == QpState::ERR {
-            receive_queue::suspect_failure(qp);
+            queue_pair::suspect_failure(qp);
         }
     }
 
     fn qp_event(qp: &Qp, _event: EventType) {
-        receive_queue::suspect_failure(qp);
+        queue_pair::suspect_failure(qp);
     }
 
     fn destroy_qp(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
-        destroy().map(|()| qp.table.remove(qp))
+        // Another thread may already have been given the number for a new QP, which must stay.
+        destroy().map(|()| qp.table.remove_if(qp.number(), |listed| core::ptr::eq(&**listed, qp)))
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_send<'a>(qp: &Qp, first: SendWr<'a, Self>) -> Posted<SendWr<'a, Self>> {
-        send_queue::post(qp, first)
+        if qp.extension.is_some() {
+            return batch::post_send(qp, first);
+        }
+        send_queue::post(qp, &qp.sends, first)
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_post_recv(qp: &Qp, first: RecvWr<'_>) -> bool {
-        receive_queue::try_post(qp, first.and_following()).is_some()
+        queue_pair::try_post_recv(qp, first)
     }
 
-    #[inline(always)]
     fn post_recv<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-        receive_queue::post(qp, first)
+        queue_pair::post_recv(qp, first)
     }
 }
 
@@ -168,7 +172,7 @@ impl<A: Adapter> SharedReceiveQueues for Rdmavt<A> {
         shared_receive_queue::modify(srq, attr, mask)
     }
 
-    #[inline(always)]
+    #[inline]
     fn post_srq_recv<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
         shared_receive_queue::post(srq, first)
     }

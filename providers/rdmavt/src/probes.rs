@@ -1,7 +1,6 @@
 //! USDT probes, under the provider name `ferrule_rdmavt`.
 //!
-//! A function here is called only if its semaphore is raised. The paths that make no call then
-//! stand aside for the general ones.
+//! While a probe's semaphore is raised, the short cuts stand aside for the general paths.
 
 #![allow(unsafe_code, reason = "a probe is inline assembly")]
 
@@ -9,8 +8,6 @@ use ferrule_abi::verbs::{Sge, Wc, WrOpcode};
 use ferrule_core::boundary::RecvWr;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::semaphore::Semaphore;
-
-use crate::queue_pair::Qp;
 
 #[unsafe(link_section = ".probes")]
 pub static POST_SEND: Semaphore = Semaphore::new();
@@ -22,16 +19,22 @@ pub static COMPLETION: Semaphore = Semaphore::new();
 /// A send request is about to go to the kernel.
 #[cold]
 #[inline(never)]
-pub fn post_send(qp: &Qp, wr_id: u64, opcode: WrOpcode, sges: &[Sge]) {
-    let device = qp.kernel().device_name().as_ptr();
+pub fn post_send(kernel: &Kernel, qp_num: u32, wr_id: u64, opcode: WrOpcode, sges: &[Sge]) {
+    let device = kernel.device_name().as_ptr();
     let length: u64 = sges.iter().map(|sge| u64::from(sge.length)).sum();
-    probe::sdt!([sym "{}" POST_SEND], ferrule_rdmavt, post_send, device, wr_id, opcode.0, qp.number(), length,);
+    probe::sdt!([sym "{}" POST_SEND], ferrule_rdmavt, post_send, device, wr_id, opcode.0, qp_num, length,);
 }
 
 /// A receive has been accepted. For an SRQ, `qp_num` is 0.
+pub fn post_recv(kernel: &Kernel, qp_num: u32, request: RecvWr<'_>) {
+    if POST_RECV.is_raised() {
+        fire_post_recv(kernel, qp_num, request);
+    }
+}
+
 #[cold]
 #[inline(never)]
-pub fn post_recv(kernel: &Kernel, qp_num: u32, request: RecvWr<'_>) {
+fn fire_post_recv(kernel: &Kernel, qp_num: u32, request: RecvWr<'_>) {
     let (device, wr_id, num_sge) =
         (kernel.device_name().as_ptr(), request.wr_id(), request.num_sge());
     probe::sdt!([sym "{}" POST_RECV], ferrule_rdmavt, post_recv, device, wr_id, qp_num, num_sge,);

@@ -5,165 +5,136 @@
 //! call would corrupt the ring. So every sign of an error is checked with the kernel, and a QP
 //! leaves the error state only under this queue's lock.
 
-use core::sync::atomic::{AtomicBool, Ordering};
-
+use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{QpAttrMask, QpState};
 use ferrule_core::boundary::{Posted, RecvWr};
-use ferrule_core::lock::{Lock, Sharing};
-use ferrule_core::objects::QpChange;
-use ferrule_core::{Result, refuse};
+use ferrule_core::objects::{Hold, Object, QpChange};
+use ferrule_core::{Provider, Result, refuse};
 
-use crate::queue_pair::Qp;
+use crate::completion_queue::{CompletionQueue, Cq};
 use crate::ring::{ReceiveRing, bad_sges};
-use crate::{probes, submission};
-
-/// The kernel counts pending receives once, and trusts that count for as long as it is this high.
-const TRUSTED_COUNT: usize = 16;
+use crate::{probes, stale_count, submission};
 
 pub struct ReceiveQueue {
-    lock: Lock<State>,
-    /// A post can't simply go into the ring, or might not be able to.
-    diverted: AtomicBool,
-}
-
-struct State {
-    /// None if the QP has an SRQ.
-    ring: Option<ReceiveRing>,
+    ring: ReceiveRing,
     phase: Phase,
-    /// The QP has been past INIT, so the kernel may have counted the ring.
+    /// Whether the QP has reached RTR since it was last reset, so that the kernel may have counted.
     counted: bool,
+    /// The most slots that the kernel may take without looking whether they hold a receive.
+    blind_slots: u32,
+    cq: Hold<Cq>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Reset,
     Open,
+    /// There has been a sign of the error state, and the kernel has not yet said.
+    Suspect,
     Failed,
 }
 
 impl ReceiveQueue {
-    #[allow(unsafe_code, reason = "a thread domain is the application's promise")]
-    pub fn new(ring: Option<ReceiveRing>, sharing: Sharing) -> Self {
-        let state = State { ring, phase: Phase::Reset, counted: false };
-        // SAFETY: only a shared lock is taken outside calls on this QP.
-        Self {
-            lock: unsafe { Lock::with_sharing(sharing, state) },
-            diverted: AtomicBool::new(true),
-        }
+    pub fn new(ring: ReceiveRing, cq: Hold<Cq>) -> Self {
+        let mut queue = Self { ring, phase: Phase::Reset, counted: false, blind_slots: 0, cq };
+        queue.enter(Phase::Reset);
+        queue
     }
-}
 
-/// Posts a usual list to an open queue, or nothing.
-#[inline(always)]
-pub fn try_post<'a>(qp: &Qp, requests: impl Iterator<Item = RecvWr<'a>>) -> Option<()> {
-    let mut state = qp.receives.lock.lock();
-    let ring = state.ring.as_mut().filter(|_| !qp.receives.diverted.load(Ordering::Relaxed))?;
-    (!probes::POST_RECV.is_raised()).then(|| ring.try_post(requests))?
-}
+    fn enter(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.ring.allow_short_cut(phase == Phase::Open);
+    }
 
-pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let state = &mut *qp.receives.lock.lock();
-    state.settle(qp).map_err(|errno| first.reject(errno))?;
-    let number = qp.number();
-    let posted = |request| {
-        if probes::POST_RECV.is_raised() {
-            probes::post_recv(qp.kernel(), number, request);
-        }
-    };
-    let errno = match (&mut state.ring, state.phase) {
-        (None, _) => refuse!(EINVAL, "QP {number} has an SRQ; use ibv_post_srq_recv"),
-        (_, Phase::Reset) => refuse!(EINVAL, "QP {number} is in RESET; move it to INIT first"),
-        (Some(ring), Phase::Open) => return ring.post(first, posted),
-        (Some(ring), Phase::Failed) => {
-            return first.and_following().try_for_each(|request| {
-                let sges =
-                    request.sges(ring.max_sge()).ok_or_else(|| bad_sges(request, ring.max_sge()));
+    #[inline]
+    pub fn try_post(&mut self, first: RecvWr<'_>) -> bool {
+        !probes::POST_RECV.is_raised() && self.ring.try_post(first)
+    }
+
+    pub fn post<'a, T>(
+        &mut self,
+        qp: &Object<VerbsQp, T>,
+        first: RecvWr<'a>,
+    ) -> Posted<RecvWr<'a>> {
+        self.settle(qp).map_err(|errno| first.reject(errno))?;
+        let (number, max_sge) = (qp.number(), self.ring.max_sge());
+        let posted = |request| probes::post_recv(qp.kernel(), number, request);
+        match self.phase {
+            Phase::Reset => {
+                Err(first.reject(refuse!(EINVAL, "QP {number} is in RESET; move it to INIT first")))
+            }
+            Phase::Open | Phase::Suspect => self.ring.post(first, posted),
+            Phase::Failed => first.and_following().try_for_each(|request| {
+                let sges = request.sges(max_sge).ok_or_else(|| bad_sges(request, max_sge));
                 sges.and_then(|_| submission::flush_receive(qp, request.wr_id()))
                     .map(|()| posted(request))
                     .map_err(|errno| request.reject(errno))
-            });
+            }),
         }
-    };
-    Err(first.reject(errno))
-}
-
-/// Acts on a completion, event or query which suggests that `qp` is in the error state.
-///
-/// This may be any thread. Where a thread domain has removed the lock, the work is left to the
-/// owner's next post or change of state.
-pub fn suspect_failure(qp: &Qp) {
-    let queue = &qp.receives;
-    queue.diverted.store(true, Ordering::Relaxed);
-    if queue.lock.sharing() == Sharing::Shared {
-        // If the kernel can't be asked, the queue stays diverted and the next post reports it.
-        let _ = queue.lock.lock().settle(qp);
     }
-}
 
-pub fn modify(qp: &Qp, change: &QpChange) -> Result<()> {
-    let Some(target) = change.state() else { return qp.modify(change) };
-    let mut state = qp.receives.lock.lock();
-    qp.modify(change)?;
-    state.counted |= !matches!(target, QpState::RESET | QpState::INIT | QpState::ERR);
-    // The state has changed, which is what the caller is told. Trouble with the ring comes up
-    // again at the next post.
-    let _ = match target {
-        QpState::RESET => state.reset(qp),
-        QpState::ERR => state.fail(qp),
-        _ => {
-            if state.phase == Phase::Reset {
-                state.phase = Phase::Open;
-                qp.receives.diverted.store(false, Ordering::Relaxed);
-            }
-            Ok(())
+    /// Acts on a completion, event or query which suggests that `qp` is in the error state.
+    pub fn suspect_failure<T>(&mut self, qp: &Object<VerbsQp, T>) {
+        if self.phase == Phase::Open {
+            self.enter(Phase::Suspect);
         }
-    };
-    Ok(())
-}
+        // If the kernel can't be asked, the next post asks again, and reports it.
+        let _ = self.settle(qp);
+    }
 
-impl State {
-    /// Finds out whether an open queue's QP has failed.
-    #[inline]
-    fn settle(&mut self, qp: &Qp) -> Result<()> {
-        let diverted = &qp.receives.diverted;
-        if self.phase != Phase::Open || self.ring.is_none() || !diverted.load(Ordering::Relaxed) {
-            return Ok(());
-        }
-        // Cleared before asking, so that a suspicion which arises meanwhile is kept.
-        diverted.store(false, Ordering::SeqCst);
-        match qp.query(QpAttrMask::STATE) {
-            Ok((attr, _)) if attr.qp_state != QpState::ERR => Ok(()),
-            answer => {
-                diverted.store(true, Ordering::Relaxed);
-                answer.and_then(|_| self.fail(qp))
+    fn settle<T>(&mut self, qp: &Object<VerbsQp, T>) -> Result<()> {
+        if self.phase == Phase::Suspect {
+            if qp.query(QpAttrMask::STATE)?.0.qp_state == QpState::ERR {
+                return self.fail(qp);
             }
+            self.enter(Phase::Open);
         }
+        Ok(())
+    }
+
+    /// Makes a change that moves `qp` to `target`.
+    pub fn modify<P: Provider<Cq = CompletionQueue>, T>(
+        &mut self,
+        qp: &Object<VerbsQp, T>,
+        change: &QpChange,
+        target: QpState,
+    ) -> Result<()> {
+        // Where the application has posted enough, every slot that is taken blindly holds a receive.
+        let is_connecting = (qp.qp_state(), target) == (QpState::INIT, QpState::RTR);
+        if is_connecting && self.phase == Phase::Open && self.ring.most_pending() < self.blind_slots
+        {
+            stale_count::run_down::<P, T>(qp, &self.cq, &mut self.ring, self.blind_slots)?;
+            self.blind_slots = 0;
+        }
+        qp.modify(change)?;
+        match target {
+            QpState::RESET => {
+                if core::mem::take(&mut self.counted) {
+                    let blind_slots = stale_count::blind_slots(self.ring.most_pending());
+                    self.blind_slots = self.blind_slots.max(blind_slots);
+                }
+                self.ring.rewind();
+                self.enter(Phase::Reset);
+            }
+            // The state has changed, which is what the caller is told. Trouble with flushing comes
+            // up again at the next post.
+            QpState::ERR => drop(self.fail(qp)),
+            QpState::INIT => self.enter(Phase::Open),
+            _ => self.counted = true,
+        }
+        Ok(())
     }
 
     /// Flushes the receives that were posted after the kernel's own flush.
-    fn fail(&mut self, qp: &Qp) -> Result<()> {
-        self.phase = Phase::Failed;
-        qp.receives.diverted.store(true, Ordering::Relaxed);
-        let Some(ring) = &mut self.ring else { return Ok(()) };
-        if ring.pending()?.next().is_none() {
+    fn fail<T>(&mut self, qp: &Object<VerbsQp, T>) -> Result<()> {
+        self.enter(Phase::Failed);
+        if self.ring.pending()?.next().is_none() {
             return Ok(());
         }
         // The kernel shows the state before it has finished its flush. A change waits for that.
         qp.modify(&QpChange::to(QpState::ERR))?;
-        let flushed = ring.pending()?.try_for_each(|wr_id| submission::flush_receive(qp, wr_id));
-        ring.clear().and(flushed)
-    }
-
-    /// Discards pending receives, as RESET should, where the kernel can't be counting on them.
-    fn reset(&mut self, qp: &Qp) -> Result<()> {
-        self.phase = Phase::Reset;
-        qp.receives.diverted.store(true, Ordering::Relaxed);
-        let Some(ring) = self.ring.as_mut() else { return Ok(()) };
-        if !self.counted || ring.pending()?.count() < TRUSTED_COUNT {
-            ring.clear()?;
-        }
-        // The kernel's count survives its own flush too. It may then take slots that hold nothing
-        // new, and must not find old buffers there.
-        if self.counted { ring.blank_free_slots() } else { Ok(()) }
+        let flushed = self.ring.pending()?.try_for_each(|id| submission::flush_receive(qp, id));
+        self.ring.discard_pending();
+        flushed
     }
 }

@@ -6,12 +6,12 @@
 use core::mem::MaybeUninit;
 
 use ferrule_abi::uverbs::{self, SendTarget};
-use ferrule_abi::verbs::{QpAttrMask, QpState, SendOps, WrOpcode};
+use ferrule_abi::verbs::driver::VerbsQp;
+use ferrule_abi::verbs::{QpAttrMask, QpState, SendOps, Sge, WrOpcode};
 use ferrule_core::boundary::{Posted, Rejected, SendWr};
-use ferrule_core::objects::Datagrams;
-use ferrule_core::{Errno, Provider, Result, explain, rare, refuse};
+use ferrule_core::objects::{Datagrams, Object};
+use ferrule_core::{Errno, Provider, Result, explain, refuse};
 
-use crate::queue_pair::Qp;
 use crate::submission::{MAX_REQUESTS, MAX_SGES, Refusal, Submission, words};
 
 /// The SGEs that a list may have before its submission needs more than 8 KiB of stack.
@@ -31,7 +31,7 @@ impl SendRules {
         Self { opcodes: offered.bits() as u32, max_sge: max_sge.min(MAX_SGES as u32), datagrams }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn check_opcode(self, opcode: WrOpcode) -> Result<()> {
         if opcode.0 < u32::BITS && self.opcodes & 1 << opcode.0 != 0 {
             return Ok(());
@@ -40,7 +40,7 @@ impl SendRules {
         Err(refuse!(EINVAL, "this QP has no opcode {opcode}; it has {offered}"))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn bad_sges(self, count: i64) -> Errno {
         let limit = self.max_sge;
         refuse!(
@@ -50,135 +50,131 @@ impl SendRules {
     }
 }
 
-/// The parts of a request that depend on its opcode: the immediate data or key, and the target.
-/// What an opcode doesn't use is unset in the caller's struct, and zero in ours.
-type Specifics = (u32, SendTarget);
-
-/// A submission that is being filled from a list.
-struct Filler<'a, 's, P> {
-    rules: SendRules,
-    submission: Submission<&'s mut [MaybeUninit<u64>]>,
-    /// The first request that has not been added.
-    next: Option<SendWr<'a, P>>,
-}
-
-impl<'a, P: Provider> Filler<'a, '_, P> {
-    /// Adds `first`, which is the next request, and those like it that follow. False if it doesn't fit.
-    #[inline(always)]
-    fn add_run(&mut self, first: SendWr<'a, P>) -> Result<bool> {
-        let opcode = first.opcode();
-        self.rules.check_opcode(opcode)?;
-        if let Some(datagrams) = self.rules.datagrams {
-            return self.add_alike(first, |request| {
-                let (ah, qpn) = (request.ah(datagrams)?.handle(), request.remote_qpn());
-                let imm_data = if opcode == WrOpcode::SEND { 0 } else { request.imm_data() };
-                Some((imm_data, SendTarget::ud(ah, qpn, request.remote_qkey())))
-            });
-        }
-        let rdma = |request: SendWr<'a, P>| {
-            SendTarget::rdma(request.rdma().remote_addr, request.rdma().rkey)
-        };
-        // Tests cost the commonest opcodes less than a jump table would.
-        if matches!(opcode, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ) {
-            return self.add_alike(first, |request| Some((0, rdma(request))));
-        }
-        match opcode {
-            WrOpcode::SEND => self.add_alike(first, |_| Some((0, SendTarget::default()))),
-            WrOpcode::RDMA_WRITE_WITH_IMM => {
-                self.add_alike(first, |request| Some((request.imm_data(), rdma(request))))
-            }
-            WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => {
-                self.add_alike(first, |request| {
-                    let at = request.atomic();
-                    let swap = if opcode == WrOpcode::ATOMIC_CMP_AND_SWP { at.swap } else { 0 };
-                    Some((0, SendTarget::atomic(at.remote_addr, at.compare_add, swap, at.rkey)))
-                })
-            }
-            _ => self.add_alike(first, |request| Some((request.imm_data(), SendTarget::default()))),
-        }
-    }
-
-    /// Lists mostly repeat one opcode with one SGE. What was checked of the first request then
-    /// holds for its followers, and they get a loop of their own.
-    #[inline(always)]
-    fn add_alike(
-        &mut self,
-        first: SendWr<'a, P>,
-        specifics: impl Fn(SendWr<'a, P>) -> Option<Specifics>,
-    ) -> Result<bool> {
-        let (rules, opcode) = (self.rules, first.opcode());
-        let encode = |request: SendWr<'a, P>| {
-            let ((ex, wr), wr_id, send_flags) =
-                (specifics(request)?, request.wr_id(), request.flags());
-            Some(uverbs::SendWr { wr_id, num_sge: 0, opcode, send_flags, ex, wr })
-        };
-        let sges =
-            first.sges(rules.max_sge).ok_or_else(|| rules.bad_sges(first.num_sge().into()))?;
-        let encoded = encode(first).ok_or_else(|| {
-            refuse!(EINVAL, "wr.ud.ah is NULL; a datagram needs an address handle")
-        })?;
-        if !self.submission.push(encoded, sges) {
-            return Ok(false);
-        }
-        self.next = first.next();
-        if sges.len() == 1 {
-            self.submission.extend(|| {
-                let request = self.next.filter(|next| next.shape_is(1, opcode))?;
-                let parts = (encode(request)?, &request.exact_sges::<1>()?[0]);
-                self.next = request.next();
-                Some(parts)
-            });
-        }
-        Ok(true)
-    }
-}
-
-/// The usual post, a lone request with one SGE, needs no loop and little stack.
+/// A request in the kernel's form. `None` for a datagram with no address handle. What `opcode`
+/// doesn't use is unset in the caller's struct, and zero in ours.
 #[inline(always)]
-pub fn post<'a, P: Provider>(qp: &Qp, first: SendWr<'a, P>) -> Posted<SendWr<'a, P>> {
-    if first.next().is_some() || first.num_sge() != 1 {
-        return post_list::<P, { words(MAX_REQUESTS, USUAL_SGES) }>(qp, first);
+fn encode<P: Provider>(
+    request: SendWr<'_, P>,
+    opcode: WrOpcode,
+    datagrams: Option<Datagrams>,
+) -> Option<uverbs::SendWr> {
+    let rdma = || SendTarget::rdma(request.rdma().remote_addr, request.rdma().rkey);
+    let (ex, wr) = match (datagrams, opcode) {
+        (Some(datagrams), _) => {
+            let (ah, qpn) = (request.ah(datagrams)?.handle(), request.remote_qpn());
+            let imm_data = if opcode == WrOpcode::SEND { 0 } else { request.imm_data() };
+            (imm_data, SendTarget::ud(ah, qpn, request.remote_qkey()))
+        }
+        (_, WrOpcode::RDMA_WRITE | WrOpcode::RDMA_READ) => (0, rdma()),
+        (_, WrOpcode::RDMA_WRITE_WITH_IMM) => (request.imm_data(), rdma()),
+        (_, WrOpcode::SEND) => (0, SendTarget::default()),
+        (_, WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD) => {
+            let at = request.atomic();
+            let swap = if opcode == WrOpcode::ATOMIC_CMP_AND_SWP { at.swap } else { 0 };
+            (0, SendTarget::atomic(at.remote_addr, at.compare_add, swap, at.rkey))
+        }
+        _ => (request.imm_data(), SendTarget::default()),
+    };
+    let (wr_id, send_flags) = (request.wr_id(), request.flags());
+    Some(uverbs::SendWr { wr_id, num_sge: 0, opcode, send_flags, ex, wr })
+}
+
+/// Checks a request, and gives it in the kernel's form with its SGEs.
+#[inline]
+fn prepare<'a, P: Provider>(
+    rules: &SendRules,
+    request: SendWr<'a, P>,
+) -> Result<(uverbs::SendWr, &'a [Sge])> {
+    rules.check_opcode(request.opcode())?;
+    let sges = request.sges(rules.max_sge);
+    let sges = sges.ok_or_else(|| rules.bad_sges(request.num_sge().into()))?;
+    let encoded = encode(request, request.opcode(), rules.datagrams)
+        .ok_or_else(|| refuse!(EINVAL, "wr.ud.ah is NULL; a datagram needs an address handle"))?;
+    Ok((encoded, sges))
+}
+
+/// Adds requests for as long as they have one SGE and `opcode`, both of which the QP must allow.
+/// Returns the first that it leaves out.
+#[inline(always)]
+fn add_run<'a, P: Provider>(
+    submission: &mut Submission<&mut [MaybeUninit<u64>]>,
+    mut next: Option<SendWr<'a, P>>,
+    opcode: WrOpcode,
+    datagrams: Option<Datagrams>,
+) -> Option<SendWr<'a, P>> {
+    macro_rules! add {
+        ($opcode:expr, $datagrams:expr) => {
+            submission.extend(|| {
+                let request = next.filter(|next| next.shape_is(1, $opcode))?;
+                let parts = (encode(request, $opcode, $datagrams)?, &request.exact_sges::<1>()?[0]);
+                next = request.next();
+                Some(parts)
+            })
+        };
+    }
+    // The commonest kinds of request each get a loop that is compiled for them.
+    match (opcode, datagrams) {
+        (WrOpcode::RDMA_WRITE, None) => add!(WrOpcode::RDMA_WRITE, None),
+        (WrOpcode::SEND, None) => add!(WrOpcode::SEND, None),
+        _ => add!(opcode, datagrams),
+    }
+    next
+}
+
+/// The short cut: a lone request with one SGE needs no loop and little stack.
+#[inline(always)]
+pub fn post<'a, P: Provider, T>(
+    qp: &Object<VerbsQp, T>,
+    rules: &SendRules,
+    first: SendWr<'a, P>,
+) -> Posted<SendWr<'a, P>> {
+    let post_any = |first| post_list::<P, T, { words(MAX_REQUESTS, USUAL_SGES) }>(qp, rules, first);
+    if first.next().is_some() {
+        return post_any(first);
     }
     let mut storage = [MaybeUninit::uninit(); words(1, 1)];
-    let submission = Submission::within::<1, { words(1, 1) }>(&mut storage);
-    let mut filler = Filler { rules: qp.sends, submission, next: Some(first) };
-    filler.add_run(first).map_err(|errno| first.reject(errno))?;
-    filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))
+    let mut submission = Submission::within::<1, { words(1, 1) }>(&mut storage);
+    rules.check_opcode(first.opcode()).map_err(|errno| first.reject(errno))?;
+    if rules.max_sge == 0
+        || add_run(&mut submission, Some(first), first.opcode(), rules.datagrams).is_some()
+    {
+        return post_any(first);
+    }
+    submission.send(qp).map_err(|refusal| blame(qp, first, refusal))
 }
 
 /// Posts a list in as few submissions as fit `WORDS` of stack.
 #[inline(never)]
-fn post_list<'a, P: Provider, const WORDS: usize>(
-    qp: &Qp,
+fn post_list<'a, P: Provider, T, const WORDS: usize>(
+    qp: &Object<VerbsQp, T>,
+    rules: &SendRules,
     mut first: SendWr<'a, P>,
 ) -> Posted<SendWr<'a, P>> {
     const ROOMY: usize = words(MAX_REQUESTS, MAX_SGES);
     let mut storage = [MaybeUninit::uninit(); WORDS];
     loop {
-        let submission = Submission::within::<MAX_REQUESTS, WORDS>(&mut storage);
-        let mut filler = Filler { rules: qp.sends, submission, next: Some(first) };
-        // The first request that stays out, and its fault if it has one.
-        let left_out = loop {
-            let Some(next) = filler.next else { break None };
-            match filler.add_run(next) {
-                Ok(true) => {}
-                unadded => break Some((next, unadded.err())),
-            }
-        };
-        let count = filler.submission.requests();
-        if let Some((request, fault)) = left_out {
-            rare();
-            match fault {
-                Some(errno) if count == 0 => return Err(request.reject(errno)),
-                None if WORDS < ROOMY && count < MAX_REQUESTS => {
-                    return post_list::<P, ROOMY>(qp, first);
+        let mut submission = Submission::within::<MAX_REQUESTS, WORDS>(&mut storage);
+        let mut next = Some(first);
+        while let Some(request) = next {
+            let (encoded, sges) = match prepare(rules, request) {
+                Ok(prepared) => prepared,
+                Err(errno) if submission.requests() == 0 => return Err(request.reject(errno)),
+                // It is met again, as the first of the next submission.
+                Err(_) => break,
+            };
+            if !submission.push(encoded, sges) {
+                if WORDS < ROOMY && submission.requests() < MAX_REQUESTS {
+                    return post_list::<P, T, ROOMY>(qp, rules, first);
                 }
-                // A faulty request is met again, as the first of the next submission.
-                _ => {}
+                break;
+            }
+            next = request.next();
+            if sges.len() == 1 {
+                next = add_run(&mut submission, next, encoded.opcode, rules.datagrams);
             }
         }
-        filler.submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
-        let Some(next) = filler.next else { return Ok(()) };
+        submission.send(qp).map_err(|refusal| blame(qp, first, refusal))?;
+        let Some(next) = next else { return Ok(()) };
         first = next;
     }
 }
@@ -186,8 +182,8 @@ fn post_list<'a, P: Provider, const WORDS: usize>(
 /// Finds the first request that the kernel did not post, in the submission that began at `first`.
 #[cold]
 #[inline(never)]
-fn blame<'a, P: Provider>(
-    qp: &Qp,
+fn blame<'a, P: Provider, T>(
+    qp: &Object<VerbsQp, T>,
     first: SendWr<'a, P>,
     refusal: Refusal,
 ) -> Rejected<SendWr<'a, P>> {
@@ -195,15 +191,20 @@ fn blame<'a, P: Provider>(
     first.and_following().nth(posted).unwrap_or(first).reject(errno)
 }
 
+pub fn is_before_rts(state: QpState) -> bool {
+    matches!(state, QpState::RESET | QpState::INIT | QpState::RTR)
+}
+
 /// Explains a refusal, and says how many requests of its submission were posted.
 #[cold]
-pub fn interpret(qp: &Qp, (errno, blamed): Refusal) -> (Errno, usize) {
+pub fn interpret<T>(qp: &Object<VerbsQp, T>, (errno, blamed): Refusal) -> (Errno, usize) {
     let number = qp.number();
     // In these states the kernel posts nothing, and yet blames the last request. A QP leaves them
     // by itself only for ERR, so the kernel is asked only if we believe that it is in one.
-    let early = |state| matches!(state, QpState::RESET | QpState::INIT | QpState::RTR);
     let state = qp.qp_state();
-    if early(state) && qp.query(QpAttrMask::STATE).is_ok_and(|(attr, _)| early(attr.qp_state)) {
+    if is_before_rts(state)
+        && qp.query(QpAttrMask::STATE).is_ok_and(|(attr, _)| is_before_rts(attr.qp_state))
+    {
         return (explain!(errno, "QP {number} is in {state}; move it to RTS first"), 0);
     }
     let cause = match (errno, blamed) {

@@ -12,55 +12,46 @@ use ferrule_core::objects::{Hold, New, Object, Pd};
 use ferrule_core::{Errno, Result};
 
 use crate::probes;
-use crate::ring::{Offer, ReceiveRing};
+use crate::ring::{MmapInfo, ReceiveRing};
 
 pub type Srq = Object<VerbsSrq, SharedReceiveQueue>;
 
 /// Our half of an SRQ.
 pub struct SharedReceiveQueue {
     /// The ring that the kernel reads, or how to map it if that has failed so far.
-    ring: Lock<Result<ReceiveRing, Offer>>,
+    ring: Lock<Result<ReceiveRing, MmapInfo>>,
     max_sge: u32,
     _domain: Option<Hold<Pd>>,
 }
 
-#[allow(unsafe_code, reason = "a thread domain is the application's promise")]
 pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
     let mut reply = RingResponse::default();
     let srq = New::create_srq(pd, attr, DriverData::new(&(), &mut reply))?;
-    let offer = Offer { key: reply.offset, depth: attr.max_wr };
-    let ring = ReceiveRing::map(pd.kernel(), offer, attr.max_sge)?;
+    let info = MmapInfo { offset: reply.offset, depth: attr.max_wr };
     Ok(srq.finish(SharedReceiveQueue {
-        // SAFETY: the lock is taken only in calls on this SRQ.
-        ring: unsafe { Lock::with_sharing(pd.sharing(), Ok(ring)) },
+        ring: Lock::new(Ok(ReceiveRing::map(pd.kernel(), info, attr.max_sge)?)),
         max_sge: attr.max_sge,
         _domain: pd.hold_parent(),
     }))
 }
 
-#[inline(always)]
+#[inline]
 pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let try_post = |ring: &mut ReceiveRing| ring.try_post(first.and_following());
-    let is_posted = !probes::POST_RECV.is_raised()
-        && srq.ring.lock().as_mut().ok().and_then(try_post).is_some();
-    if is_posted { Ok(()) } else { post_any(srq, first) }
-}
-
-#[inline(never)]
-fn post_any<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let mut current = srq.ring.lock();
     let ring = open(srq, &mut current).map_err(|errno| first.reject(errno))?;
-    ring.post(first, |request| {
-        if probes::POST_RECV.is_raised() {
-            probes::post_recv(srq.kernel(), 0, request);
-        }
-    })
+    if !probes::POST_RECV.is_raised() && ring.try_post(first) {
+        return Ok(());
+    }
+    ring.post(first, |request| probes::post_recv(srq.kernel(), 0, request))
 }
 
 /// The current ring. Maps it if that has not been possible so far.
-fn open<'a>(srq: &Srq, current: &'a mut Result<ReceiveRing, Offer>) -> Result<&'a mut ReceiveRing> {
-    if let Err(offer) = *current {
-        *current = Ok(ReceiveRing::map(srq.kernel(), offer, srq.max_sge)?);
+fn open<'a>(
+    srq: &Srq,
+    current: &'a mut Result<ReceiveRing, MmapInfo>,
+) -> Result<&'a mut ReceiveRing> {
+    if let Err(info) = *current {
+        *current = Ok(ReceiveRing::map(srq.kernel(), info, srq.max_sge)?);
     }
     current.as_mut().map_err(|_| Errno::EIO)
 }
@@ -77,6 +68,6 @@ pub fn modify(srq: &Srq, attr: SrqAttr, mask: SrqAttrMask) -> Result<()> {
     }
     let mut current = srq.ring.lock();
     send()?;
-    *current = Err(Offer { key: key.get(), depth: attr.max_wr });
+    *current = Err(MmapInfo { offset: key.get(), depth: attr.max_wr });
     open(srq, &mut current).map(drop)
 }

@@ -11,11 +11,12 @@ use core::slice;
 
 use ferrule_abi::uverbs::{Cmd, PostSend, RecvWr, SendTarget, SendWr};
 use ferrule_abi::verbs::Sge;
+use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_core::kernel::MAX_SUBMISSION_WORDS;
+use ferrule_core::objects::Object;
 use ferrule_core::{Errno, Result, explain, heap};
 
 use crate::probes;
-use crate::queue_pair::Qp;
 
 /// The most requests in one system call. The kernel posts a list with interrupts off.
 pub const MAX_REQUESTS: usize = 64;
@@ -47,9 +48,9 @@ pub struct Submission<S> {
 }
 
 /// A submission that lasts as long as its QP.
-pub type Kept = Submission<Box<[MaybeUninit<u64>]>>;
+pub type BoxedSubmission = Submission<Box<[MaybeUninit<u64>]>>;
 
-impl Kept {
+impl BoxedSubmission {
     pub fn with_room(max_requests: usize, max_sges: usize) -> Result<Self> {
         let (max_requests, max_sges) = (max_requests.min(MAX_REQUESTS), max_sges.min(MAX_SGES));
         let storage = heap::slice(words(max_requests, max_sges), |_| MaybeUninit::uninit())?;
@@ -59,7 +60,7 @@ impl Kept {
 
 impl<'a> Submission<&'a mut [MaybeUninit<u64>]> {
     /// Room for `REQUESTS`, and for as many SGEs as fit the rest of `storage`.
-    #[inline(always)]
+    #[inline]
     pub fn within<const REQUESTS: usize, const WORDS: usize>(
         storage: &'a mut [MaybeUninit<u64>; WORDS],
     ) -> Self {
@@ -71,29 +72,29 @@ impl<'a> Submission<&'a mut [MaybeUninit<u64>]> {
 
 impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
     /// How many requests it holds.
-    #[inline(always)]
+    #[inline]
     pub fn requests(&self) -> usize {
         self.requests
     }
 
     /// Whether one more request fits, with `sges` SGEs.
-    #[inline(always)]
+    #[inline]
     pub fn has_room(&self, sges: usize) -> bool {
         self.requests < self.max_requests && sges <= self.max_sges - self.sges
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn clear(&mut self) {
         (self.requests, self.sges) = (0, 0);
     }
 
-    #[inline(always)]
+    #[inline]
     fn at<T>(&mut self, word: usize) -> *mut T {
         self.storage.as_mut_ptr().wrapping_add(word).cast()
     }
 
     /// Adds a request with its SGEs, or returns false if they don't fit.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, request: SendWr, sges: &[Sge]) -> bool {
         if !self.has_room(sges.len()) {
             return false;
@@ -131,7 +132,7 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
 
     /// # Safety
     /// `sges` fit.
-    #[inline(always)]
+    #[inline]
     unsafe fn append(&mut self, sges: &[Sge]) {
         let place = self.at::<Sge>(words(self.max_requests, self.sges));
         // SAFETY: by the caller's promise.
@@ -145,7 +146,7 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
     }
 
     /// The request that was added last.
-    #[inline(always)]
+    #[inline]
     pub fn last(&mut self) -> Option<&mut SendWr> {
         let place = self.at::<SendWr>(words(self.requests.checked_sub(1)?, 0));
         // SAFETY: `push` wrote it.
@@ -153,7 +154,7 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
     }
 
     /// Replaces the last request's SGEs, or returns false if there is none or they don't fit.
-    #[inline(always)]
+    #[inline]
     pub fn set_last_sges(&mut self, sges: &[Sge]) -> bool {
         let (held, max_sges) = (self.sges, self.max_sges);
         let Some(last) = self.last() else { return false };
@@ -168,22 +169,36 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
         true
     }
 
-    /// Posts what it holds with one system call. Only `clear` may follow.
+    #[inline]
+    fn parts(&self) -> (&[SendWr], &[Sge]) {
+        let at = |word| self.storage.as_ptr().wrapping_add(word);
+        let (requests, sges) = (at(words(0, 0)).cast(), at(words(self.max_requests, 0)).cast());
+        // SAFETY: that many of each have been written there.
+        unsafe {
+            (slice::from_raw_parts(requests, self.requests), slice::from_raw_parts(sges, self.sges))
+        }
+    }
+
+    /// Each request with its SGEs.
+    pub fn entries(&self) -> impl Iterator<Item = (&SendWr, &[Sge])> {
+        pair_up(self.parts())
+    }
+
+    /// Posts what it holds with one system call. Its SGEs are gone afterwards.
     #[inline(always)]
-    pub fn send(&mut self, qp: &Qp) -> Result<(), Refusal> {
+    pub fn send<T>(&mut self, qp: &Object<VerbsQp, T>) -> Result<(), Refusal> {
+        if probes::POST_SEND.is_raised() {
+            show(qp, self.parts());
+        }
         let (requests, sges) = (self.requests, self.sges);
         let (from, to) =
             (self.at::<Sge>(words(self.max_requests, 0)), self.at::<Sge>(words(requests, 0)));
-        let body = body::<SendWr>(qp, requests, sges);
+        let body = body::<SendWr>(qp.handle(), requests, sges);
         // SAFETY: both ranges are within the storage. After the move the requests and SGEs are
         // contiguous and initialised, and no more than either constructor allows.
         unsafe {
             if from != to {
                 from.copy_to(to, sges);
-            }
-            if probes::POST_SEND.is_raised() {
-                let first = self.at(words(0, 0));
-                show(qp, slice::from_raw_parts(first, requests), slice::from_raw_parts(to, sges));
             }
             let message = slice::from_raw_parts_mut(self.at(0), words(requests, sges));
             qp.kernel().submit(Cmd::POST_SEND, body, message)
@@ -191,14 +206,22 @@ impl<S: core::ops::DerefMut<Target = [MaybeUninit<u64>]>> Submission<S> {
     }
 }
 
+fn pair_up<'a>(
+    (requests, mut sges): (&'a [SendWr], &'a [Sge]),
+) -> impl Iterator<Item = (&'a SendWr, &'a [Sge])> {
+    requests.iter().map(move |request| {
+        let own;
+        (own, sges) = sges.split_at_checked(request.num_sge as usize).unwrap_or_default();
+        (request, own)
+    })
+}
+
 /// Fires the probe for each request.
 #[cold]
 #[inline(never)]
-fn show(qp: &Qp, requests: &[SendWr], mut sges: &[Sge]) {
-    for request in requests {
-        let (own, rest) = sges.split_at_checked(request.num_sge as usize).unwrap_or_default();
-        probes::post_send(qp, request.wr_id, request.opcode, own);
-        sges = rest;
+fn show<T>(qp: &Object<VerbsQp, T>, parts: (&[SendWr], &[Sge])) {
+    for (request, sges) in pair_up(parts) {
+        probes::post_send(qp.kernel(), qp.number(), request.wr_id, request.opcode, sges);
     }
 }
 
@@ -206,7 +229,7 @@ fn show(qp: &Qp, requests: &[SendWr], mut sges: &[Sge]) {
 ///
 /// # Safety
 /// `place` is valid for writing, and aligned to 8.
-#[inline(always)]
+#[inline]
 unsafe fn put(place: *mut SendWr, request: SendWr, num_sge: u32) {
     let pair = |low: u32, high: u32| u64::from(low) | u64::from(high) << 32;
     let SendWr { wr_id, opcode, send_flags, ex, wr: SendTarget([a, b, c, d]), .. } = request;
@@ -215,22 +238,30 @@ unsafe fn put(place: *mut SendWr, request: SendWr, num_sge: u32) {
     unsafe { place.cast::<[u64; REQUEST_WORDS]>().write(words) };
 }
 
-#[inline(always)]
-fn body<W>(qp: &Qp, requests: usize, sges: usize) -> PostSend {
+#[inline]
+fn body<W>(qp_handle: u32, requests: usize, sges: usize) -> PostSend {
     PostSend {
         response: 0,
-        qp_handle: qp.handle(),
+        qp_handle,
         wr_count: requests as u32,
         sge_count: sges as u32,
         wqe_size: size_of::<W>() as u32,
     }
 }
 
+/// Posts `count` copies of a request that has no SGE.
+pub fn repeat<T>(qp: &Object<VerbsQp, T>, request: SendWr, count: u32) -> Result<()> {
+    let mut submission = BoxedSubmission::with_room(count as usize, 0)?;
+    while submission.push(request, &[]) {}
+    submission.send(qp).map_err(|(errno, _)| errno)
+}
+
 /// Has the kernel complete a receive as flushed. `qp` must be in the error state.
-pub fn flush_receive(qp: &Qp, wr_id: u64) -> Result<()> {
+pub fn flush_receive<T>(qp: &Object<VerbsQp, T>, wr_id: u64) -> Result<()> {
     let mut message = [0, 0, 0, 0, wr_id, 0].map(MaybeUninit::new);
     // SAFETY: the header's room, then one whole request with no SGE.
-    let outcome =
-        unsafe { qp.kernel().submit(Cmd::POST_RECV, body::<RecvWr>(qp, 1, 0), &mut message) };
+    let outcome = unsafe {
+        qp.kernel().submit(Cmd::POST_RECV, body::<RecvWr>(qp.handle(), 1, 0), &mut message)
+    };
     outcome.map_err(|(errno, _)| explain!(errno, "the kernel would not flush receive {wr_id}"))
 }

@@ -22,24 +22,24 @@ macro_rules! models {
             }
             mod indexes;
 
-            use indexes::{Indexes, Lookout};
+            use indexes::{Indexes, ShownIndexes};
 
             const OLD: usize = 0;
             const NEW: usize = 1;
             const CLOSED: usize = 2;
 
             /// Runs `others` beside one look at a CQ that always has a completion.
-            fn never_looks_empty(others: fn(&Lookout, &[Indexes; 3])) {
+            fn never_looks_empty(others: fn(&ShownIndexes, &[Indexes; 3])) {
                 loom::model(move || {
                     let ring = |(head, tail)| Indexes { head: atomic::AtomicU32::new(head), tail: atomic::AtomicU32::new(tail) };
                     let rings = std::sync::Arc::new([(3, 2), (0, 0), (0, 1)].map(ring));
-                    let lookout = std::sync::Arc::new(Lookout::new(&rings[OLD]));
+                    let shown = std::sync::Arc::new(ShownIndexes::new(&rings[OLD]));
                     let poller = loom::thread::spawn({
-                        let (lookout, rings) = (lookout.clone(), rings.clone());
+                        let (shown, rings) = (shown.clone(), rings.clone());
                         // SAFETY: the rings are kept until after the look.
-                        move || (unsafe { lookout.look() }, rings).0
+                        move || (unsafe { shown.waiting() }, rings).0
                     });
-                    others(&lookout, &rings);
+                    others(&shown, &rings);
                     assert_ne!(poller.join().unwrap(), Some(0), "missed a completion");
                 });
             }
@@ -47,13 +47,13 @@ macro_rules! models {
             #[test]
             $(#[$expectation])?
             fn beside_a_resize() {
-                never_looks_empty(|lookout, rings| {
-                    lookout.show(&rings[CLOSED]);
+                never_looks_empty(|shown, rings| {
+                    shown.set(&rings[CLOSED]);
                     // The kernel moves the completion, and the old ring becomes zeros.
                     rings[NEW].store_head(1);
                     rings[OLD].store_tail(0);
                     rings[OLD].store_head(0);
-                    lookout.show(&rings[NEW]);
+                    shown.set(&rings[NEW]);
                 });
             }
 

@@ -48,7 +48,7 @@ pub const KINDS: &[Kind] = &[
         name: "hfi1",
         prefix: "hfi1_",
         plugin: "libhfi1verbs",
-        library: "libhfi1verbs.so",
+        library: "libferrule-hfi1verbs.so",
         keys: &[],
         build: |settings, hooks| Ok(rdmavt::build(Hfi1, settings, hooks)),
     },

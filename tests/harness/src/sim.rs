@@ -51,11 +51,20 @@ impl Device {
         }
     }
 
+    /// The provider's name, which its plugins have after `lib`.
+    pub fn plugin(self) -> &'static str {
+        match self {
+            Self::Efa => "efa",
+            Self::Hfi1 => "hfi1verbs",
+            Self::Qib => "ipathverbs",
+        }
+    }
+
     /// Our provider's file in `build/lib`.
     pub fn library(self) -> &'static str {
         match self {
             Self::Efa => "libefa.so.1",
-            Self::Hfi1 => "libhfi1verbs.so",
+            Self::Hfi1 => "libferrule-hfi1verbs.so",
             Self::Qib => "libipathverbs.so",
         }
     }

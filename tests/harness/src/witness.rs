@@ -29,9 +29,9 @@ pub fn assert_served(output: &Output, device: Device, provider: Provider) {
     assert!(!owners.is_empty(), "the program saw no device\n{output}");
     // Contents, not paths: the build may have been copied, and libraries go by several names.
     let ours = fs::read(paths::built("lib").join(device.library())).expect("read our provider");
-    let (stem, _) = device.library().split_once('.').expect("a library's name has a suffix");
+    let stem = device.plugin();
     for owner in owners {
-        let named = owner.file_name().is_some_and(|name| name.to_string_lossy().starts_with(stem));
+        let named = owner.file_name().is_some_and(|name| name.to_string_lossy().contains(stem));
         let is_ours = fs::read(&owner).expect("read the serving library") == ours;
         assert!(
             named && is_ours == (provider == Provider::Ferrule),

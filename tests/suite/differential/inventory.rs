@@ -2,7 +2,7 @@
 //!
 //! `FERRULE_UPDATE=1` rewrites them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{env, fs};
 
@@ -10,7 +10,7 @@ use ferrule_harness::rig::Subject;
 use ferrule_harness::{Device, Release, Run, elf, paths};
 
 const START: &str =
-    "<!-- Written by `FERRULE_UPDATE=1 cargo test -p ferrule-test-differential tables`. -->\n";
+    "<!-- Written by `FERRULE_UPDATE=1 cargo test --test suite tables_are_current`. -->\n";
 const END: &str = "<!-- End of the tables. -->\n";
 
 fn operations() -> String {
@@ -27,16 +27,24 @@ fn operations() -> String {
     let columns = reports.each_ref().map(|report| {
         report.lines().map(|line| line.split_once('\t').expect("two fields")).collect::<Vec<_>>()
     });
-    let mut table =
-        "| Operation | EFA: C | EFA: ferrule | hfi1: C | hfi1: ferrule | qib: ferrule |\n\
-                     |---|---|---|---|---|---|\n"
-            .to_owned();
-    for (row, (name, _)) in columns[0].iter().enumerate() {
+    let rows = columns[0].iter().enumerate().map(|(row, (name, _))| {
         let works = columns.each_ref().map(|column| column[row].1 == "yes");
         assert!(works[1] >= works[0] && works[3] >= works[2], "only the C provider has {name}");
-        table += &format!("| `{name}` | {} |\n", works.map(cell).join(" | "));
-    }
-    table
+        (works.map(cell).join(" | "), *name)
+    });
+    table(
+        &["Operations", "EFA: C", "EFA: ferrule", "hfi1: C", "hfi1: ferrule", "qib: ferrule"],
+        rows,
+    )
+}
+
+/// Names whose other cells are the same share a row.
+fn table<'a>(headings: &[&str], rows: impl Iterator<Item = (String, &'a str)>) -> String {
+    let mut names = BTreeMap::<_, Vec<_>>::new();
+    rows.for_each(|(cells, name)| names.entry(cells).or_default().push(format!("`{name}`")));
+    let head = format!("| {} |\n{}|\n", headings.join(" | "), "|---".repeat(headings.len()));
+    let row = |(cells, names): (String, Vec<_>)| format!("| {} | {cells} |\n", names.join(", "));
+    [head].into_iter().chain(names.into_iter().rev().map(row)).collect()
 }
 
 fn cell(present: bool) -> &'static str {
@@ -57,12 +65,9 @@ fn symbols() -> String {
     let ours = exports(&paths::built("lib/libefa.so.1"));
     let rows = c.union(&ours).map(|symbol @ (version, name)| {
         let (c, ours) = (cell(c.contains(symbol)), cell(ours.contains(symbol)));
-        format!("| `{name}` | {version} | {c} | {ours} |\n")
+        (format!("{version} | {c} | {ours}"), name.as_str())
     });
-    ["| Symbol | Version | C | ferrule |\n|---|---|---|---|\n".to_owned()]
-        .into_iter()
-        .chain(rows)
-        .collect()
+    table(&["Symbols", "Version", "C", "ferrule"], rows)
 }
 
 #[test]

@@ -49,8 +49,7 @@ pub fn adapters() -> Result<Vec<Adapter>, String> {
     let mut adapters = Vec::new();
     for (name, system) in theirs {
         let file = system.file_name().unwrap_or_default().to_string_lossy();
-        let is_named =
-            |kind: &Device| kind.library().split(".so").take(1).any(|stem| file.starts_with(stem));
+        let is_named = |kind: &Device| file.starts_with(&format!("lib{}", kind.plugin()));
         let Some(kind) = Device::ALL.into_iter().find(is_named) else { continue };
         let Some(ferrule) = ours.remove(&name).filter(|ferrule| *ferrule != system) else {
             return Err(format!(

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use ferrule_guest::{Guest, Job, command};
 use ferrule_harness::rdmavt::{Transcript, program};
-use ferrule_harness::{Device, Provider};
+use ferrule_harness::scenario::{self, Scenario};
+use ferrule_harness::{Device, Provider, Release};
 
 #[test]
 fn the_real_rdmavt_gives_the_recorded_transcripts() {
@@ -24,5 +25,22 @@ fn the_real_rdmavt_gives_the_recorded_transcripts() {
             }
             transcript.assert_is_expected(device, provider);
         }
+    }
+}
+
+#[test]
+fn the_real_rdmavt_passes_the_scenarios() {
+    let program = scenario::program("tests/suite/rdmavt/scenarios", Release::System);
+    let scenarios = Scenario::list(&program);
+    let runs: Vec<_> = scenarios
+        .iter()
+        .flat_map(|scenario| scenario.providers().into_iter().map(move |it| (scenario, it)))
+        .collect();
+    let job = |&(scenario, provider): &(&Scenario, _)| {
+        Job::new(command(provider, &program).arg(&scenario.name))
+    };
+    let outputs = Guest::new(Device::Hfi1).run(&runs.iter().map(job).collect::<Vec<_>>());
+    for ((scenario, provider), output) in runs.into_iter().zip(outputs) {
+        scenario.judge(output, provider, Release::System);
     }
 }

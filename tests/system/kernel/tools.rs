@@ -48,7 +48,11 @@ fn on_rdmavt_the_trace_has_the_kernels_events_and_the_probes_fire() {
         Job::shell("ls /sys/kernel/tracing/instances"),
         ferrule("run", Some("rc; sh strace -e trace=sendto $FERRULE stat --json")),
         ferrule("doctor", None),
-        probe("libhfi1verbs.so", "ferrule_rdmavt", &["rc", "recv 3 64", "send 3 40", "sent 3"]),
+        probe(
+            "libferrule-hfi1verbs.so",
+            "ferrule_rdmavt",
+            &["rc", "recv 3 64", "send 3 40", "sent 3"],
+        ),
     ];
     let outputs = Guest::new(Device::Hfi1).run(&jobs).into_iter().map(|output| output.success());
     let [traced, instances, stat, doctor, probed] = Vec::from_iter(outputs).try_into().unwrap();

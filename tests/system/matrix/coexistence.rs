@@ -98,7 +98,7 @@ fn a_provider_can_be_opened_closed_and_opened_again() {
 
 #[test]
 fn no_provider_imports_a_way_to_start_a_thread_or_catch_a_signal() {
-    for library in ["lib/libefa.so.1", "lib/libhfi1verbs.so", "lib/libipathverbs.so"] {
+    for library in ["lib/libefa.so.1", "lib/libferrule-hfi1verbs.so", "lib/libipathverbs.so"] {
         let mut nm = std::process::Command::new("nm");
         let imports = nm.args(["-D", "-u"]).arg(paths::built(library)).succeeds().says(" ioctl@");
         for function in ["pthread_create", "clone", "fork", "sigaction", "signal"] {

@@ -54,7 +54,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 fn provider(device: Device) -> PathBuf {
-    BUILT.join(device.library().trim_end_matches(".1"))
+    BUILT.join(format!("lib{}.so", device.plugin()))
 }
 
 #[test]

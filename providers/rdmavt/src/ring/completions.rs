@@ -1,100 +1,117 @@
 //! A CQ's ring. The kernel produces and we consume.
 
 use core::mem::MaybeUninit;
-use core::num::NonZero;
-use core::sync::atomic::{Ordering, compiler_fence};
+use core::slice;
 
-use ferrule_abi::rdmavt::WC_WITH_INVALIDATE;
 use ferrule_abi::verbs::Wc;
+use ferrule_core::Result;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::{Result, rare};
 
-use super::{Offer, Ring, mapper};
+use super::memory::{MmapInfo, Ring, mapper};
 
 /// The consumer's end of a completion ring.
 pub struct CompletionRing {
     pub(super) ring: Ring,
     /// The slot to read next. Always less than the number of slots.
     tail: u32,
+    /// The short cut takes slots before this one. It is the last slot, or 0 if there is no short cut.
+    pub(super) short_cut_end: u32,
 }
 
 impl CompletionRing {
     /// Maps a new ring, or a resized one. The kernel starts either with its tail at 0.
-    pub fn map(kernel: &Kernel, offer: Offer) -> Result<Self> {
-        Self::new(offer.depth, mapper(kernel, "CQ ring", offer))
+    pub fn map(kernel: &Kernel, info: MmapInfo) -> Result<Self> {
+        Self::new(info.depth, mapper(kernel, "CQ ring", info))
     }
 
     pub(super) fn new(depth: u32, map: impl FnOnce(usize) -> Result<Mapping>) -> Result<Self> {
-        Ok(Self { ring: Ring::new(depth, size_of::<Wc>(), map)?, tail: 0 })
+        Ok(Self { ring: Ring::new(depth, size_of::<Wc>(), map)?, tail: 0, short_cut_end: depth })
+    }
+
+    /// How many completions it can hold.
+    pub fn depth(&self) -> u32 {
+        self.ring.slots - 1
+    }
+
+    /// How many it does hold.
+    #[inline]
+    pub fn waiting(&self) -> Result<u32> {
+        let head = self.ring.checked(self.ring.indexes().load_head())?;
+        Ok(if head < self.tail { self.ring.slots - self.tail + head } else { head - self.tail })
+    }
+
+    /// The slot that is `count` after the tail. `count` is less than the number of slots.
+    fn ahead(&self, count: u32) -> u32 {
+        let to_end = self.ring.slots - self.tail;
+        if count < to_end { self.tail + count } else { count - to_end }
+    }
+
+    #[inline]
+    fn slot(&self, index: u32) -> *mut Wc {
+        self.ring.entries().cast::<Wc>().wrapping_add(index as usize)
+    }
+
+    #[inline]
+    fn move_tail(&mut self, tail: u32) {
+        self.tail = tail;
+        self.ring.indexes().store_tail(tail);
     }
 
     /// Moves completions to the start of `out`, and returns them.
+    #[inline]
     pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a mut [Wc]> {
-        let (indexes, entries, slots) = (self.ring.indexes(), self.ring.entries(), self.ring.slots);
-        let head = self.ring.checked(indexes.load_head())?;
-        let mut count = 0;
-        while self.tail != head && count < out.len() {
-            let end = if head < self.tail { slots } else { head };
-            let run = ((end - self.tail) as usize).min(out.len() - count);
-            // SAFETY: those slots are before the end of the ring.
-            unsafe { copy(entries, self.tail, &mut out[count..count + run]) };
-            let next = self.tail + run as u32;
-            self.tail = if next == slots { 0 } else { next };
-            count += run;
+        let (count, tail) = (out.len().min(self.waiting()? as usize), self.tail);
+        let (places, to_end) = (out.as_mut_ptr().cast::<Wc>(), (self.ring.slots - tail) as usize);
+        // SAFETY: `out` has room for `count`, and that many slots wait: from the tail on, and then
+        // from the start. Any bits are a `Wc`.
+        unsafe {
+            if count < to_end {
+                places.copy_from_nonoverlapping(self.slot(tail), count);
+                self.move_tail(tail + count as u32);
+            } else {
+                places.copy_from_nonoverlapping(self.slot(tail), to_end);
+                places.add(to_end).copy_from_nonoverlapping(self.slot(0), count - to_end);
+                self.move_tail((count - to_end) as u32);
+            }
+            Ok(slice::from_raw_parts_mut(places, count))
         }
-        indexes.store_tail(self.tail);
-        // SAFETY: the runs filled that many.
-        Ok(unsafe { core::slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) })
     }
 
-    /// As [`take`](Self::take), for the usual case: there are completions, they don't reach the
-    /// end of the ring, and none [`is_unusual`]. Otherwise takes nothing.
-    #[inline(always)]
-    pub fn try_take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Option<&'a [Wc]> {
-        let (indexes, entries, slots) = (self.ring.indexes(), self.ring.entries(), self.ring.slots);
-        let (head, tail) = (indexes.load_head(), self.tail);
-        // A head behind the tail makes a huge number, which is right up to the end of the ring.
-        let count = (NonZero::new(head.wrapping_sub(tail))?.get() as usize).min(out.len());
-        let end = tail as usize + count;
-        let is_inside = head < slots && end < slots as usize;
-        // SAFETY: those slots are before the end of the ring.
-        if !is_inside || unsafe { copy(entries, tail, &mut out[..count]) } {
-            rare();
-            return None;
+    /// The short cut: may show `take` the oldest completion, and frees its slot if that says so.
+    #[inline]
+    pub fn take_if(&mut self, take: impl FnOnce(&Wc) -> bool) -> bool {
+        let (indexes, tail) = (self.ring.indexes(), self.tail);
+        let slot = self.slot(tail);
+        let (head, end) = (indexes.load_head(), self.short_cut_end);
+        let waits = if tail < head { head <= end } else { head < tail && tail < end };
+        if !waits {
+            return false;
         }
-        self.tail = end as u32;
-        indexes.store_tail(end as u32);
-        // SAFETY: that many were filled.
-        Some(unsafe { core::slice::from_raw_parts(out.as_ptr().cast(), count) })
+        // SAFETY: the slot waits, so the kernel leaves it alone.
+        if !take(unsafe { &*slot }) {
+            return false;
+        }
+        indexes.store_tail(tail + 1);
+        self.tail = tail + 1;
+        true
     }
-}
 
-/// Fills `out` from slot `from` on. Returns whether any of them [`is_unusual`].
-///
-/// # Safety
-/// `entries` are a ring's, and it has that many slots from `from` on.
-#[inline(always)]
-unsafe fn copy(entries: *mut u8, from: u32, out: &mut [MaybeUninit<Wc>]) -> bool {
-    let (first, places) =
-        (entries.cast::<Wc>().wrapping_add(from as usize), out.as_mut_ptr().cast::<Wc>());
-    let mut all = Wc::default();
-    for index in 0..out.len() {
-        // SAFETY: by the caller's promise. Any bits are a `Wc`.
-        let wc = unsafe {
-            places.add(index).copy_from_nonoverlapping(first.add(index), 1);
-            // Keeps this one short loop: a call of `memcpy` costs more than a usual run.
-            compiler_fence(Ordering::Acquire);
-            &*places.add(index)
-        };
-        all.status.0 |= wc.status.0;
-        all.wc_flags |= wc.wc_flags;
+    /// Removes the `unwanted` completions, except among the oldest `keep`, by sliding those before
+    /// them forward. Returns how many are left.
+    pub fn remove(&mut self, keep: u32, mut unwanted: impl FnMut(&Wc) -> bool) -> Result<u32> {
+        let (waiting, mut removed) = (self.waiting()?, 0);
+        for place in (0..waiting).rev() {
+            // SAFETY: the slot waits, so the kernel leaves it alone.
+            let wc = unsafe { self.slot(self.ahead(place)).read() };
+            if place >= keep && unwanted(&wc) {
+                removed += 1;
+            } else if removed > 0 {
+                // SAFETY: so does this one, since `removed` counts only later places.
+                unsafe { self.slot(self.ahead(place + removed)).write(wc) };
+            }
+        }
+        self.move_tail(self.ahead(removed));
+        Ok(waiting - removed)
     }
-    is_unusual(&all)
-}
-
-/// Whether a completion needs more than passing on: it reports an error or an invalidated key.
-#[inline(always)]
-fn is_unusual(wc: &Wc) -> bool {
-    wc.status.0 | wc.wc_flags.0 & WC_WITH_INVALIDATE.0 != 0
 }

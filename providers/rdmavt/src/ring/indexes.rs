@@ -20,34 +20,34 @@ pub struct Indexes {
 
 impl Indexes {
     /// Pairs with the kernel's release, after it has written the entries.
-    #[inline(always)]
+    #[inline]
     pub fn load_head(&self) -> u32 {
         self.head.load(Ordering::Acquire)
     }
 
     /// Pairs with the kernel's acquire, before it reuses the slots.
-    #[inline(always)]
+    #[inline]
     pub fn store_tail(&self, tail: u32) {
         self.tail.store(tail, Ordering::Release);
     }
 
     /// Pairs with the kernel's release, as it takes an entry.
-    #[inline(always)]
+    #[inline]
     pub fn load_tail(&self) -> u32 {
         self.tail.load(Ordering::Acquire)
     }
 
     /// Pairs with the kernel's acquire, before it reads the entries.
-    #[inline(always)]
+    #[inline]
     pub fn store_head(&self, head: u32) {
         self.head.store(head, Ordering::Release);
     }
 }
 
 /// The indexes that lock-free pollers look at.
-pub struct Lookout(AtomicPtr<Indexes>);
+pub struct ShownIndexes(AtomicPtr<Indexes>);
 
-impl Lookout {
+impl ShownIndexes {
     pub fn new(indexes: &Indexes) -> Self {
         Self(AtomicPtr::new(ptr::from_ref(indexes).cast_mut()))
     }
@@ -57,8 +57,8 @@ impl Lookout {
     ///
     /// # Safety
     /// Whatever was ever shown is still readable.
-    #[inline(always)]
-    pub unsafe fn look(&self) -> Option<u32> {
+    #[inline]
+    pub unsafe fn waiting(&self) -> Option<u32> {
         let shown = self.0.load(Ordering::Acquire);
         // SAFETY: by the caller's promise.
         let indexes = unsafe { &*shown };
@@ -68,7 +68,7 @@ impl Lookout {
         (waiting != 0 || self.0.load(Ordering::Relaxed) == shown).then_some(waiting)
     }
 
-    pub fn show(&self, indexes: &Indexes) {
+    pub fn set(&self, indexes: &Indexes) {
         self.0.store(ptr::from_ref(indexes).cast_mut(), Ordering::Release);
     }
 }

@@ -5,26 +5,28 @@ use ferrule_abi::verbs::Sge;
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::{Errno, Result, rare, refuse};
+use ferrule_core::{Errno, Result, refuse};
 
-use super::{Offer, Ring, mapper};
+use super::memory::{MmapInfo, Ring, mapper};
 
 /// The producer's end of a receive ring.
 pub struct ReceiveRing {
-    ring: Ring,
+    pub(super) ring: Ring,
     slot_bytes: usize,
     /// The most SGEs that a slot holds. The kernel does not check this.
     max_sge: u32,
     /// The slot to fill next. Always less than the number of slots.
     head: u32,
-    /// The head can move up to just short of this without wrapping, over free slots that hold an SGE.
-    clear_until: u32,
+    /// The number of slots, or 0 if there is no short cut.
+    short_cut_slots: u32,
+    /// Whether the head has gone round since the ring was rewound.
+    has_wrapped: bool,
 }
 
 impl ReceiveRing {
     /// Maps a new ring, or a resized one that already holds receives.
-    pub fn map(kernel: &Kernel, offer: Offer, max_sge: u32) -> Result<Self> {
-        Self::new(offer.depth, max_sge, mapper(kernel, "receive ring", offer))
+    pub fn map(kernel: &Kernel, info: MmapInfo, max_sge: u32) -> Result<Self> {
+        Self::new(info.depth, max_sge, mapper(kernel, "receive ring", info))
     }
 
     pub(super) fn new(
@@ -36,7 +38,16 @@ impl ReceiveRing {
         let ring = Ring::new(depth, slot_bytes, map)?;
         let head = ring.checked(ring.indexes().load_head())?;
         // A slot has one byte for the count.
-        Ok(Self { ring, slot_bytes, max_sge: max_sge.min(u8::MAX.into()), head, clear_until: 0 })
+        let max_sge = max_sge.min(u8::MAX.into());
+        let mut new =
+            Self { ring, slot_bytes, max_sge, head, short_cut_slots: 0, has_wrapped: false };
+        new.allow_short_cut(true);
+        Ok(new)
+    }
+
+    /// Says whether [`try_post`](Self::try_post) may post.
+    pub fn allow_short_cut(&mut self, allowed: bool) {
+        self.short_cut_slots = if allowed && self.max_sge > 0 { self.ring.slots } else { 0 };
     }
 
     /// The most SGEs that a receive may have.
@@ -44,17 +55,17 @@ impl ReceiveRing {
         self.max_sge
     }
 
-    #[inline(always)]
+    #[inline]
     fn slot(&self, index: u32) -> *mut RecvEntry {
         self.ring.entries().wrapping_add(index as usize * self.slot_bytes).cast()
     }
 
-    #[inline(always)]
+    #[inline]
     fn after(&self, index: u32) -> u32 {
         if index + 1 == self.ring.slots { 0 } else { index + 1 }
     }
 
-    #[inline(always)]
+    #[inline]
     fn tail(&self) -> Result<u32> {
         self.ring.checked(self.ring.indexes().load_tail())
     }
@@ -83,49 +94,36 @@ impl ReceiveRing {
             posted(request);
             Ok(())
         });
-        self.jump(head);
+        self.has_wrapped |= head < self.head;
+        self.publish(head);
         outcome
     }
 
     /// As [`post`](Self::post), for the usual case: every receive has one SGE, and the list fits
     /// before the end of the ring. Otherwise posts nothing.
-    #[inline(always)]
-    pub fn try_post<'a>(&mut self, requests: impl Iterator<Item = RecvWr<'a>>) -> Option<()> {
-        let (mut head, mut limit, slot_bytes) = (self.head, self.clear_until, self.slot_bytes);
-        let mut slot = self.slot(head);
-        for request in requests {
-            let sges = request.exact_sges::<1>()?;
+    #[inline]
+    pub fn try_post(&mut self, first: RecvWr<'_>) -> bool {
+        let (mut head, tail) = (self.head, self.ring.indexes().load_tail());
+        if tail >= self.short_cut_slots {
+            return false;
+        }
+        let limit = if tail > head { tail } else { self.short_cut_slots };
+        let (mut slot, slot_bytes) = (self.slot(head), self.slot_bytes);
+        let mut next = Some(first);
+        while let Some(request) = next {
             head += 1;
-            if head >= limit {
-                rare();
-                limit = self.look_ahead().filter(|limit| head < *limit)?;
-            }
+            let Some(sges) = request.exact_sges::<1>().filter(|_| head < limit) else {
+                return false;
+            };
             // SAFETY: the slot is short of the limit, so it is free, in the ring, and holds an SGE.
             unsafe { fill(slot, request.wr_id(), sges) };
-            slot = slot.wrapping_byte_add(slot_bytes);
+            (slot, next) = (slot.wrapping_byte_add(slot_bytes), request.next());
         }
         self.publish(head);
-        Some(())
+        true
     }
 
-    /// Brings `clear_until` up to date with the kernel's tail.
-    #[inline(always)]
-    fn look_ahead(&mut self) -> Option<u32> {
-        let tail = self.ring.indexes().load_tail();
-        if tail >= self.ring.slots || self.max_sge == 0 {
-            return None;
-        }
-        self.clear_until = if tail > self.head { tail } else { self.ring.slots };
-        Some(self.clear_until)
-    }
-
-    /// Moves the head anywhere, which voids what we knew of the way ahead.
-    fn jump(&mut self, head: u32) {
-        self.clear_until = 0;
-        self.publish(head);
-    }
-
-    #[inline(always)]
+    #[inline]
     fn publish(&mut self, head: u32) {
         self.head = head;
         self.ring.indexes().store_head(head);
@@ -139,35 +137,50 @@ impl ReceiveRing {
         Ok(slots.take_while(|slot| *slot != self.head).map(id))
     }
 
-    /// Takes back every pending receive. The kernel must not be consuming.
-    pub fn clear(&mut self) -> Result<()> {
-        let tail = self.tail()?;
-        self.jump(tail);
-        Ok(())
+    /// Takes every pending receive, in the kernel's place. It must not be consuming.
+    pub fn discard_pending(&mut self) {
+        self.ring.indexes().store_tail(self.head);
     }
 
-    /// Makes every free slot a receive with no buffer. The kernel must not be consuming.
-    pub fn blank_free_slots(&mut self) -> Result<()> {
-        let (tail, mut slot) = (self.tail()?, self.head);
-        loop {
-            // SAFETY: a slot of the ring.
-            unsafe { self.slot(slot).write(RecvEntry::default()) };
-            slot = self.after(slot);
-            if slot == tail {
-                return Ok(());
-            }
+    /// The most receives that can have been pending at once since the ring was rewound.
+    pub fn most_pending(&self) -> u32 {
+        if self.has_wrapped { self.ring.slots - 1 } else { self.head }
+    }
+
+    /// Empties the ring and goes back to its first slot, as kernels before 5.3 do at RESET. The
+    /// kernel must not be consuming.
+    pub fn rewind(&mut self) {
+        self.has_wrapped = false;
+        self.publish(0);
+        self.discard_pending();
+    }
+
+    /// Lends the kernel `count` receives of `sges` in place of the pending ones, which start at the
+    /// first slot and stay as they are. Each call of `lend`'s argument shows all `count` anew. The
+    /// kernel must not be consuming when `lend` returns.
+    pub fn with_spares(
+        &mut self,
+        count: u32,
+        sges: &[Sge],
+        lend: impl FnOnce(&dyn Fn()) -> Result<()>,
+    ) -> Result<()> {
+        let (start, end, indexes) = (self.head, self.head + count, self.ring.indexes());
+        if end >= self.ring.slots || sges.len() > self.max_sge as usize {
+            return Err(Errno::ENOSPC);
         }
-    }
-
-    #[cfg(test)]
-    pub(super) fn memory(&self) -> &Ring {
-        &self.ring
+        // SAFETY: each is a slot of the ring, with room for the SGEs.
+        (start..end).for_each(|index| unsafe { fill(self.slot(index), 0, sges) });
+        indexes.store_head(end);
+        let outcome = lend(&|| indexes.store_tail(start));
+        indexes.store_tail(0);
+        self.publish(start);
+        outcome
     }
 }
 
 /// # Safety
 /// `slot` is a slot of a ring, with room for `sges`.
-#[inline(always)]
+#[inline]
 unsafe fn fill(slot: *mut RecvEntry, wr_id: u64, sges: &[Sge]) {
     // SAFETY: by the caller's promise.
     unsafe {
@@ -181,7 +194,7 @@ unsafe fn fill(slot: *mut RecvEntry, wr_id: u64, sges: &[Sge]) {
 }
 
 /// Says why a receive's SGEs were refused.
-#[inline(always)]
+#[inline]
 pub fn bad_sges(request: RecvWr<'_>, max_sge: u32) -> Errno {
     let count = request.num_sge();
     refuse!(

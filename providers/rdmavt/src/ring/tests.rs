@@ -7,12 +7,15 @@ use std::collections::VecDeque;
 
 use ferrule_abi::rdmavt::recv_slot_bytes;
 use ferrule_abi::verbs::{self, Sge, Wc, WcStatus};
+use ferrule_core::Errno;
 use ferrule_core::boundary::RecvWr;
+use ferrule_core::mapping::Mapping;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::memory::Ring;
+use super::{CompletionRing, ReceiveRing};
 
 fn config() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
@@ -69,7 +72,7 @@ fn post(ring: &mut ReceiveRing, first_id: u64, counts: &[i32]) -> Option<(Errno,
         (1..counts.len()).for_each(|at| (*start.add(at - 1)).next = start.add(at));
         RecvWr::from_raw(NonNull::new(start).unwrap())
     };
-    if ring.try_post(first.and_following()).is_some() {
+    if ring.try_post(first) {
         return None;
     }
     ring.post(first, |_| ()).err().map(|rejected| (rejected.errno, rejected.request.wr_id()))
@@ -81,23 +84,28 @@ proptest! {
     #[test]
     fn completions_come_out_once_and_in_order(
         depth in 1..9u32,
-        steps in vec((vec(prop::bool::weighted(0.1), 0..10), 0..10usize), 1..40),
+        steps in vec((vec(prop::bool::weighted(0.3), 0..10), 0..9u32, 0..10usize), 1..40),
     ) {
         let mut ring = CompletionRing::new(depth, Mapping::anonymous).unwrap();
         let (mut model, mut ids) = (VecDeque::new(), 0..);
-        for (arrivals, room) in steps {
+        for (arrivals, keep, room) in steps {
             for (failed, wr_id) in arrivals.into_iter().zip(&mut ids) {
                 let wc = Wc { wr_id, status: WcStatus(failed.into()), ..Wc::default() };
                 prop_assert_eq!(complete(&ring.ring, wc), model.len() < depth as usize);
                 model.push_back(wc);
                 model.truncate(depth as usize);
             }
+            let mut place = 0..;
+            model.retain(|wc| place.next() < Some(keep) || wc.status == WcStatus::SUCCESS);
+            let left = ring.remove(keep, |wc| wc.status != WcStatus::SUCCESS);
+            prop_assert_eq!(left, Ok(model.len() as u32));
+            let mut first = None;
+            if ring.take_if(|wc| first.replace(*wc).is_none()) {
+                prop_assert_eq!(first, model.pop_front());
+            }
             let expected: Vec<_> = model.drain(..room.min(model.len())).collect();
-            let failed = expected.iter().any(|wc| wc.status != WcStatus::SUCCESS);
             let mut out = vec![MaybeUninit::uninit(); room];
-            let usual = ring.try_take(&mut out).map(<[Wc]>::to_vec);
-            prop_assert!(!failed || usual.is_none());
-            prop_assert_eq!(usual.unwrap_or_else(|| ring.take(&mut out).unwrap().to_vec()), expected);
+            prop_assert_eq!(ring.take(&mut out).unwrap().to_vec(), expected);
         }
     }
 
@@ -116,13 +124,13 @@ proptest! {
             });
             prop_assert_eq!(post(&mut ring, next_id, &counts), expected);
             next_id += counts.len() as u64;
-            ring.blank_free_slots().unwrap();
+            prop_assert!(model.len() <= ring.most_pending() as usize);
             for _ in 0..consumed {
-                prop_assert_eq!(consume(ring.memory(), 2), model.pop_front());
+                prop_assert_eq!(consume(&ring.ring, 2), model.pop_front());
             }
             prop_assert!(ring.pending().unwrap().eq(model.iter().map(|(id, _)| *id)));
             if clear {
-                ring.clear().unwrap();
+                ring.rewind();
                 model.clear();
             }
         }
@@ -136,12 +144,12 @@ proptest! {
         let mut completions = CompletionRing::new(depth, Mapping::anonymous).unwrap();
         let mut receives = ReceiveRing::new(depth, 1, Mapping::anonymous).unwrap();
         for index in indexes {
-            for ring in [&completions.ring, receives.memory()] {
+            for ring in [&completions.ring, &receives.ring] {
                 ring.indexes().head.store(index, Relaxed);
                 ring.indexes().tail.store(index, Relaxed);
             }
             let mut out = [MaybeUninit::uninit(); 16];
-            prop_assert!(completions.try_take(&mut out[..1]).is_none() || index <= depth);
+            prop_assert!(!completions.take_if(|_| true) || index <= depth);
             let taken = completions.take(&mut out).map(|wcs| wcs.len());
             prop_assert_eq!(taken.err(), (index > depth).then_some(Errno::EIO));
             prop_assert!(taken.unwrap_or(0) <= depth as usize);

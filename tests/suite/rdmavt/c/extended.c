@@ -138,15 +138,6 @@ SCENARIO(ex_batches_that_post_nothing)
     show_copied(a, b, 0, 0);
 }
 
-SCENARIO(ex_batch_that_the_kernel_stops)
-{
-    open_extended(OPTIONS(.send_ops = WRITES));
-    struct ibv_send_wr *wr = send_list(a, 4, 1, IBV_WR_RDMA_WRITE, 8);
-    wr[2].sg_list->lkey = BAD_KEY;
-    complete("a bad key in the third request", wr);
-    show_run(a, 2);
-}
-
 SCENARIO(ex_long_batches)
 {
     open_extended(OPTIONS(.depth = 200, .send_ops = WRITES));

@@ -27,6 +27,7 @@ extern struct rvt_qp_slot {
     struct ibv_qp *verbs;
     struct rvt_ring ring;
     struct ibv_qp_cap cap;
+    unsigned sent;
     /* NULL if it has no wr calls. */
     struct ibv_qp_ex *extended;
 } rvt_qps[QPS];

@@ -68,7 +68,7 @@ static void post_receives(struct ibv_qp *qp, struct ibv_srq *srq, struct rvt_rin
             sges[i][j] = some_sge(9000);
     }
     say_result(srq ? ibv_post_srq_recv(srq, list, &bad) : ibv_post_recv(qp, list, &bad));
-    say("bad_wr %d of %u, head %u", POSITION(bad, list), count, ring->indexes->head);
+    say("bad_wr %d of %u, pending %u", POSITION(bad, list), count, rvt_ring_pending(ring));
     take_receives(ring, BELOW(20));
 }
 
@@ -149,9 +149,22 @@ static enum ibv_wr_opcode some_opcode(const struct ibv_qp *qp)
     return BELOW(IBV_WR_ATOMIC_FETCH_AND_ADD + 1);
 }
 
+/* Ours checks a batch as the kernel would, which the one that we play does not. */
+static void make_acceptable(struct ibv_send_wr *request)
+{
+    const bool datagram = sending->qp_type == IBV_QPT_UD;
+
+    if (datagram)
+        request->wr.ud.ah = a->ah;
+    if (!request->num_sge)
+        request->opcode = IBV_WR_SEND;
+    for (struct ibv_sge *sge = request->sg_list; sge < request->sg_list + request->num_sge; sge++)
+        *sge = piece(a, 8 * BELOW(512), 8 + BELOW(datagram ? 50 : 9000));
+}
+
 void rvt_post_send(void)
 {
-    const struct rvt_qp_slot *qp = SOME(rvt_qps);
+    struct rvt_qp_slot *qp = SOME(rvt_qps);
     struct ibv_send_wr list[LONGEST], *bad = NULL;
     struct ibv_sge sges[LONGEST][MAX_SGES];
     unsigned count = ONE_IN(2) ? 1 : 1 + BELOW(ONE_IN(8) ? LONGEST : 14);
@@ -159,8 +172,10 @@ void rvt_post_send(void)
     if (!qp || qp->verbs->state != IBV_QPS_RTS)
         return;
     sending = qp->verbs;
-    /* The wr calls have no bad_wr to compare. */
-    const bool valid = ONE_IN(2) && count <= qp->cap.max_send_wr;
+    /* The wr calls have no bad_wr to compare, and no completion ever makes room for a batch. */
+    const bool may_batch = qp->verbs->pd == a->pd && qp->sent + count <= qp->cap.max_send_wr;
+    const bool valid = ONE_IN(2) && (may_batch || (count == 1 && qp->cap.max_send_wr));
+    qp->sent += count;
     for (unsigned i = 0; i < count; i++) {
         struct ibv_send_wr *request = &list[i];
         for (unsigned word = 0; word < sizeof(*request) / 8; word++)
@@ -174,13 +189,17 @@ void rvt_post_send(void)
             request->wr.ud.ah = some_ah();
         for (int j = 0; j < request->num_sge; j++)
             sges[i][j] = some_sge(9000);
+        if (valid && count > 1)
+            make_acceptable(request);
         if (!valid && ONE_IN(30))
             sges[i][0].lkey = BAD_KEY;
     }
     /* Further down a list, the outcome would depend on where the provider splits it. */
     if (!valid)
         list[0].opcode = MOSTLY(list[0].opcode, IBV_WR_LOCAL_INV, IBV_WR_TSO, 0xf0);
-    struct endpoint end = {.qp = qp->verbs, .qp_ex = valid ? qp->extended : NULL};
+    const bool is_foreign =
+        sending->qp_type == IBV_QPT_UD && list->wr.ud.ah->pd->handle != sending->pd->handle;
+    struct endpoint end = {.qp = qp->verbs, .qp_ex = valid && !is_foreign ? qp->extended : NULL};
     say_result(end.qp_ex ? try_batch(&end, list) : ibv_post_send(qp->verbs, list, &bad));
     say("bad_wr %d of %u", POSITION(bad, list), count);
 }

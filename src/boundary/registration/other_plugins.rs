@@ -1,10 +1,11 @@
-//! Leaving the devices to rdma-core's providers, when asked to, or on a libibverbs that we don't know.
+//! Leaving the devices to the system's plugins: when asked to, on a libibverbs that we don't know,
+//! and where the plugin is the vendor's.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::MaybeUninit;
 use std::ffi::{CString, OsStr};
 use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ferrule_abi::release::{PRIVATE_ABIS, SUPPORTED};
@@ -39,12 +40,28 @@ pub(super) fn stands_aside(driver: &str) -> bool {
 }
 
 fn load_displaced(ours: &Path, driver: &str) -> bool {
+    system_plugins(driver).any(|plugin| plugin.file == ours && load(&plugin.original()))
+}
+
+/// Loads the system's plugin for `driver` if it has `symbol`. A plugin registers as it is loaded,
+/// so the file is searched first.
+pub(super) fn load_vendors(driver: &str, symbol: &CStr) -> bool {
+    let symbol = symbol.to_bytes_with_nul();
+    let has_symbol = |bytes: Vec<u8>| bytes.windows(symbol.len()).any(|window| window == symbol);
+    system_plugins(driver).any(|plugin| {
+        let name = plugin.file.file_name().unwrap_or_default().as_bytes();
+        let file = if name.starts_with(b"libferrule") { plugin.original() } else { plugin.file };
+        fs::read(&file).is_ok_and(has_symbol) && load(&file)
+    })
+}
+
+fn load(plugin: &Path) -> bool {
     // SAFETY: libibverbs would have loaded this file in the same way. It is never closed.
     // `dlerror` keeps a failure from the application's next call of it.
-    displaced_by(ours, driver).is_some_and(|original| unsafe {
-        let handle = libc::dlopen(original.as_ptr(), libc::RTLD_NOW);
+    CString::new(plugin.as_os_str().as_bytes()).is_ok_and(|plugin| unsafe {
+        let is_loaded = !libc::dlopen(plugin.as_ptr(), libc::RTLD_NOW).is_null();
         libc::dlerror();
-        !handle.is_null()
+        is_loaded
     })
 }
 
@@ -58,20 +75,30 @@ fn is_first_provider(ours: &Path) -> bool {
     loaded_files().into_iter().find(is_provider).is_none_or(|first| first == ours)
 }
 
-/// The C plugin whose place the file `ours` has taken.
-///
-/// It was built for the system's libibverbs, so a process that has another gets none.
-fn displaced_by(ours: &Path, driver: &str) -> Option<CString> {
-    let plugins = libibverbs()?.with_file_name("libibverbs");
-    let mut names = PRIVATE_ABIS.into_iter().map(|abi| format!("lib{driver}-rdmav{abi}.so"));
-    let original = names.find_map(|name| {
-        fs::canonicalize(plugins.join(&name)).ok().filter(|plugin| plugin == ours)?;
-        let moved = Path::new(DIVERTED).join(name);
+/// A name in the folder of plugins.
+struct Plugin {
+    path: PathBuf,
+    /// What it leads to.
+    file: PathBuf,
+}
+
+impl Plugin {
+    /// The C plugin that had this name before ferrule's package took it.
+    fn original(&self) -> PathBuf {
+        let moved = Path::new(DIVERTED).join(self.path.file_name().unwrap_or_default());
         // libefa's plugin is a relative link, which means what it meant where it came from.
-        let file = fs::read_link(&moved).map_or(moved, |target| plugins.join(target));
-        file.exists().then_some(file)
-    })?;
-    CString::new(original.into_os_string().into_vec()).ok()
+        fs::read_link(&moved).map_or(moved, |target| self.path.with_file_name("").join(target))
+    }
+}
+
+/// The plugins for `driver` beside the libibverbs that is loaded. No others were built for it.
+fn system_plugins(driver: &str) -> impl Iterator<Item = Plugin> {
+    let folder = libibverbs().map(|library| library.with_file_name("libibverbs"));
+    PRIVATE_ABIS.into_iter().filter_map(move |abi| {
+        let path = folder.as_ref()?.join(format!("lib{driver}-rdmav{abi}.so"));
+        let file = path.exists().then(|| fs::canonicalize(&path).ok())??;
+        Some(Plugin { path, file })
+    })
 }
 
 /// The file of the libibverbs that is loaded, whatever preload libraries wrap its functions.

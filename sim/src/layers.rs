@@ -71,6 +71,20 @@ fn a_layer_imports_only_those_before_it() {
 }
 
 #[test]
+fn no_files_import_each_other_in_a_loop() {
+    let modules = modules();
+    let mut left: BTreeMap<_, _> = modules.keys().map(|it| (it, imports(it, &modules))).collect();
+    let is_outside_loops = |left: &BTreeMap<_, BTreeSet<_>>, module| {
+        !left[&module].iter().any(|other| left.contains_key(other))
+            || !left.values().any(|imports| imports.contains(&module))
+    };
+    while let Some(&module) = left.keys().find(|&&module| is_outside_loops(&left, module)) {
+        left.remove(module);
+    }
+    assert!(left.is_empty(), "there is a loop among {:?}", left.keys());
+}
+
+#[test]
 fn only_the_models_name_a_device() {
     let modules = modules();
     let folders = modules.keys().filter(|it| it[0] == "models").filter_map(|it| it.get(1));

@@ -95,7 +95,7 @@ fn a_stalled_engine_sends_nothing_and_then_catches_up() {
 }
 
 #[test]
-fn a_chosen_status_strikes_one_request_and_moves_no_data() {
+fn a_chosen_status_strikes_one_request_and_a_send_that_succeeds_has_landed() {
     let mut rig = Rig::new(&[]);
     let (mut a, mut b) = rig.pair(Srd);
     a.fill();
@@ -106,5 +106,5 @@ fn a_chosen_status_strikes_one_request_and_moves_no_data() {
     a.post_send(2, 8);
     rig.settle();
     assert_eq!(a.drain(), [(1, LOCAL_ERROR_INVALID_AH), (2, OK)]);
-    assert_eq!((b.drain(), b.bytes(0, 1)), (vec![(7, REMOTE_ERROR_ABORT)], vec![0]));
+    assert_eq!((b.drain(), b.bytes(0, 1)), (vec![(7, REMOTE_ERROR_ABORT)], a.bytes(0, 1)));
 }

@@ -18,7 +18,8 @@ KERNEL_PACKAGES := $(NEWEST_PACKAGES) linux-perf xz-utils
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format cppcheck librdmacm-dev python3-venv shellcheck
 
 SUITE = $(CARGO) test --workspace --exclude ferrule-test-system --no-fail-fast
-SYSTEM = $(CARGO) test -p ferrule-test-system --test system
+# Naming the whole workspace lets cargo reuse the dependencies that it built for the suite.
+SYSTEM = $(CARGO) test --workspace --test system
 
 # Runs the module $1 of tests/system. ONLY narrows it, as in `make test-kernel ONLY='tools guest'`.
 system_tests = $(foreach name,$(call chosen,$1),$(call must_exist,$(name)) &&) \

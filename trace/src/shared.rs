@@ -14,7 +14,6 @@ use std::sync::atomic::AtomicU64;
 
 use memmap2::MmapRaw;
 use rustix::fs::{MemfdFlags, SealFlags};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::event::{Event, Record};
 use crate::ring::Ring;
@@ -25,7 +24,9 @@ pub const RING_VARIABLE: &str = "FERRULE_TRACE_RING";
 
 /// The time as records state it.
 pub fn now() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: there is room for the time. rustix would call `dlsym`, and clear a program's `dlerror`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

@@ -6,8 +6,6 @@
 
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
 /// A yield that takes this long went to a process that does not yield back.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
 /// The pause grows by this factor while yields lose more than one part in this many of the time.
@@ -23,8 +21,11 @@ const LONG_SLEEP: Duration = Duration::from_millis(5);
 const RELIABLE: u8 = 16;
 
 /// Reads `CLOCK_MONOTONIC`.
+#[allow(unsafe_code)]
 pub fn now() -> Duration {
-    let now = clock_gettime(ClockId::Monotonic);
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: there is room for the time. rustix would call `dlsym`, and clear a program's `dlerror`.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 

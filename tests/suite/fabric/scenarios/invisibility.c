@@ -30,10 +30,11 @@ static void query_port(void)
 
 SCENARIO(a_pending_dlerror_outlasts_other_calls, .devices = "hfi1")
 {
-    struct ibv_device *device = find_device(false);
+    find_device(false);
     CHECK(!dlopen("libmissing.so", RTLD_NOW));
     CHECK(euidaccess("/", F_OK), ==, 0);
-    CHECK(ibv_alloc_pd(CHECK(ibv_open_device(device))));
+    bounce(a = new_loop(), 1);
+    CHECK(stays_quiet(a));
     CHECK(strstr(CHECK(dlerror()), "libmissing.so"));
 }
 

@@ -8,7 +8,6 @@ use std::rc::Rc;
 
 use super::process::Client;
 use crate::base::ids::FileId;
-use crate::kernel::Process;
 
 /// One process's hold on an open file.
 pub struct Hold {
@@ -22,7 +21,7 @@ impl Hold {
     /// A process that has ended, or has become another program, has lost its mappings already.
     pub fn is_mapped(&self) -> bool {
         self.queues.is_some_and(|inode| {
-            let maps = fs::read(format!("/proc/{}/maps", self.client.pid())).unwrap_or_default();
+            let maps = fs::read(self.client.proc("maps")).unwrap_or_default();
             let inode = inode.to_string();
             String::from_utf8_lossy(&maps).lines().any(|line| {
                 let mut fields = line.split_whitespace().skip(4);

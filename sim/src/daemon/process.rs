@@ -60,7 +60,7 @@ impl Client {
         Ok(Maps::open(&self.proc("maps"))?)
     }
 
-    fn proc(&self, file: &str) -> PathBuf {
+    pub fn proc(&self, file: &str) -> PathBuf {
         self.memory.thread().1.join(file)
     }
 

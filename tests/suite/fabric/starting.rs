@@ -25,12 +25,12 @@ fn traffic_is_clean(compiler: &'static str, sanitizer: &str) {
 
 #[test]
 fn gccs_sanitizers_find_nothing_in_traffic() {
-    ["address", "leak"].into_iter().for_each(|name| traffic_is_clean("gcc", name));
+    ["address", "thread", "leak"].into_iter().for_each(|name| traffic_is_clean("gcc", name));
 }
 
 #[test]
 fn clangs_sanitizers_find_nothing_in_traffic() {
-    ["address", "leak"].into_iter().for_each(|name| traffic_is_clean("clang", name));
+    ["address", "thread", "leak"].into_iter().for_each(|name| traffic_is_clean("clang", name));
 }
 
 #[test]

@@ -199,6 +199,13 @@ impl Symbol {
         if self.1.load(Relaxed).is_null() {
             self.remember(find);
         }
+        // SAFETY: the caller vouches for the type.
+        unsafe { self.known() }
+    }
+
+    /// The function, if it has been found and remembered.
+    #[inline]
+    pub unsafe fn known<F>(&self) -> Option<F> {
         // SAFETY: the caller vouches for the type, and null is a function pointer's `None`.
         unsafe { transmute_copy(&self.1.load(Relaxed)) }
     }

@@ -24,16 +24,22 @@ macro_rules! relay {
         unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize) -> $result {
             type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> $result;
             static PROVIDER: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
-            // SAFETY: the arguments are the caller's, and libibverbs never unloads a plugin.
-            unsafe {
-                match PROVIDER.in_lasting_library::<Function>() {
-                    Some(function) => function(a, b, c, d, e),
-                    None => {
-                        set_errno(EOPNOTSUPP);
-                        $failure
+            #[cold]
+            #[inline(never)]
+            unsafe extern "C" fn first(a: usize, b: usize, c: usize, d: usize, e: usize) -> $result {
+                // SAFETY: the arguments are the caller's, and libibverbs never unloads a plugin.
+                unsafe {
+                    match PROVIDER.in_lasting_library::<Function>() {
+                        Some(function) => function(a, b, c, d, e),
+                        None => {
+                            set_errno(EOPNOTSUPP);
+                            $failure
+                        }
                     }
                 }
             }
+            // SAFETY: as above. libfabric calls some for each completion, so this is only a jump.
+            unsafe { PROVIDER.known::<Function>().unwrap_or(first)(a, b, c, d, e) }
         }
     )*};
 }

@@ -47,6 +47,13 @@ pub fn mark<const ACCESS: u8>() {
     }
 }
 
+/// Loads `field` here, and just as wide as it is.
+#[inline]
+pub fn load<T: Copy>(field: &T) -> T {
+    // SAFETY: it is a reference.
+    unsafe { core::ptr::read_volatile(field) }
+}
+
 /// A 32-bit register in a page of its own.
 pub struct Doorbell {
     register: NonNull<u32>,

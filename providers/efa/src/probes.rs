@@ -6,10 +6,7 @@
 
 #![allow(unsafe_code)]
 
-use ferrule_abi::verbs::CqEx;
-use ferrule_abi::verbs::driver::VerbsQp;
-use ferrule_core::boundary::RecvWr;
-use ferrule_core::objects::Object;
+use ferrule_core::kernel::Kernel;
 use ferrule_core::semaphore::Semaphore;
 
 use crate::queue::cqe::{Cqe, Queue};
@@ -25,54 +22,36 @@ pub static POST_RECV: Semaphore = Semaphore::new();
 #[unsafe(link_section = ".probes")]
 pub static COMPLETION: Semaphore = Semaphore::new();
 
-/// Runs `fire`, out of line, if a tracer is attached.
-#[inline(always)]
-fn if_raised(semaphore: &Semaphore, fire: impl FnOnce()) {
-    #[cold]
-    #[inline(never)]
-    fn apart(fire: impl FnOnce()) {
-        fire();
-    }
-    if semaphore.is_raised() {
-        apart(fire);
-    }
-}
-
 /// A send request has been accepted.
-#[inline(always)]
-pub fn post_send<T>(qp: &Object<VerbsQp, T>, wr_id: u64, &wqe: &Wqe) {
-    if_raised(&POST_SEND, move || {
-        let (device, qp_num) = (qp.kernel().device_name().as_ptr(), qp.number());
-        probe::sdt!(
-            [sym "{}" POST_SEND], rdma_core_efa, post_send,
-            device, wr_id, wqe.op(), qp_num, wqe.meta.dest_qp_num, wqe.meta.ah, wqe.data_length(),
-        );
-    });
+#[cold]
+#[inline(never)]
+pub fn post_send(kernel: &Kernel, qp_num: u32, wr_id: u64, wqe: &Wqe) {
+    let device = kernel.device_name().as_ptr();
+    probe::sdt!(
+        [sym "{}" POST_SEND], rdma_core_efa, post_send,
+        device, wr_id, wqe.op(), qp_num, wqe.meta.dest_qp_num, wqe.meta.ah, wqe.data_length(),
+    );
 }
 
 /// A receive request has been accepted.
-#[inline(always)]
-pub fn post_recv<T>(qp: &Object<VerbsQp, T>, wr: RecvWr<'_>) {
-    if_raised(&POST_RECV, move || {
-        let (device, qp_num) = (qp.kernel().device_name().as_ptr(), qp.number());
-        probe::sdt!(
-            [sym "{}" POST_RECV], rdma_core_efa, post_recv, device, wr.wr_id(), qp_num, wr.num_sge(),
-        );
-    });
+#[cold]
+#[inline(never)]
+pub fn post_recv(kernel: &Kernel, qp_num: u32, wr_id: u64, num_sge: i32) {
+    let device = kernel.device_name().as_ptr();
+    probe::sdt!([sym "{}" POST_RECV], rdma_core_efa, post_recv, device, wr_id, qp_num, num_sge,);
 }
 
 /// A completion has been polled.
-#[inline(always)]
-pub fn process_completion<T>(cq: &Object<CqEx, T>, cqe: &Cqe, wr_id: u64) {
-    if_raised(&COMPLETION, move || {
-        let (device, qp_num) = (cq.kernel().device_name().as_ptr(), cqe.header().qp_num.into());
-        let (source, destination, ah) = match cqe.queue() {
-            Queue::Send => (qp_num, u32::MAX, u16::MAX),
-            Queue::Receive => (cqe.src_qp(), qp_num, cqe.ah()),
-        };
-        probe::sdt!(
-            [sym "{}" COMPLETION], rdma_core_efa, process_completion,
-            device, wr_id, cqe.status().0, cqe.opcode().0, source, destination, ah, cqe.byte_len(),
-        );
-    });
+#[cold]
+#[inline(never)]
+pub fn process_completion(kernel: &Kernel, cqe: &Cqe, wr_id: u64) {
+    let (device, qp_num) = (kernel.device_name().as_ptr(), cqe.qp_num().into());
+    let (source, destination, ah) = match cqe.queue() {
+        Queue::Send => (qp_num, u32::MAX, u16::MAX),
+        Queue::Receive => (cqe.src_qp(), qp_num, cqe.ah()),
+    };
+    probe::sdt!(
+        [sym "{}" COMPLETION], rdma_core_efa, process_completion,
+        device, wr_id, cqe.status().0, cqe.opcode().0, source, destination, ah, cqe.byte_len(),
+    );
 }

@@ -123,6 +123,10 @@ impl Provider for Efa {
         qp::modify(qp, change)
     }
 
+    fn destroy_qp(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        qp::destroy(qp, destroy)
+    }
+
     fn data_in_order(qp: &Qp, _opcode: WrOpcode) -> DataInOrder {
         match qp.device.caps.contains(DeviceCaps::DATA_POLLING_128) {
             true => DataInOrder::ALIGNED_128_BYTES,

@@ -11,28 +11,22 @@ use ferrule_core::boundary::{CqIterator, Quick};
 use ferrule_core::lock::{Guard, Lock};
 use ferrule_core::{Result, rare};
 
-use super::poll::{lock_at, refused};
+use super::poll::{lock_at, take};
 use super::{CompletionQueue, Cq};
 use crate::device::Efa;
 use crate::probes;
-use crate::queue::completion::{Poller, take_success};
+use crate::queue::completion::Poller;
 use crate::queue::cqe::Cqe;
-use crate::queue::sub_cq::{Backlog, Position};
+use crate::queue::entry::Entry;
+use crate::queue::sub_cq::Backlog;
 
 /// The iterator's calls.
 pub struct Walk;
 
-/// Moves to the ready entry at `head`, if it is a success, and returns its `wr_id`.
+/// Moves to the ready `entry`, if it is a success, and returns its `wr_id`.
 #[inline(always)]
-fn move_to_success(
-    cq: &Cq,
-    Poller { reader, current }: &mut Poller,
-    head: Position,
-) -> Option<u64> {
-    take_success(&cq.completions.sub_cqs.only, head, reader, |cqe, wr_id| {
-        *current = *cqe;
-        wr_id
-    })
+fn move_to_success(cq: &Cq, Poller { reader, current }: &mut Poller, entry: &Entry) -> Option<u64> {
+    cq.completions.take_success(reader, entry, |cqe, _, _| *current = *cqe)
 }
 
 macro_rules! readers {
@@ -51,28 +45,26 @@ impl CqIterator for Walk {
         &cq.completions.poller
     }
 
-    fn next(cq: &Cq, Poller { reader, current }: &mut Poller) -> Result<Option<(u64, WcStatus)>> {
-        let step = cq.completions.take(reader, |cqe, wr_id| {
-            *current = *cqe;
-            probes::process_completion(cq, current, wr_id);
-            (wr_id, cqe.status())
-        });
-        let step = step.map_err(|stale| refused(&stale))?;
-        if step.is_none() {
-            current.clear();
-            cq.memory.check_visible()?;
+    fn next(cq: &Cq, poller: &mut Poller) -> Result<Option<(u64, WcStatus)>> {
+        let first = cq.completions.sub_cqs.ready_run().first();
+        let first = first.filter(|_| !probes::COMPLETION.is_raised());
+        if let Some(wr_id) = first.and_then(|entry| move_to_success(cq, poller, entry)) {
+            return Ok(Some((wr_id, WcStatus::SUCCESS)));
         }
-        Ok(step)
+        let taken = take(cq, &mut poller.reader)?;
+        poller.current = taken.map(|(cqe, _)| cqe).unwrap_or_default();
+        Ok(taken.map(|(cqe, wr_id)| (wr_id, cqe.status())))
     }
 
     fn try_start(cq: &Cq) -> Quick<(Guard<'_, Poller>, u64)> {
         let sub_cq = &cq.completions.sub_cqs.only;
         let head = sub_cq.head();
+        let entry = sub_cq.entry(head);
         match sub_cq.peek(head) {
             Backlog::Empty => Quick::Empty,
             Backlog::One | Backlog::Ready => {
                 let Some(mut poller) = lock_at(cq, head) else { return Quick::Declined };
-                let wr_id = move_to_success(cq, &mut poller, head);
+                let wr_id = move_to_success(cq, &mut poller, entry);
                 wr_id.map_or(Quick::Declined, |wr_id| Quick::Found((poller, wr_id)))
             }
             Backlog::Unknown => Quick::Declined,
@@ -87,7 +79,8 @@ impl CqIterator for Walk {
         let sub_cq = &cq.completions.sub_cqs.only;
         let head = sub_cq.head();
         if sub_cq.is_ready(head) && !probes::COMPLETION.is_raised() {
-            return move_to_success(cq, poller, head).map_or(Quick::Declined, Quick::Found);
+            return move_to_success(cq, poller, sub_cq.entry(head))
+                .map_or(Quick::Declined, Quick::Found);
         }
         rare();
         if sub_cq.is_written(head) {
@@ -114,11 +107,11 @@ impl CqIterator for Walk {
     readers! {
         cqe;
         opcode -> WcOpcode = cqe.opcode();
-        vendor_err -> u32 = cqe.header().status.into();
+        vendor_err -> u32 = cqe.vendor_err().into();
         wc_flags -> WcFlags = cqe.wc_flags();
         byte_len -> u32 = cqe.byte_len();
         imm_data -> u32 = cqe.imm_data();
-        qp_num -> u32 = cqe.header().qp_num.into();
+        qp_num -> u32 = cqe.qp_num().into();
         src_qp -> u32 = cqe.src_qp();
         slid -> u32 = cqe.ah().into();
     }

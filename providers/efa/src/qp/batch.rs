@@ -15,7 +15,7 @@ use ferrule_core::lock::Lock;
 use ferrule_core::objects::Ah;
 use ferrule_core::{Errno, Result, rare};
 
-use super::{Qp, QueuePair, Sender, refused, sends_plainly};
+use super::{Qp, QueuePair, Sender, full, refused, sends_plainly};
 use crate::device::Efa;
 use crate::probes;
 use crate::queue::refusal::Refusal;
@@ -30,7 +30,7 @@ impl Sender {
     #[inline(always)]
     fn refuse(&mut self, refusal: Refusal) {
         rare();
-        self.failure.get_or_insert((refusal, self.staging.count()));
+        self.failure.get_or_insert((refusal, self.staging.requests().len()));
     }
 
     #[inline(always)]
@@ -38,16 +38,16 @@ impl Sender {
         if let Err(refusal) = qp.limits.check_flags(qp.wr_flags()) {
             self.refuse(refusal);
         } else if self.staging.push(qp.wr_id(), wqe).is_none() {
-            self.refuse(Refusal::SendQueueFull { depth: qp.shape.send_depth });
+            self.refuse(full(qp));
         }
     }
 
     /// Finds the batch's first error.
     fn check(&self, qp: &Qp) -> Result<(), Refusal> {
-        let count = self.failure.map_or(self.staging.count(), |(_, before)| before);
+        let count = self.failure.map_or(self.staging.requests().len(), |(_, before)| before);
         if count != 0 {
             check_state(qp.qp_state())?;
-            self.queue.check_room(count)?;
+            self.queue.has_room(count).then_some(()).ok_or(full(qp))?;
         }
         self.failure.map_or(Ok(()), |(refusal, _)| Err(refusal))
     }
@@ -64,22 +64,39 @@ impl Batch for Builder {
     }
 
     /// The short cut: a batch of one request.
-    fn try_complete(qp: &Qp, Sender { queue, staging, failure, .. }: &mut Sender) -> bool {
-        let staged = staging.only().filter(|_| failure.is_none() && sends_plainly(qp));
-        let sent = staged.and_then(|staged| queue.send_one(staged.wr_id(), || staged.0));
-        sent.map(|()| staging.clear()).is_some()
+    fn try_complete(qp: &Qp, Sender { queue, staging, failure }: &mut Sender) -> bool {
+        let [staged] = staging.requests() else { return false };
+        if failure.is_some() || !sends_plainly(qp) {
+            return false;
+        }
+        queue.send_one(staged.wr_id(), || staged.just_written()).map(|()| staging.clear()).is_some()
     }
 
     fn complete(qp: &Qp, sender: &mut Sender) -> Result<()> {
-        let outcome = sender.check(qp).and_then(|()| {
-            let (mut batch, staging) = (sender.queue.batch(), &sender.staging);
-            staging.requests().iter().try_for_each(|staged| {
-                probes::post_send(qp, staged.wr_id(), &staged.0);
-                batch.push(staged.wr_id(), &staged.0, || staging.overflow(staged))
-            })
-        });
-        Self::abort(qp, sender);
-        outcome.map_err(|refusal| refused(qp, refusal))
+        if let Err(refusal) = sender.check(qp) {
+            Self::abort(qp, sender);
+            return Err(refused(qp, refusal));
+        }
+        let Sender { queue, staging, .. } = sender;
+        if probes::POST_SEND.is_raised() {
+            for staged in staging.requests() {
+                probes::post_send(qp.kernel(), qp.number(), staged.wr_id(), &staged.0);
+            }
+        }
+        let mut batch = queue.batch();
+        // There is room for them all.
+        if qp.shape.is_wide() {
+            for (staged, overflow) in staging.wide_requests() {
+                batch.push(staged.wr_id(), || staged.0, Some(overflow));
+            }
+        } else {
+            for staged in staging.requests() {
+                batch.push(staged.wr_id(), || staged.0, None);
+            }
+        }
+        drop(batch);
+        staging.clear();
+        Ok(())
     }
 
     fn abort(_: &Qp, sender: &mut Sender) {

@@ -46,17 +46,10 @@ pub struct QpOptions {
 /// What the send queue's lock guards.
 pub struct Sender {
     queue: SendQueue<Llq>,
-    row: Row,
     /// The `ibv_wr_*` batch.
     staging: Staging,
     /// Its first error, and how many requests came before that.
     failure: Option<(Refusal, usize)>,
-}
-
-/// What the receive queue's lock guards.
-struct Receiver {
-    queue: ReceiveQueue<'static, ReceiveMemory>,
-    row: Row,
 }
 
 /// A QP's two CQs.
@@ -81,8 +74,10 @@ impl Drop for Cqs {
 /// What we keep for a QP.
 pub struct QueuePair {
     sender: Lock<Sender>,
-    receiver: Lock<Receiver>,
-    /// Declared after the queues, so that it is dropped after their rows.
+    receiver: Lock<ReceiveQueue<'static, ReceiveMemory>>,
+    /// The send queue's, then the receive queue's.
+    rows: Lock<[Row; 2]>,
+    /// Declared after the rows, so that it frees what they leave.
     cqs: Cqs,
     limits: Limits,
     /// The most buffers in a receive.
@@ -172,11 +167,11 @@ pub fn create(
 
     let raw = [llq.raw(), receive_memory.raw()];
     let has_long_ids = device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID);
-    let format = Format { is_wide: shape.is_wide(), has_long_ids, max_batch: shape.max_batch };
+    let format = Format { has_long_ids, max_batch: shape.max_batch };
     let queue = SendQueue::new(llq, send_ids, format);
-    let sender = Sender { queue, row: send_row, staging, failure: None };
-    let queue = ReceiveQueue::new(descriptors, receive_memory, receive_ids);
-    let (receiver, sharing) = (Receiver { queue, row: receive_row }, request.pd.sharing());
+    let sender = Sender { queue, staging, failure: None };
+    let receiver = ReceiveQueue::new(descriptors, receive_memory, receive_ids);
+    let sharing = request.pd.sharing();
     // SAFETY: the locks are taken only in calls on this QP.
     let (sender, receiver) =
         unsafe { (Lock::with_sharing(sharing, sender), Lock::with_sharing(sharing, receiver)) };
@@ -187,6 +182,7 @@ pub fn create(
     let qp = qp.finish(QueuePair {
         sender,
         receiver,
+        rows: Lock::new([send_row, receive_row]),
         cqs: Cqs { send: request.send_cq.hold(), receive: request.recv_cq.hold() },
         limits: limits(device, request, options),
         receive_buffers: cap.max_recv_sge,
@@ -221,20 +217,26 @@ fn reset(qp: &Qp, change: &QpChange) -> Result<()> {
         receive_cq.prepare(number, Queue::Receive, shape.receive_depth, true)?;
     qp.modify(change)?;
 
-    let mut sender = qp.sender.lock();
-    if sender.row.is_exported() {
+    let mut rows = qp.rows.lock();
+    if rows[0].is_exported() {
         send_row.export();
     }
     send_cq.begin(&send_row);
-    sender.queue.reset(send_ids);
-    sender.row = send_row;
-    drop(sender);
-
-    let mut receiver = qp.receiver.lock();
     receive_cq.begin(&receive_row);
-    receiver.queue.reset(receive_ids);
-    receiver.row = receive_row;
+    *rows = [send_row, receive_row];
+    qp.sender.lock().queue.reset(send_ids);
+    qp.receiver.lock().reset(receive_ids);
     Ok(())
+}
+
+/// `ibv_destroy_qp`, of which `destroy` is the kernel's half. Dropping the QP does the rest.
+pub fn destroy(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+    qp.rows.lock().iter().for_each(|row| row.end());
+    destroy()
+}
+
+fn full(qp: &Qp) -> Refusal {
+    Refusal::SendQueueFull { depth: qp.shape.send_depth }
 }
 
 /// Notes the reason for the log, and gives the errno.
@@ -262,7 +264,7 @@ impl QueuePair {
     /// still poll through us.
     pub fn export(&self) -> [RawQueue; 2] {
         if self.device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID) {
-            self.sender.lock().row.export();
+            self.rows.lock()[0].export();
         }
         self.raw
     }

@@ -3,43 +3,59 @@
 use ferrule_core::boundary::{Posted, RecvWr};
 
 use super::{Qp, receives_plainly, refused};
+use crate::ports::ReceiveMemory;
 use crate::probes;
-use crate::queue::receive::check_state;
+use crate::queue::receive::{Batch, check_state};
 use crate::queue::refusal::Refusal;
 
 /// The short cut: a lone request of one buffer.
 #[inline(always)]
 pub fn try_post(qp: &Qp, wr: RecvWr<'_>) -> Option<()> {
-    if wr.next().is_some() || !receives_plainly(qp) {
-        return None;
-    }
-    let sge = wr.exact_sges::<1>()?;
-    let queue = &mut qp.receiver.lock_at_once()?.queue;
-    queue.push(wr.wr_id(), sge)?;
-    queue.announce();
-    Some(())
+    let [sge] = wr.exact_sges().filter(|_| wr.next().is_none() && receives_plainly(qp))?;
+    qp.receiver.lock_at_once()?.post_one(wr.wr_id(), sge)
 }
 
 /// Posts a list, up to the first request that is refused. Like rdma-core's provider, it rings the
 /// doorbell even if none is accepted.
 #[inline]
-pub fn post<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
-    let (queue, limit) = (&mut qp.receiver.lock().queue, qp.receive_buffers);
-    let mut push = |wr: RecvWr<'a>| {
-        let sges = wr.sges(limit).ok_or_else(|| match wr.num_sge() {
-            count if count as u32 > limit => Refusal::ReceiveBuffers { count: count.into(), limit },
-            _ => Refusal::NullPointer,
-        })?;
-        let full = || Refusal::ReceiveQueueFull { depth: qp.shape.receive_depth };
-        queue.push(wr.wr_id(), sges).ok_or_else(full)?;
-        probes::post_recv(qp, wr);
-        Ok(())
-    };
-    let reject = |wr: RecvWr<'a>, refusal| wr.reject(refused(qp, refusal));
-    let outcome =
-        check_state(qp.qp_state()).map_err(|refusal| reject(first, refusal)).and_then(|()| {
-            first.and_following().try_for_each(|wr| push(wr).map_err(|refusal| reject(wr, refusal)))
-        });
-    queue.announce();
-    outcome
+pub fn post<'a>(qp: &Qp, mut wr: RecvWr<'a>) -> Posted<RecvWr<'a>> {
+    let mut queue = qp.receiver.lock();
+    let mut batch = queue.batch();
+    if wr.next().is_some() && receives_plainly(qp) {
+        while wr.exact_sges::<1>().and_then(|sge| batch.push(wr.wr_id(), sge)).is_some() {
+            let Some(next) = wr.next() else { return Ok(()) };
+            wr = next;
+        }
+    }
+    post_rest(qp, batch, wr)
+}
+
+/// Goes on from `first`, with requests of any kind.
+#[inline(never)]
+fn post_rest<'a>(
+    qp: &Qp,
+    mut batch: Batch<'_, '_, ReceiveMemory>,
+    first: RecvWr<'a>,
+) -> Posted<RecvWr<'a>> {
+    for wr in first.and_following() {
+        push(qp, &mut batch, wr).map_err(|refusal| wr.reject(refused(qp, refusal)))?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn push(qp: &Qp, batch: &mut Batch<'_, '_, ReceiveMemory>, wr: RecvWr<'_>) -> Result<(), Refusal> {
+    check_state(qp.qp_state())?;
+    let (count, limit) = (wr.num_sge(), qp.receive_buffers);
+    let sges = wr.sges(limit).ok_or(match count as u32 > limit {
+        true => Refusal::ReceiveBuffers { count: count.into(), limit },
+        false => Refusal::NullPointer,
+    })?;
+    batch
+        .push(wr.wr_id(), sges)
+        .ok_or(Refusal::ReceiveQueueFull { depth: qp.shape.receive_depth })?;
+    if probes::POST_RECV.is_raised() {
+        probes::post_recv(qp.kernel(), qp.number(), wr.wr_id(), count);
+    }
+    Ok(())
 }

@@ -8,8 +8,9 @@ use ferrule_core::Result;
 
 use super::Lock;
 use super::cqe::{Cqe, Queue};
+use super::entry::Entry;
 use super::ids::FreeIds;
-use super::sub_cq::{Position, ReadBarrier, SubCq, SubCqs};
+use super::sub_cq::{ReadBarrier, SubCqs};
 use super::table::{QpTable, Reader, Row};
 use super::work_queue::{Verdict, WorkQueue};
 
@@ -50,7 +51,13 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
         follows_reset: bool,
     ) -> Result<(FreeIds, Row)> {
         self.table.new_row(qp_num, queue, |next_id| {
-            WorkQueue::new(capacity, next_id, self.sub_cqs.all().len(), follows_reset)
+            WorkQueue::new(
+                (qp_num, queue),
+                capacity,
+                next_id,
+                self.sub_cqs.all().len(),
+                follows_reset,
+            )
         })
     }
 
@@ -74,54 +81,54 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
         self.table.has_retired()
     }
 
-    /// Consumes the next entry, passing over those that a RESET discarded, and hands it to
-    /// `deliver` with its `wr_id`.
-    #[inline(always)]
-    pub fn take<R>(
-        &self,
-        reader: &mut Reader,
-        mut deliver: impl FnMut(&Cqe, u64) -> R,
-    ) -> Result<Option<R>, Stale> {
-        while let Some(sub_cq) = self.sub_cqs.next_ready() {
-            if let Some(delivered) = take_success(sub_cq, sub_cq.head(), reader, &mut deliver) {
-                return Ok(Some(delivered));
-            }
-            let cqe = *sub_cq.entry(sub_cq.head()).cqe();
-            match self.take_other(sub_cq, reader, &cqe) {
-                Verdict::Report(wr_id) => return Ok(Some(deliver(&cqe, wr_id))),
+    /// Consumes the next entry of any kind, passing over those that a RESET discarded. Returns a
+    /// copy of it, and its `wr_id`.
+    pub fn take(&self, reader: &mut Reader) -> Result<Option<(Cqe, u64)>, Stale> {
+        while let Some((sub_cq, entry)) = self.sub_cqs.next_ready() {
+            let cqe = *entry.cqe();
+            sub_cq.consume();
+            let queue = reader.work_queue(cqe.qp_num(), cqe.queue());
+            match queue
+                .map_or(Verdict::Stale, |queue| queue.judge(&cqe, sub_cq, self.sub_cqs.all()))
+            {
+                Verdict::Report(wr_id) => return Ok(Some((cqe, wr_id))),
                 Verdict::Discarded => {}
-                Verdict::Stale => return Err(Stale(cqe.header())),
+                Verdict::Stale => return Err(Stale(*cqe.header())),
             }
         }
         Ok(None)
     }
 
-    /// Consumes `cqe`, of any kind, from the head of `sub_cq`.
-    #[cold]
-    fn take_other(&self, sub_cq: &SubCq<'m, B>, reader: &mut Reader, cqe: &Cqe) -> Verdict {
-        sub_cq.consume(sub_cq.head());
-        let queue = reader.find(cqe.header().qp_num, cqe.queue());
-        queue.map_or(Verdict::Stale, |queue| queue.judge(cqe, sub_cq, self.sub_cqs.all()))
+    /// The short cut. Consumes `entry`, which is ready at the head of the only sub-CQ, if it is plainly
+    /// a success. It is shown to `deliver` with its `wr_id`, which is returned.
+    #[inline(always)]
+    pub fn take_success(
+        &self,
+        reader: &mut Reader,
+        entry: &Entry,
+        deliver: impl FnOnce(&Cqe, Queue, u64),
+    ) -> Option<u64> {
+        let cqe: &Cqe = &entry.cqe();
+        // A branch is predicted, so the work queue is found without waiting for the CQE.
+        match cqe.queue() {
+            Queue::Send => self.take_success_of(Queue::Send, reader, cqe, deliver),
+            Queue::Receive => self.take_success_of(Queue::Receive, reader, cqe, deliver),
+        }
     }
-}
 
-/// Consumes the ready entry at `head` if it is plainly the success of a request in flight, and hands
-/// it to `deliver` with its `wr_id`.
-#[inline(always)]
-pub fn take_success<B: ReadBarrier, R>(
-    sub_cq: &SubCq<'_, B>,
-    head: Position,
-    reader: &mut Reader,
-    deliver: impl FnOnce(&Cqe, u64) -> R,
-) -> Option<R> {
-    let cqe: &Cqe = &sub_cq.entry(head).cqe();
-    reader.find(cqe.header().qp_num, cqe.queue())?.complete(
-        cqe,
-        #[inline(always)]
-        |wr_id| {
-            let delivered = deliver(cqe, wr_id);
-            sub_cq.consume(head);
-            delivered
-        },
-    )
+    #[inline(always)]
+    fn take_success_of(
+        &self,
+        queue: Queue,
+        reader: &mut Reader,
+        cqe: &Cqe,
+        deliver: impl FnOnce(&Cqe, Queue, u64),
+    ) -> Option<u64> {
+        let request = reader.find(queue, cqe)?;
+        let wr_id = request.wr_id()?;
+        deliver(cqe, queue, wr_id);
+        self.sub_cqs.only.consume();
+        request.complete();
+        Some(wr_id)
+    }
 }

@@ -5,8 +5,9 @@ use std::mem::MaybeUninit;
 use ferrule_abi::efa::io::{CqeHeader, Op, RxCqe, TxCqe, WideRxCqe};
 use ferrule_abi::efa::status;
 use ferrule_abi::verbs::{Gid, Wc, WcFlags, WcOpcode, WcStatus};
+use ferrule_core::mmio::load;
 use ferrule_core::rare;
-use zerocopy::{FromBytes, IntoBytes, transmute};
+use zerocopy::{FromBytes, IntoBytes, transmute, transmute_ref};
 
 /// One of a QP's two work queues.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -17,6 +18,7 @@ pub enum Queue {
     Send,
 }
 
+/// One bit, which no other operation has.
 const WRITE: u8 = (Op::RdmaWrite as u8) << CqeHeader::OP_SHIFT;
 
 /// The verbs opcode for each value of the flags. An RDMA read completes as `SEND`, which is what
@@ -25,7 +27,7 @@ const OPCODES: [u8; 256] = {
     let (mut opcodes, mut flags) = ([0; 256], 0);
     while flags < opcodes.len() {
         let is_send = flags as u8 & CqeHeader::SEND_QUEUE != 0;
-        let opcode = match (is_send, flags as u8 & CqeHeader::OP_MASK == WRITE) {
+        let opcode = match (is_send, flags as u8 & WRITE != 0) {
             (true, false) => WcOpcode::SEND,
             (true, true) => WcOpcode::RDMA_WRITE,
             (false, false) => WcOpcode::RECV,
@@ -37,29 +39,48 @@ const OPCODES: [u8; 256] = {
     opcodes
 };
 
-/// A completion as the device writes it.
+fn tag(req_id: u16, flags: u8, status: u8, qp_num: u16) -> u64 {
+    let [a, b, c]: [u16; 3] = transmute!(CqeHeader { req_id, status, flags, qp_num });
+    transmute!([a, b, c, 0])
+}
+
+/// The [`Cqe::tag`] of a request's success. Those of a queue's requests are as consecutive as their ids.
+pub fn success_tag(qp_num: u16, queue: Queue, id: u16) -> u64 {
+    tag(id, if queue == Queue::Send { CqeHeader::SEND_QUEUE } else { 0 }, 0, qp_num)
+}
+
+/// A completion as the device writes it. Each field is loaded when it is needed.
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes)]
 #[repr(transparent)]
-pub struct Cqe(WideRxCqe);
+pub struct Cqe([u64; 4]);
 
 impl Cqe {
+    fn fields(&self) -> &WideRxCqe {
+        transmute_ref!(&self.0)
+    }
+
     /// What all completions have.
-    pub fn header(&self) -> CqeHeader {
-        self.0.base.header
+    pub fn header(&self) -> &CqeHeader {
+        &self.fields().base.header
     }
 
     fn has(&self, flag: u8) -> bool {
-        self.header().flags & flag != 0
+        load(&self.header().flags) & flag != 0
     }
 
     /// Makes it no completion.
     pub fn clear(&mut self) {
-        self.0.base.header.flags = 0;
+        self.0[0] = 0;
     }
 
-    /// Whether it is no completion. A real one names its queue.
+    /// Whether it is no completion. A real one names its queue, so it is never zero.
     pub fn is_clear(&self) -> bool {
-        !self.has(CqeHeader::QUEUE_MASK)
+        self.0[0] == 0
+    }
+
+    /// The local QP.
+    pub fn qp_num(&self) -> u16 {
+        load(&self.header().qp_num)
     }
 
     /// The queue that it belongs to.
@@ -72,41 +93,46 @@ impl Cqe {
         self.has(CqeHeader::UNSOLICITED)
     }
 
-    /// The id of the request that has succeeded. If it failed, or there was none, this has more
-    /// than 16 bits.
-    pub fn successful_id(&self) -> u32 {
-        let [start, ..]: [u32; 8] = transmute!(*self);
-        start & u32::from_le_bytes([u8::MAX, u8::MAX, u8::MAX, CqeHeader::UNSOLICITED])
+    /// The bits that say which request this ends, and whether it succeeded.
+    pub fn tag(&self) -> u64 {
+        load(&self.0[0])
+            & tag(u16::MAX, CqeHeader::SEND_QUEUE | CqeHeader::UNSOLICITED, u8::MAX, u16::MAX)
     }
 
     /// The whole request id of a send, on a device with 64-bit ids.
     pub fn long_id(&self) -> u64 {
-        let TxCqe { header, req_id_high: [a, b, c], .. } = transmute!(self.0.base);
+        let TxCqe { header, req_id_high: [a, b, c], .. } = transmute!(self.fields().base);
         transmute!([header.req_id, a, b, c])
+    }
+
+    /// The status in the device's own terms.
+    pub fn vendor_err(&self) -> u8 {
+        load(&self.header().status)
     }
 
     /// The verbs status.
     pub fn status(&self) -> WcStatus {
-        WcStatus(status::to_verbs(self.header().status))
+        WcStatus(status::to_verbs(self.vendor_err()))
     }
 
     /// The verbs opcode.
     pub fn opcode(&self) -> WcOpcode {
-        WcOpcode(OPCODES[usize::from(self.header().flags)].into())
+        WcOpcode(OPCODES[usize::from(load(&self.header().flags))].into())
     }
 
     /// The bytes received; 0 for a send.
     #[inline(always)]
     pub fn byte_len(&self) -> u32 {
-        if self.queue() == Queue::Send {
-            return 0;
+        let WideRxCqe { base, extension: [low, high, ..] } = self.fields();
+        if !self.has(CqeHeader::SEND_QUEUE | WRITE) {
+            return load(&base.length).into();
         }
-        let length = self.0.base.length.into();
-        if self.header().flags & CqeHeader::OP_MASK != WRITE {
-            return length;
+        match self.queue() {
+            Queue::Send => 0,
+            Queue::Receive => {
+                u32::from(base.length) | u32::from(u16::from_le_bytes([*low, *high])) << 16
+            }
         }
-        rare();
-        length | u32::from(u16::from_le_bytes([self.0.extension[0], self.0.extension[1]])) << 16
     }
 
     /// The verbs flags.
@@ -116,38 +142,44 @@ impl Cqe {
 
     /// A receive's immediate data, in network order.
     pub fn imm_data(&self) -> u32 {
-        self.0.base.immediate.to_be()
+        load(&self.fields().base.immediate).to_be()
     }
 
     /// The QP that sent a receive's message.
     pub fn src_qp(&self) -> u32 {
-        self.0.base.src_qp_num.into()
+        load(&self.fields().base.src_qp_num).into()
     }
 
     /// The number of the local address handle for the sender.
     pub fn ah(&self) -> u16 {
-        self.0.base.ah
+        load(&self.fields().base.ah)
     }
 
     /// The sender's GID, which the device gives only if it has no address handle.
     pub fn source_gid(&self) -> Option<Gid> {
-        (self.ah() == RxCqe::UNKNOWN_AH).then_some(Gid(self.0.extension))
+        (self.ah() == RxCqe::UNKNOWN_AH).then_some(Gid(self.fields().extension))
     }
 
-    /// Fills in a work completion.
+    /// Fills in a work completion. The caller knows its `queue` already.
     #[inline(always)]
-    pub fn describe<'w>(&self, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
+    pub fn describe<'w>(&self, queue: Queue, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
         let wc = wc.write(Wc { wr_id, ..Wc::default() });
-        (wc.qp_num, wc.opcode) = (self.header().qp_num.into(), self.opcode());
-        if self.header().status != 0 {
-            rare();
-            (wc.status, wc.vendor_err) = (self.status(), self.header().status.into());
+        wc.qp_num = self.qp_num().into();
+        if queue == Queue::Receive {
+            wc.opcode = WcOpcode::RECV;
+            wc.byte_len = load(&self.fields().base.length).into();
+            wc.src_qp = self.src_qp();
+            wc.slid = self.ah();
         }
-        if self.queue() == Queue::Receive {
-            (wc.byte_len, wc.src_qp, wc.slid) = (self.byte_len(), self.src_qp(), self.ah());
-            if self.has(CqeHeader::HAS_IMM) {
-                rare();
-                (wc.wc_flags, wc.imm_data) = (self.wc_flags(), self.imm_data());
+        // That is all, unless it has failed, or is of an RDMA write, or has immediate data.
+        if self.0[0] & tag(0, WRITE | CqeHeader::HAS_IMM, u8::MAX, 0) != 0 {
+            rare();
+            wc.status = self.status();
+            wc.vendor_err = self.vendor_err().into();
+            wc.opcode = self.opcode();
+            wc.byte_len = self.byte_len();
+            if queue == Queue::Receive && self.has(CqeHeader::HAS_IMM) {
+                (wc.wc_flags, wc.imm_data) = (WcFlags::WITH_IMM, self.imm_data());
             }
         }
         wc

@@ -1,105 +1,121 @@
-//! A slice with a current element. Moving is checked, so using the element need not be.
+//! Slices with a current element. Moving is checked, so using the element need not be.
 
 #![allow(unsafe_code)]
 
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use ferrule_core::heap::Shared;
 use ferrule_core::{Errno, Result, rare};
 
-/// See the module's description. It can change its elements if it is their `SOLE` owner.
-pub struct Cursor<T, const SOLE: bool> {
+use super::atomic::AtomicPtr;
+use super::atomic::Ordering::Relaxed;
+
+/// A place in a slice that has other owners. Its users take turns, under a lock.
+pub struct Cursor<T> {
+    elements: Shared<[T]>,
+    /// One of the elements.
+    current: AtomicPtr<T>,
+}
+
+impl<T> Cursor<T> {
+    /// At the element at `index`.
+    pub fn new(elements: Shared<[T]>, index: usize) -> Result<Self> {
+        let current = ptr::from_ref(elements.get(index).ok_or(Errno::EINVAL)?).cast_mut();
+        Ok(Self { current: AtomicPtr::new(current), elements })
+    }
+
+    /// How many elements there are.
+    pub fn length(&self) -> usize {
+        self.elements.len()
+    }
+
+    /// The current element.
+    pub fn current(&self) -> Element<'_, T> {
+        // SAFETY: it is one of the elements.
+        Element { cursor: self, value: unsafe { &*self.current.load(Relaxed) } }
+    }
+
+    /// The element at `index`, if there is one.
+    pub fn get(&self, index: usize) -> Option<Element<'_, T>> {
+        Some(Element { cursor: self, value: self.elements.get(index)? })
+    }
+}
+
+/// One of a cursor's own elements.
+pub struct Element<'a, T> {
+    cursor: &'a Cursor<T>,
+    value: &'a T,
+}
+
+impl<'a, T> Element<'a, T> {
+    /// What it holds.
+    pub fn value(&self) -> &'a T {
+        self.value
+    }
+
+    /// The cursor that it belongs to.
+    pub fn cursor(&self) -> &'a Cursor<T> {
+        self.cursor
+    }
+
+    /// Moves the cursor here.
+    pub fn make_current(&self) {
+        self.cursor.current.store(ptr::from_ref(self.value).cast_mut(), Relaxed);
+    }
+}
+
+/// A stack of fixed depth whose first element is never popped, so that there is always a top.
+pub struct Stack<T> {
+    /// It has no other owner. Unlike a box, it may be moved while there are pointers into it.
     elements: Shared<[T]>,
     /// One of the elements, as `last` is.
-    current: NonNull<T>,
+    top: NonNull<T>,
     last: NonNull<T>,
 }
 
 // SAFETY: the pointers lead into `elements`.
-unsafe impl<T: Send + Sync, const SOLE: bool> Send for Cursor<T, SOLE> {}
+unsafe impl<T: Send> Send for Stack<T> {}
 
-impl<T, const SOLE: bool> Cursor<T, SOLE> {
-    fn over(elements: Shared<[T]>) -> Result<Self> {
-        let (first, index) = (elements.as_ptr().cast::<T>(), elements.len().checked_sub(1));
+impl<T> Stack<T> {
+    /// A stack in the room of `elements`, with the first as its top.
+    pub fn new(elements: Box<[T]>) -> Result<Self> {
+        let last = elements.len().checked_sub(1).ok_or(Errno::EINVAL)?;
+        let elements = Shared::new(elements)?;
+        let top = elements.as_ptr().cast::<T>();
         // SAFETY: that is the last element's index.
-        Ok(Self {
-            current: first,
-            last: unsafe { first.add(index.ok_or(Errno::EINVAL)?) },
-            elements,
-        })
+        Ok(Self { top, last: unsafe { top.add(last) }, elements })
     }
 
-    /// The whole slice.
-    pub fn elements(&self) -> &[T] {
-        &self.elements
+    /// What has been pushed, in order.
+    pub fn pushed(&self) -> &[T] {
+        let first = self.elements.as_ptr().cast::<T>();
+        // SAFETY: these are the elements after the first, up to the top.
+        unsafe {
+            NonNull::slice_from_raw_parts(first.add(1), self.top.offset_from(first) as usize)
+                .as_ref()
+        }
     }
 
-    /// The current element.
-    pub fn current(&self) -> &T {
+    /// The top element.
+    pub fn top(&mut self) -> &mut T {
         // SAFETY: it is one of the elements.
-        unsafe { self.current.as_ref() }
+        unsafe { self.top.as_mut() }
     }
 
-    /// The current element's index.
-    pub fn index(&self) -> usize {
-        (self.current.addr().get() - self.elements.as_ptr().addr().get()) / size_of::<T>()
-    }
-
-    /// Whether that is the current element's index.
-    pub fn is_at(&self, index: usize) -> bool {
-        std::ptr::eq(self.current.as_ptr(), self.elements().as_ptr().wrapping_add(index))
-    }
-
-    /// Moves to the index that `link` finds in the current element, if there is an element there.
-    /// Returns the one that it has left.
+    /// Makes the next element the top, as it is, if there is one.
     #[inline]
-    pub fn follow(&mut self, link: impl FnOnce(&T) -> usize) -> Option<&T> {
-        // SAFETY: it is one of the elements, and only `&mut self` could change it.
-        let left = unsafe { self.current.as_ref() };
-        let index = link(left);
-        if index >= self.elements.len() {
+    pub fn push(&mut self) -> Option<&mut T> {
+        if self.top == self.last {
             rare();
             return None;
         }
-        // SAFETY: the index has just been checked.
-        self.current = unsafe { self.elements.as_ptr().cast::<T>().add(index) };
-        Some(left)
-    }
-}
-
-impl<T> Cursor<T, false> {
-    /// At the first of `elements`, which are not empty.
-    pub fn shared(elements: Shared<[T]>) -> Result<Self> {
-        Self::over(elements)
-    }
-}
-
-impl<T> Cursor<T, true> {
-    /// At the first of `elements`, which are not empty.
-    pub fn sole(elements: Box<[T]>) -> Result<Self> {
-        Self::over(Shared::new(elements)?)
+        // SAFETY: the top is not the last element.
+        self.top = unsafe { self.top.add(1) };
+        Some(self.top())
     }
 
-    /// The current element.
-    pub fn current_mut(&mut self) -> &mut T {
-        // SAFETY: it is one of the elements, which have no other owner.
-        unsafe { self.current.as_mut() }
-    }
-
-    /// Moves to the next element, if there is one.
-    #[inline]
-    pub fn advance(&mut self) -> Option<&mut T> {
-        if self.current == self.last {
-            rare();
-            return None;
-        }
-        // SAFETY: the current element is not the last.
-        self.current = unsafe { self.current.add(1) };
-        Some(self.current_mut())
-    }
-
-    /// Moves to the first element.
-    pub fn rewind(&mut self) {
-        self.current = self.elements.as_ptr().cast();
+    /// Pops all that has been pushed.
+    pub fn clear(&mut self) {
+        self.top = self.elements.as_ptr().cast();
     }
 }

@@ -11,7 +11,7 @@ use ferrule_core::{Result, rare};
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
-use super::cursor::Cursor;
+use super::cursor::{Cursor, Element};
 
 /// The most requests in one queue.
 pub const MAX_CAPACITY: u32 = 1 << 15;
@@ -39,33 +39,57 @@ pub fn new(capacity: u32, first_id: u16) -> Result<(FreeIds, Requests)> {
         link: AtomicU32::new(if index < capacity as usize { index as u32 + 1 } else { LAST }),
         id: first_id.wrapping_add(index as u16),
     })?)?;
-    let head = Cursor::shared(slots.clone())?;
-    Ok((FreeIds(head), Requests { slots, tail: AtomicU32::new(capacity) }))
+    let (head, tail) = (Cursor::new(slots.clone(), 0)?, Cursor::new(slots, capacity as usize)?);
+    let completed = Shared::new(heap::boxed(AtomicU32::new(0))?)?;
+    Ok((FreeIds { head, completed: completed.clone() }, Requests { tail, completed }))
 }
 
 /// The poster's end.
-pub struct FreeIds(Cursor<Slot, false>);
+pub struct FreeIds {
+    head: Cursor<Slot>,
+    completed: Shared<AtomicU32>,
+}
 
 impl FreeIds {
     /// The most requests that can be in flight.
     pub fn capacity(&self) -> u32 {
-        self.0.elements().len() as u32 - 1
+        self.head.length() as u32 - 1
     }
 
-    /// Whether `wanted` ids are free.
-    pub fn has(&self, wanted: usize) -> bool {
-        let slots = self.0.elements();
-        let next = |slot: &Slot, _| slots.get(slot.link.load(Acquire) as usize);
-        (0..wanted).try_fold(self.0.current(), next).is_some()
+    /// How many ids are surely free, for a caller that has `taken` so many in all.
+    pub fn count(&self, taken: u32) -> i64 {
+        // Pairs with the last store in `complete`.
+        i64::from(self.capacity()) - i64::from(taken.wrapping_sub(self.completed.load(Acquire)))
+    }
+
+    /// Starts taking ids.
+    pub fn taker(&mut self) -> Taker<'_> {
+        Taker(self.head.current())
+    }
+}
+
+/// The poster's end, in a register while it posts a list.
+pub struct Taker<'a>(Element<'a, Slot>);
+
+impl Taker<'_> {
+    /// Whether an id is free.
+    pub fn has_one(&self) -> bool {
+        self.0.value().link.load(Relaxed) != LAST
     }
 
     /// Puts `wr_id` in flight and returns its id, if one is free.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, wr_id: u64) -> Option<u16> {
+        let slot = self.0.value();
         // Pairs with the store in `complete`: the poller has finished with the slot.
-        let slot = self.0.follow(|slot| slot.link.load(Acquire) as usize)?;
+        let Some(next) = self.0.cursor().get(slot.link.load(Acquire) as usize) else {
+            rare();
+            return None;
+        };
+        next.make_current();
+        self.0 = next;
         slot.wr_id.store(wr_id, Relaxed);
-        // Pairs with the load in `complete`.
+        // Pairs with the load in `wr_id`.
         slot.link.store(IN_FLIGHT, Release);
         Some(slot.id)
     }
@@ -73,26 +97,49 @@ impl FreeIds {
 
 /// The poller's end.
 pub struct Requests {
-    slots: Shared<[Slot]>,
-    tail: AtomicU32,
+    tail: Cursor<Slot>,
+    /// How many have ended, which lets a batch check for room without following links.
+    completed: Shared<AtomicU32>,
 }
 
 impl Requests {
-    /// Ends the request whose id is `index` after the first, if it is in flight. `deliver` gets its
-    /// `wr_id` before the id is free, and so before the device can reuse the completion's entry.
+    /// The place of the id that is `index` after the first, if there is one.
     #[inline(always)]
-    pub fn complete<R>(&self, index: u32, deliver: impl FnOnce(u64) -> R) -> Option<R> {
-        let in_flight = |slot: &&Slot| slot.link.load(Acquire) == IN_FLIGHT;
-        let Some(slot) = self.slots.get(index as usize).filter(in_flight) else {
+    pub fn get(&self, index: u64) -> Option<Request<'_>> {
+        Some(Request { requests: self, slot: self.tail.get(index as usize)?, index: index as u32 })
+    }
+}
+
+/// The request that a completion names.
+pub struct Request<'a> {
+    requests: &'a Requests,
+    slot: Element<'a, Slot>,
+    index: u32,
+}
+
+impl Request<'_> {
+    /// The caller's name for it, if it is in flight.
+    #[inline(always)]
+    pub fn wr_id(&self) -> Option<u64> {
+        if self.slot.value().link.load(Acquire) != IN_FLIGHT {
             rare();
             return None;
-        };
-        let delivered = deliver(slot.wr_id.load(Relaxed));
-        slot.link.store(LAST, Relaxed);
-        if let Some(tail) = self.slots.get(self.tail.load(Relaxed) as usize) {
-            tail.link.store(index, Release);
         }
-        self.tail.store(index, Relaxed);
-        Some(delivered)
+        Some(self.slot.value().wr_id.load(Relaxed))
+    }
+
+    /// Frees the id of a request in flight. The device may then reuse the completion's entry.
+    #[inline(always)]
+    pub fn complete(self) {
+        self.slot.value().link.store(LAST, Relaxed);
+        self.requests.tail.current().value().link.store(self.index, Release);
+        self.slot.make_current();
+        let completed = &*self.requests.completed;
+        completed.store(completed.load(Relaxed).wrapping_add(1), Release);
+    }
+
+    /// Ends it, if it is in flight, and returns its `wr_id`.
+    pub fn end(self) -> Option<u64> {
+        self.wr_id().inspect(|_| self.complete())
     }
 }

@@ -7,9 +7,11 @@ use ferrule_core::rare;
 
 use super::atomic::Ordering::Relaxed;
 use super::atomic::{AtomicU16, AtomicU32, AtomicU64};
-use super::ids::FreeIds;
+use super::ids::{FreeIds, Taker};
 use super::refusal::Refusal;
 use super::ring::Ring;
+
+const ONLY: u32 = RxDescriptor::FIRST | RxDescriptor::LAST;
 
 /// An [`RxDescriptor`] in memory that the device reads.
 #[derive(Default)]
@@ -56,10 +58,35 @@ impl<'m, P: ReceivePort> ReceiveQueue<'m, P> {
         (self.written, self.ids) = (0, ids);
     }
 
+    /// Starts writing.
+    #[inline(always)]
+    pub fn batch(&mut self) -> Batch<'_, 'm, P> {
+        let (descriptors, ids, written) = (self.descriptors, self.ids.taker(), self.written);
+        Batch { descriptors, ids, written, port: &self.port, home: &mut self.written }
+    }
+
+    /// A batch of one request of one buffer, if there is room.
+    #[inline(always)]
+    pub fn post_one(&mut self, wr_id: u64, sge: &Sge) -> Option<()> {
+        let id = self.ids.taker().take(wr_id)?;
+        self.batch().write(sge, id, ONLY);
+        Some(())
+    }
+}
+
+/// Receives on their way to the device, which is told of them on drop.
+pub struct Batch<'a, 'm, P: ReceivePort> {
+    descriptors: Ring<'m, Descriptor>,
+    ids: Taker<'a>,
+    written: usize,
+    port: &'a P,
+    home: &'a mut usize,
+}
+
+impl<P: ReceivePort> Batch<'_, '_, P> {
     /// Writes a request of no more buffers than the queue takes, if there is room.
     #[inline(always)]
     pub fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Option<()> {
-        const ONLY: u32 = RxDescriptor::FIRST | RxDescriptor::LAST;
         let id = self.ids.take(wr_id)?;
         match sges {
             [only] => self.write(only, id, ONLY),
@@ -88,9 +115,12 @@ impl<'m, P: ReceivePort> ReceiveQueue<'m, P> {
             descriptor.length.store(u16::MAX, Relaxed);
         }
     }
+}
 
-    /// Rings the doorbell.
-    pub fn announce(&self) {
+impl<P: ReceivePort> Drop for Batch<'_, '_, P> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        *self.home = self.written;
         self.port.announce((self.written / size_of::<Descriptor>()) as u16);
     }
 }

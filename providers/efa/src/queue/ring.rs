@@ -13,6 +13,14 @@ pub struct Ring<'a, T> {
     entries: PhantomData<&'a [T]>,
 }
 
+impl<T> Clone for Ring<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ring<'_, T> {}
+
 // SAFETY: it is a shared slice.
 unsafe impl<T: Sync> Send for Ring<'_, T> {}
 // SAFETY: as above.

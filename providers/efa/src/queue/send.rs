@@ -11,7 +11,7 @@ use ferrule_core::mmio::Block;
 use ferrule_core::rare;
 use zerocopy::transmute;
 
-use super::ids::{FreeIds, OWN_ID};
+use super::ids::{FreeIds, OWN_ID, Taker};
 use super::refusal::Refusal;
 use super::wqe::Wqe;
 
@@ -56,6 +56,11 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// Whether these flags are valid, and don't ask for inline data.
+    pub fn takes_buffers_with(&self, flags: SendFlags) -> bool {
+        flags.0 & (self.fixed_flags.0 | SendFlags::INLINE.0) == self.required_flags.0
+    }
+
     /// Checks a request's flags.
     #[inline]
     pub fn check_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
@@ -82,8 +87,6 @@ pub fn check_state(state: QpState) -> Result<(), Refusal> {
 /// What the device wants of a send queue's WQEs.
 #[derive(Clone, Copy)]
 pub struct Format {
-    /// Whether they are 128 bytes.
-    pub is_wide: bool,
     /// Whether their ids have 64 bits.
     pub has_long_ids: bool,
     /// The most between doorbells.
@@ -93,8 +96,12 @@ pub struct Format {
 /// The poster's state. The ring has a slot for each request that can be in flight, and that number
 /// is a power of two.
 pub struct SendQueue<P> {
-    port: P,
     ids: FreeIds,
+    ring: SendRing<P>,
+}
+
+struct SendRing<P> {
+    port: P,
     /// WQEs that the device has been told of.
     announced: u32,
     /// The count at which the ring next wraps.
@@ -102,55 +109,66 @@ pub struct SendQueue<P> {
     /// [`CONTROL`], and the phase until then.
     control: u64,
     id_word: u64,
+    depth: u32,
     format: Format,
 }
 
 impl<P: SendPort> SendQueue<P> {
     /// A new queue.
     pub fn new(port: P, ids: FreeIds, format: Format) -> Self {
-        let id_word = if format.has_long_ids { OWN_ID } else { 0 };
-        Self { port, announced: 0, lap_end: ids.capacity(), ids, control: CONTROL, id_word, format }
+        let (depth, id_word) = (ids.capacity(), if format.has_long_ids { OWN_ID } else { 0 });
+        let ring = SendRing {
+            port,
+            announced: 0,
+            lap_end: depth,
+            control: CONTROL,
+            id_word,
+            depth,
+            format,
+        };
+        Self { ids, ring }
     }
 
     /// Starts again at the first slot, with new ids. The phase carries on, as it does in
     /// rdma-core's provider, which is the only evidence of what the device expects.
     pub fn reset(&mut self, ids: FreeIds) {
-        self.turn_lap(self.announced);
-        (self.announced, self.lap_end, self.ids) = (0, ids.capacity(), ids);
+        self.ring.turn_lap(self.ring.announced);
+        (self.ring.announced, self.ring.lap_end, self.ids) = (0, self.ring.depth, ids);
     }
 
-    /// Checks that `count` more requests fit.
-    pub fn check_room(&self, count: usize) -> Result<(), Refusal> {
-        self.ids.has(count).then_some(()).ok_or_else(|| self.full())
-    }
-
-    fn full(&self) -> Refusal {
-        Refusal::SendQueueFull { depth: self.ids.capacity() }
+    /// Whether `count` more requests fit.
+    pub fn has_room(&self, count: usize) -> bool {
+        self.ids.count(self.ring.announced) >= count as i64
     }
 
     /// Starts writing. The caller has taken a fenced lock since the last doorbell.
+    #[inline(always)]
     pub fn batch(&mut self) -> Batch<'_, P> {
-        self.port.fence_after_lock();
-        Batch { posted: self.announced, stop: self.next_stop(), queue: self }
+        let (ring, ids) = (&mut self.ring, self.ids.taker());
+        ring.port.fence_after_lock();
+        Batch { posted: ring.announced, stop: ring.next_stop(), ring, ids }
     }
 
     /// A batch of one request on a queue of 64-byte WQEs, if there is room.
     #[inline(always)]
     pub fn send_one(&mut self, wr_id: u64, wqe: impl FnOnce() -> Wqe) -> Option<()> {
-        let (id, posted) = (self.ids.take(wr_id)?, self.announced);
-        self.port.fence_after_lock();
-        self.turn_lap(posted);
-        self.port.store(posted, self.seal(id, wqe()));
-        self.announce(posted.wrapping_add(1));
+        let (id, ring) = (self.ids.taker().take(wr_id)?, &mut self.ring);
+        let posted = ring.announced;
+        ring.port.fence_after_lock();
+        ring.turn_lap(posted);
+        ring.port.store(posted, ring.seal(id, wqe()));
+        ring.announce(posted.wrapping_add(1));
         Some(())
     }
+}
 
+impl<P: SendPort> SendRing<P> {
     /// Flips the phase if WQE number `posted` starts a lap.
     fn turn_lap(&mut self, posted: u32) {
         if posted == self.lap_end {
             rare();
             self.control ^= PHASE;
-            self.lap_end = posted.wrapping_add(self.ids.capacity());
+            self.lap_end = posted.wrapping_add(self.depth);
         }
     }
 
@@ -179,54 +197,53 @@ impl<P: SendPort> SendQueue<P> {
 
 /// Requests on their way to the device, which is told of them on drop.
 pub struct Batch<'a, P: SendPort> {
-    queue: &'a mut SendQueue<P>,
+    ring: &'a mut SendRing<P>,
+    ids: Taker<'a>,
     posted: u32,
     stop: u32,
 }
 
 impl<P: SendPort> Batch<'_, P> {
-    /// Checks that one more request fits.
-    pub fn check_room(&self) -> Result<(), Refusal> {
-        self.queue.check_room(1)
+    /// Whether one more request fits.
+    pub fn has_room(&self) -> bool {
+        self.ids.has_one()
     }
 
-    /// Writes a request, if there is room. `overflow` is asked only if WQEs are 128 bytes.
+    /// Writes a request, if there is room. Each 128-byte WQE comes with its `overflow`.
     #[inline(always)]
-    pub fn push<'o>(
+    pub fn push(
         &mut self,
         wr_id: u64,
-        wqe: &Wqe,
-        overflow: impl FnOnce() -> Option<&'o Block>,
-    ) -> Result<(), Refusal> {
-        let (queue, posted) = (&mut *self.queue, self.posted);
-        let Some(id) = queue.ids.take(wr_id) else { return Err(queue.full()) };
+        wqe: impl FnOnce() -> Wqe,
+        overflow: Option<&Block>,
+    ) -> Option<()> {
+        let (id, ring, posted) = (self.ids.take(wr_id)?, &mut *self.ring, self.posted);
         if posted == self.stop {
             rare();
-            if posted.wrapping_sub(queue.announced) == queue.format.max_batch {
-                queue.announce(posted);
+            if posted.wrapping_sub(ring.announced) == ring.format.max_batch {
+                ring.announce(posted);
                 // Without this, the next WQEs could overtake the doorbell and join its batch.
-                queue.port.fence();
+                ring.port.fence();
             }
-            queue.turn_lap(posted);
-            self.stop = queue.next_stop();
+            ring.turn_lap(posted);
+            self.stop = ring.next_stop();
         }
-        if queue.format.is_wide {
-            rare();
-            queue.port.store(posted << 1, queue.seal(id, *wqe));
-            queue.port.store(posted << 1 | 1, overflow().copied().unwrap_or_default());
+        if let Some(overflow) = overflow {
+            ring.port.store(posted << 1, ring.seal(id, wqe()));
+            ring.port.store(posted << 1 | 1, *overflow);
         } else {
-            queue.port.store(posted, queue.seal(id, *wqe));
+            ring.port.store(posted, ring.seal(id, wqe()));
         }
         self.posted = posted.wrapping_add(1);
-        Ok(())
+        Some(())
     }
 }
 
 impl<P: SendPort> Drop for Batch<'_, P> {
     #[inline]
     fn drop(&mut self) {
-        if self.posted != self.queue.announced {
-            self.queue.announce(self.posted);
+        if self.posted != self.ring.announced {
+            self.ring.announce(self.posted);
         }
     }
 }

@@ -4,11 +4,11 @@
 //! is always a current WQE. Before the first request it is a scratch one, so that setters need no
 //! check.
 
-use ferrule_core::mmio::Block;
+use ferrule_core::mmio::{self, Block};
 use ferrule_core::{Result, heap};
 use zerocopy::transmute;
 
-use super::cursor::Cursor;
+use super::cursor::Stack;
 use super::send::ID_WORD;
 use super::wqe::Wqe;
 
@@ -23,12 +23,35 @@ impl Staged {
         let words: Block = transmute!(self.0);
         words[ID_WORD]
     }
+
+    /// The WQE, loaded a field at a time. A load that spans the stores of two setters has to wait
+    /// until they have reached the cache, which for a lone request is a quarter of its time.
+    #[inline(always)]
+    pub fn just_written(&self) -> Wqe {
+        fn load<T: Copy + Into<u64>>(field: &T) -> u64 {
+            mmio::load(field).into()
+        }
+        let Wqe { meta, payload } = &self.0;
+        let [[a, b], [c, d]] = payload
+            .each_ref()
+            .map(|buffer| [load(&buffer.length) | load(&buffer.key) << 32, load(&buffer.address)]);
+        transmute!([
+            load(&meta.ctrl1) << 16 | load(&meta.dest_qp_num) << 32 | load(&meta.length) << 48,
+            load(&meta.immediate) | load(&meta.ah) << 32 | load(&meta.ctrl3) << 48,
+            load(&meta.qkey),
+            0,
+            a,
+            b,
+            c,
+            d
+        ])
+    }
 }
 
 /// See the module's description.
 pub struct Staging {
     /// The scratch WQE, and then the requests.
-    wqes: Cursor<Staged, true>,
+    wqes: Stack<Staged>,
     /// Each one's overflow, if WQEs are 128 bytes.
     overflows: Box<[Block]>,
 }
@@ -37,19 +60,19 @@ impl Staging {
     /// Room for `capacity` WQEs of one size.
     pub fn new(capacity: u32, wide: bool) -> Result<Self> {
         let count = capacity as usize + 1;
-        let wqes = Cursor::sole(heap::slice(count, |_| Staged::default())?)?;
+        let wqes = Stack::new(heap::slice(count, |_| Staged::default())?)?;
         Ok(Self { wqes, overflows: heap::zeroed(if wide { count } else { 0 })? })
     }
 
     /// The request that setters apply to.
     pub fn current(&mut self) -> &mut Wqe {
-        &mut self.wqes.current_mut().0
+        &mut self.wqes.top().0
     }
 
     /// The same, with its overflow if it has one.
     pub fn current_whole(&mut self) -> (&mut Wqe, Option<&mut Block>) {
-        let overflow = self.overflows.get_mut(self.wqes.index());
-        (&mut self.wqes.current_mut().0, overflow)
+        let overflow = self.overflows.get_mut(self.wqes.pushed().len());
+        (&mut self.wqes.top().0, overflow)
     }
 
     /// Makes `wqe` the current request, if there is room for it.
@@ -57,33 +80,25 @@ impl Staging {
     pub fn push(&mut self, wr_id: u64, wqe: Wqe) -> Option<()> {
         let mut words: Block = transmute!(wqe);
         words[ID_WORD] = wr_id;
-        self.wqes.advance()?.0 = transmute!(words);
+        self.wqes.push()?.0 = transmute!(words);
         Some(())
-    }
-
-    /// How many requests there are.
-    pub fn count(&self) -> usize {
-        self.wqes.index()
-    }
-
-    /// The request, if there is just one.
-    pub fn only(&self) -> Option<&Staged> {
-        self.wqes.is_at(1).then(|| self.wqes.current())
     }
 
     /// The requests, in order.
     pub fn requests(&self) -> &[Staged] {
-        self.wqes.elements().get(1..=self.count()).unwrap_or_default()
+        self.wqes.pushed()
     }
 
-    /// The overflow of one of the [`Self::requests`], if it has inline data.
-    pub fn overflow(&self, staged: &Staged) -> Option<&Block> {
-        let offset = std::ptr::from_ref(staged).addr() - self.wqes.elements().as_ptr().addr();
-        self.overflows.get(offset / size_of::<Staged>()).filter(|_| staged.0.is_inline())
+    /// The requests with their overflows, if WQEs are 128 bytes.
+    pub fn wide_requests(&self) -> impl Iterator<Item = (&Staged, &Block)> {
+        let pairs = self.requests().iter().zip(self.overflows.iter().skip(1));
+        pairs.map(|(staged, overflow)| {
+            (staged, if staged.0.is_inline() { overflow } else { &[0; 8] })
+        })
     }
 
     /// Forgets every request.
     pub fn clear(&mut self) {
-        self.wqes.rewind();
+        self.wqes.clear();
     }
 }

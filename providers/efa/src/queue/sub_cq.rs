@@ -5,6 +5,7 @@
 //! one barrier. The run is then *ready*, and later polls take from it with no barrier of their own.
 
 use std::marker::PhantomData;
+use std::ops::{BitAnd, BitOr};
 
 use ferrule_abi::efa::io::CqeHeader;
 use ferrule_core::mmio::{access, mark};
@@ -70,9 +71,9 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         self.entries.at(position)
     }
 
-    /// Consumes the entry at `head`.
-    pub fn consume(&self, head: Position) {
-        self.head.store(head + STEP, Relaxed);
+    /// Consumes the entry at the head.
+    pub fn consume(&self) {
+        self.head.store(self.head() + STEP, Relaxed);
     }
 
     /// The entries consumed, as the doorbell counts them.
@@ -142,19 +143,36 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         }
     }
 
-    /// Makes the written entries at the head ready, and returns whether there are any.
-    fn look_ahead(&self) -> bool {
+    /// The ready entries at the head. If there are none, it makes those ready that are written.
+    #[inline(always)]
+    fn ready_run(&self) -> &[Entry] {
         let head = self.head();
+        if self.is_ready(head) {
+            let ready = (self.ready_end.load(Relaxed) - head) / STEP;
+            return self.entries.rest_of_lap(head).get(..ready).unwrap_or_default();
+        }
         let (run, phase) = (self.entries.rest_of_lap(head), self.phase_at(head));
+        let run = run.get(..LOOK_AHEAD).unwrap_or(run);
+        let mut rest = run;
+        // Eight at a time take one branch.
+        while let Some((eight, after)) = rest.split_first_chunk::<8>() {
+            let flags = eight.iter().map(Entry::flags);
+            let seen =
+                if phase == 0 { flags.fold(0, u8::bitor) } else { flags.fold(phase, u8::bitand) };
+            if seen & CqeHeader::PHASE != phase {
+                break;
+            }
+            rest = after;
+        }
         let is_written = |entry: &&Entry| entry.flags() & CqeHeader::PHASE == phase;
-        let written = run.iter().take(LOOK_AHEAD).take_while(is_written).count();
+        let written = run.len() - rest.len() + rest.iter().take_while(is_written).count();
         if written == 0 {
-            return false;
+            return &[];
         }
         B::order_reads();
         mark::<{ access::READY_STORE }>();
         self.ready_end.store(head + written * STEP, Relaxed);
-        true
+        run.get(..written).unwrap_or(run)
     }
 }
 
@@ -199,23 +217,23 @@ impl<'m, B: ReadBarrier> SubCqs<'m, B> {
         self.all().iter().map(SubCq::consumed).fold(0, u16::wrapping_add)
     }
 
-    /// The sub-CQ whose head is to be consumed next, if any has an entry. That entry is ready.
-    #[inline]
-    pub fn next_ready(&self) -> Option<&SubCq<'m, B>> {
-        if self.only.is_ready(self.only.head()) { Some(&self.only) } else { self.look_ahead() }
+    /// The ready entries at the head of the only sub-CQ, if there is only one.
+    #[inline(always)]
+    pub fn ready_run(&self) -> &[Entry] {
+        if self.several.is_some() { &[] } else { self.only.ready_run() }
     }
 
-    #[inline(never)]
-    fn look_ahead(&self) -> Option<&SubCq<'m, B>> {
-        let Some(all) = &self.several else { return self.only.look_ahead().then_some(&self.only) };
-        let mut turn = self.turn.load(Relaxed);
-        (0..all.len()).find_map(|_| {
+    /// The sub-CQ whose head is to be consumed next, and that entry, if any has one.
+    pub fn next_ready(&self) -> Option<(&SubCq<'m, B>, &Entry)> {
+        let (all, mut turn) = (self.all(), self.turn.load(Relaxed));
+        for _ in all {
             let sub_cq = all.get(turn)?;
             turn = if turn + 1 < all.len() { turn + 1 } else { 0 };
-            (sub_cq.is_ready(sub_cq.head()) || sub_cq.look_ahead()).then(|| {
+            if let [entry, ..] = sub_cq.ready_run() {
                 self.turn.store(turn, Relaxed);
-                sub_cq
-            })
-        })
+                return Some((sub_cq, entry));
+            }
+        }
+        None
     }
 }

@@ -15,7 +15,8 @@ use ferrule_core::{Result, rare};
 use super::PAGE;
 use super::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::atomic::{AtomicPtr, AtomicU32};
-use super::cqe::Queue;
+use super::cqe::{Cqe, Queue};
+use super::ids::Request;
 use super::work_queue::WorkQueue;
 
 struct Node {
@@ -34,6 +35,8 @@ struct Page {
 struct Table {
     pages: [AtomicPtr<Page>; PAGE],
     retired: AtomicPtr<Node>,
+    /// A queue that never begins, and so has no requests.
+    nothing: Node,
 }
 
 fn filled<T: Default>() -> [T; PAGE] {
@@ -83,9 +86,14 @@ pub struct QpTable(Shared<Table>);
 impl QpTable {
     /// An empty table, and its reader.
     pub fn new() -> Result<(Self, Reader)> {
-        let table =
-            Shared::new(heap::boxed(Table { pages: filled(), retired: AtomicPtr::default() })?)?;
-        Ok((Self(table.clone()), Reader(table)))
+        let (_, queue) = WorkQueue::new((0, Queue::Send), 0, &AtomicU32::new(0), 0, false)?;
+        let nothing = Node { queue, older: AtomicPtr::default() };
+        let table = Shared::new(heap::boxed(Table {
+            pages: filled(),
+            retired: AtomicPtr::default(),
+            nothing,
+        })?)?;
+        Ok((Self(table.clone()), Reader { recent: [NonNull::from(&table.nothing); 2], table }))
     }
 
     /// A row that is not in the table yet. `make` is told where its predecessor's ids ended.
@@ -136,7 +144,7 @@ impl Row {
     /// out again before the thread that destroyed its last QP has dropped that one's rows.
     pub fn insert(&self) {
         if let Some(slot) = self.table.slot(self.qp_num, self.queue) {
-            // Pairs with the load in `find`, and with the exchange in its predecessor's `drop`.
+            // Pairs with the load in `node`, and with the exchange in its predecessor's `drop`.
             slot.swap(self.node.as_ptr(), AcqRel);
         }
     }
@@ -157,6 +165,7 @@ impl Deref for Row {
 
 impl Drop for Row {
     fn drop(&mut self) {
+        self.end();
         let (node, retired) = (self.node.as_ptr(), &self.table.retired);
         if let Some(slot) = self.table.slot(self.qp_num, self.queue) {
             // It fails if a successor is there already.
@@ -170,25 +179,46 @@ impl Drop for Row {
 }
 
 /// The poller's view of the table. It lives under the CQ's lock.
-pub struct Reader(Shared<Table>);
+pub struct Reader {
+    table: Shared<Table>,
+    /// By [`Queue`], the last one that a request was found in. Most CQs serve one QP.
+    recent: [NonNull<Node>; 2],
+}
+
+// SAFETY: as for a row.
+unsafe impl Send for Reader {}
 
 impl Reader {
+    fn node(&self, qp_num: u16, queue: Queue) -> Option<NonNull<Node>> {
+        NonNull::new(self.table.slot(qp_num, queue)?.load(Acquire))
+    }
+
     /// A work queue, if it exists and completes on this CQ.
-    #[inline]
-    pub fn find(&self, qp_num: u16, queue: Queue) -> Option<&WorkQueue> {
+    pub fn work_queue(&self, qp_num: u16, queue: Queue) -> Option<&WorkQueue> {
         // SAFETY: only `free_retired` frees a node, and it can't run while `self` is borrowed.
-        let node =
-            self.0.slot(qp_num, queue).and_then(|slot| unsafe { slot.load(Acquire).as_ref() });
-        if node.is_none() {
-            rare();
-        }
-        node.map(|node| &node.queue)
+        self.node(qp_num, queue).map(|node| &unsafe { node.as_ref() }.queue)
+    }
+
+    /// The request that `cqe` names, if it is a success and nothing calls for a closer look.
+    #[inline(always)]
+    pub fn find(&mut self, queue: Queue, cqe: &Cqe) -> Option<Request<'_>> {
+        // SAFETY: as above, and `free_retired` forgets the recent ones.
+        let find_in = |node: NonNull<Node>| unsafe { node.as_ref() }.queue.find(cqe.tag());
+        find_in(self.recent[queue as usize]).or_else(
+            #[inline(always)]
+            || {
+                rare();
+                self.recent[queue as usize] = self.node(cqe.qp_num(), queue)?;
+                find_in(self.recent[queue as usize])
+            },
+        )
     }
 
     /// Frees the rows that have been dropped.
     #[cold]
     pub fn free_retired(&mut self) {
-        // SAFETY: whatever `find` returned borrowed `self`.
-        unsafe { self.0.free_retired() }
+        self.recent = [NonNull::from(&self.table.nothing); 2];
+        // SAFETY: whatever the reader has returned borrowed it.
+        unsafe { self.table.free_retired() }
     }
 }

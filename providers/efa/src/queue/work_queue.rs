@@ -10,16 +10,18 @@ use std::ptr;
 use ferrule_core::{Result, heap};
 
 use super::atomic::Ordering::Relaxed;
-use super::atomic::{AtomicU32, AtomicUsize};
-use super::cqe::{Cqe, Queue};
-use super::ids::{self, FreeIds, OWN_ID, Requests};
+use super::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use super::cqe::{Cqe, Queue, success_tag};
+use super::ids::{self, FreeIds, OWN_ID, Request, Requests};
 use super::sub_cq::{ReadBarrier, SubCq};
 
-// Reasons why an id alone doesn't identify a request. They lie above any id and status.
+// Reasons why a tag alone doesn't identify a request. They lie above its 48 bits.
 /// The CQ may still hold entries from before the beginning.
-const YOUNG: u32 = 1 << 24;
+const YOUNG: u64 = 1 << 48;
 /// The program may write send WQEs itself, with 64-bit ids of its own.
-const EXPORTED: u32 = 1 << 25;
+const EXPORTED: u64 = 1 << 49;
+/// Its QP number may be a successor's by now.
+const ENDING: u64 = 1 << 50;
 
 /// What a CQE means to the work queue that it names.
 pub enum Verdict {
@@ -33,8 +35,8 @@ pub enum Verdict {
 
 /// See the module's description.
 pub struct WorkQueue {
-    /// The first id, and any reasons to look closer. Those put every id out of range.
-    base: AtomicU32,
+    /// The first id's tag, and any reasons to look closer. Those put every tag out of range.
+    base: AtomicU64,
     requests: Requests,
     /// For each sub-CQ, the first position that can be this queue's.
     starts: Box<[AtomicUsize]>,
@@ -44,6 +46,7 @@ pub struct WorkQueue {
 impl WorkQueue {
     /// A queue that has not begun. `next_id` is where its predecessor's ids ended.
     pub fn new(
+        (qp_num, queue): (u16, Queue),
         capacity: u32,
         next_id: &AtomicU32,
         sub_cqs: usize,
@@ -60,7 +63,8 @@ impl WorkQueue {
         next_id.store(first_id + count, Relaxed);
         let (free, requests) = ids::new(capacity, first_id as u16)?;
         let starts = heap::slice(sub_cqs, |_| AtomicUsize::new(0))?;
-        Ok((free, Self { base: AtomicU32::new(first_id | YOUNG), requests, starts, follows_reset }))
+        let base = AtomicU64::new(success_tag(qp_num, queue, first_id as u16) | YOUNG);
+        Ok((free, Self { base, requests, starts, follows_reset }))
     }
 
     /// Disowns all that the device has written so far.
@@ -89,10 +93,15 @@ impl WorkQueue {
         self.base.load(Relaxed) & EXPORTED != 0
     }
 
-    /// Ends the request that `cqe` names, if it has succeeded and its id is all it takes to know it.
+    /// Notes that the kernel may give the QP's number to another from now on.
+    pub fn end(&self) {
+        self.base.fetch_or(ENDING, Relaxed);
+    }
+
+    /// The request that a success names, if it is this queue's and its tag is all it takes to know.
     #[inline(always)]
-    pub fn complete<R>(&self, cqe: &Cqe, deliver: impl FnOnce(u64) -> R) -> Option<R> {
-        self.requests.complete(cqe.successful_id().wrapping_sub(self.base.load(Relaxed)), deliver)
+    pub fn find(&self, tag: u64) -> Option<Request<'_>> {
+        self.requests.get(tag.wrapping_sub(self.base.load(Relaxed)))
     }
 
     /// Judges any CQE, which has just been consumed from `source`, and ends its request.
@@ -119,6 +128,7 @@ impl WorkQueue {
             return Verdict::Report(cqe.long_id());
         }
         let index = cqe.header().req_id.wrapping_sub(base as u16);
-        self.requests.complete(index.into(), Verdict::Report).unwrap_or(not_ours)
+        let wr_id = self.requests.get(index.into()).and_then(Request::end);
+        wr_id.map_or(not_ours, Verdict::Report)
     }
 }

@@ -89,27 +89,23 @@ impl Wqe {
         pieces: &[impl InlineData],
         limit: u32,
     ) -> Result<(), Refusal> {
-        let length = pieces.iter().map(InlineData::size).fold(0, usize::saturating_add);
-        if length > limit as usize {
-            return Err(Refusal::InlineLength { length, limit });
-        }
-        let copied;
+        let length;
         if let Some(overflow) = overflow {
             let mut room = [TxBuffer::default(); 6];
+            length = gather(room[usize::from(self.is_rdma())..].as_mut_bytes(), pieces, limit)?;
             if self.is_rdma() {
-                room[0] = TxBuffer { length: length as u32, ..self.payload[0] };
+                room[0] = TxBuffer { length: length.into(), ..self.payload[0] };
             }
-            copied = gather(room[usize::from(self.is_rdma())..].as_mut_bytes(), pieces);
             let [first, second, rest @ ..] = room;
             (self.payload, *overflow) = ([first, second], transmute!(rest));
         } else {
             let mut room = [0; MAX_INLINE];
-            copied = gather(&mut room, pieces);
+            length = gather(&mut room, pieces, limit)?;
             self.payload = transmute!(room);
         }
         self.meta.ctrl1 |= TxMeta::CTRL1_INLINE;
-        self.meta.length = length as u16;
-        if copied == length { Ok(()) } else { Err(Refusal::NullPointer) }
+        self.meta.length = length;
+        Ok(())
     }
 
     /// The bytes that the request moves.
@@ -125,18 +121,23 @@ impl Wqe {
     }
 }
 
-/// Copies `pieces` one after another into `room`, which is at most 128 bytes. Returns how many bytes
-/// that was, not counting any piece that does not fit.
+/// Copies up to `limit` bytes of `pieces` into `room`, and returns how many there were.
 #[inline(always)]
-fn gather(room: &mut [u8], pieces: &[impl InlineData]) -> usize {
-    let mut length = 0;
-    for piece in pieces.iter().map(InlineData::bytes) {
-        if let Some(target) = room.get_mut(length..length + piece.len()) {
-            copy_short(target, piece);
-            length += piece.len();
-        }
+fn gather(room: &mut [u8], pieces: &[impl InlineData], limit: u32) -> Result<u16, Refusal> {
+    let (size, mut length) = (room.len().min(limit as usize), 0);
+    for piece in pieces {
+        let target = room.get_mut(length..size).and_then(|rest| rest.get_mut(..piece.size()));
+        let Some(target) = target.filter(|_| piece.bytes().len() == piece.size()) else {
+            rare();
+            return Err(match pieces.iter().map(InlineData::size).fold(0, usize::saturating_add) {
+                length if length > size => Refusal::InlineLength { length, limit },
+                _ => Refusal::NullPointer,
+            });
+        };
+        copy_short(target, piece.bytes());
+        length += piece.size();
     }
-    length
+    Ok(length as u16)
 }
 
 /// Copies up to 128 bytes as two fixed-size pieces that overlap, which is quicker than `memcpy`.

@@ -9,7 +9,7 @@ use loom::cell::Cell;
 use loom::sync::atomic::AtomicBool;
 use loom::thread;
 
-use super::completion::{Completions, take_success};
+use super::completion::Completions;
 use super::cqe::Queue;
 use super::entry::Entry;
 use super::ids::{self, FreeIds};
@@ -65,7 +65,8 @@ fn produce(entry: &Entry, id: Option<u16>, phase: bool) {
 }
 
 fn poll_one(cq: Cq) -> Option<u64> {
-    cq.take(&mut cq.poller.lock().reader, |_, wr_id| wr_id).unwrap_or(Some(u64::MAX))
+    let taken = cq.take(&mut cq.poller.lock().reader);
+    taken.map_or(Some(u64::MAX), |taken| taken.map(|(_, wr_id)| wr_id))
 }
 
 /// Runs `work` between `ibv_start_poll` and `ibv_end_poll`.
@@ -115,11 +116,11 @@ pub fn each_id_brings_back_its_own_wr_id() {
     let poller = thread::spawn(move || {
         for (id, wr_id) in posts {
             let is_right = |polled| assert!(polled == wr_id, "wrong wr_id: {polled}");
-            wait_for(|| requests.complete(id, is_right).is_some());
+            wait_for(|| requests.get(id).unwrap().end().map(is_right).is_some());
         }
     });
     for (id, wr_id) in posts {
-        wait_for(|| free.take(wr_id).inspect(|&given| assert_eq!(u32::from(given), id)).is_some());
+        wait_for(|| free.taker().take(wr_id).inspect(|&given| assert_eq!(u64::from(given), id)).is_some());
     }
     poller.join().unwrap();
 }
@@ -127,25 +128,25 @@ pub fn each_id_brings_back_its_own_wr_id() {
 /// Two threads each find a completion of one request.
 pub fn a_repeated_completion_frees_its_id_once() {
     let (mut free, requests) = ids::new(2, 0).unwrap();
-    let [_, id] = [10, 11].map(|wr_id| free.take(wr_id).unwrap().into());
+    let [_, id] = [10, 11].map(|wr_id| free.taker().take(wr_id).unwrap().into());
     let requests = leak(Lock::new(requests));
-    let other = thread::spawn(move || requests.lock().complete(id, drop));
-    let outcomes = [requests.lock().complete(id, drop)];
+    let other = thread::spawn(move || requests.lock().get(id).unwrap().end());
+    let outcomes = [requests.lock().get(id).unwrap().end()];
     assert!(outcomes[0].xor(other.join().unwrap()).is_some(), "completed twice");
-    assert!(free.take(12).is_some() && free.take(13).is_none());
+    assert!(free.taker().take(12).is_some() && free.taker().take(13).is_none());
 }
 
 /// While one thread consumes an entry and the device reuses it, another entry is waiting all along.
 fn while_an_entry_is_reused(look: impl FnOnce(&SubCq<'_, Fence>)) {
     let ((cq, entries), reused) = (new_cq(), leak(AtomicBool::new(false)));
     let (mut ids, _row) = create(cq, 2);
-    produce(&entries[0], ids.take(10), true);
-    produce(&entries[1], ids.take(11), true);
+    produce(&entries[0], ids.taker().take(10), true);
+    produce(&entries[1], ids.taker().take(11), true);
 
     let poller = thread::spawn(move || poll_one(cq));
     let device = thread::spawn(move || {
-        wait_for(|| ids.has(1));
-        produce(&entries[0], ids.take(12), false);
+        wait_for(|| ids.count(2) > 0);
+        produce(&entries[0], ids.taker().take(12), false);
         reused.store(true, Relaxed);
     });
     // This orders nothing, so each of the loads that follow may still see any earlier moment.
@@ -167,17 +168,17 @@ pub fn a_new_queue_disowns_every_earlier_entry() {
 pub fn two_pollers_take_each_entry_once() {
     let (cq, entries) = new_cq();
     let (mut ids, _row) = create(cq, 2);
-    produce(&entries[0], ids.take(9), true);
+    produce(&entries[0], ids.taker().take(9), true);
     assert_eq!(poll_one(cq), Some(9));
-    produce(&entries[1], ids.take(10), true);
+    produce(&entries[1], ids.taker().take(10), true);
 
     let peeker = thread::spawn(move || {
         let (sub_cq, head) = (&cq.sub_cqs.only, cq.sub_cqs.only.head());
         matches!(sub_cq.peek(head), Backlog::One | Backlog::Ready).then_some(())?;
         let reader = &mut cq.poller.lock_at_once().filter(|_| sub_cq.head() == head)?.reader;
-        Some(take_success(sub_cq, head, reader, |_, wr_id| wr_id).unwrap_or(u64::MAX))
+        Some(cq.take_success(reader, sub_cq.entry(head), |_, _, _| ()).unwrap_or(u64::MAX))
     });
-    produce(&entries[0], ids.take(11), false);
+    produce(&entries[0], ids.taker().take(11), false);
     let mut polled = Vec::from_iter(poll_one(cq));
     polled.extend(peeker.join().unwrap());
     polled.extend(poll_one(cq));
@@ -193,7 +194,7 @@ pub fn polling_never_reaches_a_freed_queue() {
     let mut poller = ManuallyDrop::new(cq.poller.lock());
     if cq.is_untidy() {
         poller.reader.free_retired();
-        assert!(poller.reader.find(0, Queue::Send).is_none(), "found a queue that was freed");
+        assert!(poller.reader.work_queue(0, Queue::Send).is_none(), "found a queue that was freed");
     }
     destroyer.join().unwrap();
 }
@@ -203,10 +204,10 @@ pub fn a_walker_reuses_the_number_of_a_qp_that_is_being_destroyed() {
     HAS_MEMBARRIER.set(true);
     let (cq, entries) = new_cq();
     let (mut old_ids, old_row) = create(cq, 1);
-    produce(&entries[0], old_ids.take(10), true);
+    produce(&entries[0], old_ids.taker().take(10), true);
     walk(cq, || {
         let destroyer = thread::spawn(move || destroy(cq, old_row));
-        produce(&entries[1], create(cq, 1).0.take(20), true);
+        produce(&entries[1], create(cq, 1).0.taker().take(20), true);
         destroyer.join().unwrap();
     });
     assert!(!cq.is_untidy());

@@ -13,9 +13,11 @@ use crate::queue::wqe::Wqe;
 
 /// One letter for each access: store, fence, fence after a lock, or the doorbell's value.
 fn post(is_wide: bool, count: u64, max_batch: u32) -> String {
-    let (mut queue, port) = send_queue(64, is_wide, max_batch);
+    let (mut queue, port) = send_queue(64, max_batch);
     let mut batch = queue.batch();
-    (0..count).for_each(|wr_id| batch.push(wr_id, &Wqe::new(Op::Send), || None).unwrap());
+    (0..count).for_each(|wr_id| {
+        batch.push(wr_id, || Wqe::new(Op::Send), is_wide.then_some(&[0; 8])).unwrap()
+    });
     drop(batch);
     let mut next = 0..;
     let letter = |access| match access {
@@ -37,7 +39,7 @@ fn a_fence_stands_on_each_side_of_the_stores() {
 
 #[test]
 fn a_lone_request_has_the_same_fences() {
-    let (mut queue, port) = send_queue(4, false, 1);
+    let (mut queue, port) = send_queue(4, 1);
     queue.send_one(1, || Wqe::new(Op::Send)).unwrap();
     assert!(matches!(
         port.take()[..],

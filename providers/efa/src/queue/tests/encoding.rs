@@ -39,7 +39,7 @@ fn an_rdma_write_has_the_drivers_layout() {
     wqe.set_immediate(0x0102_0304_u32.to_be());
     wqe.set_buffers(&[SGE]);
     wqe.set_destination(0x0a0b, 0x1_0c0d, 0x1111_2222);
-    let (mut queue, port) = send_queue(16, false, 1);
+    let (mut queue, port) = send_queue(16, 1);
     queue.send_one(7, || wqe).unwrap();
     let expected = [
         0x0001_0c0d_1c92_0000,
@@ -57,13 +57,13 @@ fn an_rdma_write_has_the_drivers_layout() {
 #[test]
 fn the_send_phase_starts_at_zero_and_flips_each_lap() {
     let (port, (ids, requests)) = (Recorder::default(), ids::new(2, 0).unwrap());
-    let format = Format { is_wide: false, has_long_ids: false, max_batch: 16 };
+    let format = Format { has_long_ids: false, max_batch: 16 };
     let mut queue = SendQueue::new(port.clone(), ids, format);
     let mut phases = vec![];
     for _ in 0..6 {
         queue.send_one(7, || Wqe::new(Op::Send)).unwrap();
         let meta = port.take_metas()[0];
-        requests.complete(meta.req_id.into(), drop).unwrap();
+        requests.get(meta.req_id.into()).unwrap().end().unwrap();
         phases.push(meta.ctrl2 & 1);
     }
     assert_eq!(phases, [0, 0, 1, 1, 0, 0]);
@@ -74,9 +74,10 @@ fn receive_descriptors_mark_both_ends_and_clamp_the_length() {
     let (descriptors, port) = (memory(8), Recorder::default());
     let ring = Ring::over(descriptors).unwrap();
     let mut queue = ReceiveQueue::new(ring, port.clone(), ids::new(2, 0).unwrap().0);
-    queue.push(1, &[]).unwrap();
-    queue.push(2, &[SGE; 3]).unwrap();
-    queue.announce();
+    let mut batch = queue.batch();
+    batch.push(1, &[]).unwrap();
+    batch.push(2, &[SGE; 3]).unwrap();
+    drop(batch);
     let fields: Vec<_> = descriptors[..4]
         .iter()
         .map(|d| (d.req_id.load(Relaxed), d.length.load(Relaxed), d.lkey_ctrl.load(Relaxed)))
@@ -142,8 +143,9 @@ fn staging_holds_its_capacity_and_gives_no_request_an_earlier_ones_overflow() {
         assert_eq!(staging.push(9, Wqe::new(Op::Send)), None);
     }
     assert!(staging.requests().iter().map(|staged| staged.wr_id()).eq([7, 8]));
-    assert_eq!(staging.overflow(&staging.requests()[0]).unwrap().as_bytes()[..48], [7; 48]);
-    assert_eq!(staging.overflow(&staging.requests()[1]), None);
+    let overflows: Vec<_> =
+        staging.wide_requests().map(|(_, block)| &block.as_bytes()[..48]).collect();
+    assert_eq!(overflows, [[7; 48], [0; 48]]);
 }
 
 proptest! {

@@ -11,7 +11,7 @@ use ferrule_core::lock::Lock;
 use ferrule_core::mmio::Block;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::queue::completion::{Completions, take_success};
+use crate::queue::completion::Completions;
 use crate::queue::cqe::{Cqe, Queue};
 use crate::queue::entry::Entry;
 use crate::queue::ids;
@@ -84,8 +84,8 @@ pub fn memory<T: Default>(length: u32) -> &'static [T] {
 }
 
 /// A send queue whose ids start at 0, and what it writes to.
-pub fn send_queue(depth: u32, is_wide: bool, max_batch: u32) -> (SendQueue<Recorder>, Recorder) {
-    let (port, format) = (Recorder::default(), Format { is_wide, has_long_ids: false, max_batch });
+pub fn send_queue(depth: u32, max_batch: u32) -> (SendQueue<Recorder>, Recorder) {
+    let (port, format) = (Recorder::default(), Format { has_long_ids: false, max_batch });
     (SendQueue::new(port.clone(), ids::new(depth, 0).unwrap().0, format), port)
 }
 
@@ -140,15 +140,18 @@ impl<B: ReadBarrier> Cq<B> {
     pub fn take_quickly(&self) -> Option<Wc> {
         let (sub_cq, mut poller) = (&self.completions.sub_cqs.only, self.completions.poller.lock());
         let is_ready = matches!(self.peek(), Backlog::One | Backlog::Ready);
-        is_ready.then(|| take_success(sub_cq, sub_cq.head(), &mut poller.reader, to_wc))?
+        let (entry, mut wc) = (is_ready.then(|| sub_cq.entry(sub_cq.head()))?, None);
+        self.completions
+            .take_success(&mut poller.reader, entry, |cqe, _, id| wc = Some(to_wc(cqe, id)));
+        wc
     }
 
     /// Polls by the general path. Returns the completions and the number of stale entries.
     pub fn poll(&self, limit: usize) -> (Vec<Wc>, usize) {
         let (mut poller, mut wcs, mut stale) = (self.completions.poller.lock(), vec![], 0);
         while wcs.len() < limit {
-            match self.completions.take(&mut poller.reader, to_wc) {
-                Ok(Some(wc)) => wcs.push(wc),
+            match self.completions.take(&mut poller.reader) {
+                Ok(Some((cqe, wr_id))) => wcs.push(to_wc(&cqe, wr_id)),
                 Ok(None) => break,
                 Err(_) => stale += 1,
             }
@@ -158,7 +161,7 @@ impl<B: ReadBarrier> Cq<B> {
 }
 
 fn to_wc(cqe: &Cqe, wr_id: u64) -> Wc {
-    *cqe.describe(wr_id, &mut MaybeUninit::uninit())
+    *cqe.describe(cqe.queue(), wr_id, &mut MaybeUninit::uninit())
 }
 
 /// Both sides of a QP on a device with 64-bit ids.
@@ -179,7 +182,7 @@ impl Qp {
     pub fn new(cq: &Cq<impl ReadBarrier>, number: u16, depth: u32, receives: u32) -> Self {
         let (llq, descriptors) = (Recorder::default(), memory((3 * receives).next_power_of_two()));
         let ([send_ids, receive_ids], rows) = Self::begin(cq, number, [depth, receives], false);
-        let format = Format { is_wide: false, has_long_ids: true, max_batch: 3 };
+        let format = Format { has_long_ids: true, max_batch: 3 };
         let send = SendQueue::new(llq.clone(), send_ids, format);
         let receive =
             ReceiveQueue::new(Ring::over(descriptors).unwrap(), Recorder::default(), receive_ids);
@@ -219,16 +222,19 @@ impl Qp {
     /// Posts a request if there is room, and returns the CQE of its success, without the phase.
     pub fn post(&mut self, queue: Queue, wr_id: u64, buffers: usize) -> Option<[u64; 4]> {
         let (flags, id, high) = if queue == Queue::Send {
-            let has_room = self.send.check_room(1).is_ok();
+            let has_room = self.send.has_room(1);
             let posted = match buffers {
                 0 => self.send.send_one(wr_id, || Wqe::new(Op::Send)),
-                _ => self.send.batch().push(wr_id, &Wqe::new(Op::Send), || None).ok(),
+                _ => self.send.batch().push(wr_id, || Wqe::new(Op::Send), None),
             };
             assert_eq!(posted.is_some(), has_room);
             let meta = posted.map(|()| self.llq.take_metas()[0])?;
             (CqeHeader::SEND_QUEUE, meta.req_id, meta.req_id_high)
         } else {
-            self.receive.push(wr_id, &vec![Sge::default(); buffers])?;
+            match &vec![Sge::default(); buffers][..] {
+                [sge] => self.receive.post_one(wr_id, sge)?,
+                sges => self.receive.batch().push(wr_id, sges)?,
+            }
             let first = &self.descriptors[self.written % self.descriptors.len()];
             self.written += buffers.max(1);
             (CqeHeader::RECV_QUEUE, first.req_id.load(Relaxed), [0; 3])

@@ -93,7 +93,7 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
     }
 
     /// Whether the entry at `head` may be read with no more barrier.
-    #[inline]
+    #[inline(always)]
     pub fn is_ready(&self, head: Position) -> bool {
         if head >= self.ready_end.load(Relaxed) {
             return false;
@@ -220,10 +220,13 @@ impl<'m, B: ReadBarrier> SubCqs<'m, B> {
     /// The ready entries at the head of the only sub-CQ, if there is only one.
     #[inline(always)]
     pub fn ready_run(&self) -> &[Entry] {
-        if self.several.is_some() { &[] } else { self.only.ready_run() }
+        let run = if self.several.is_some() { &[] } else { self.only.ready_run() };
+        mark::<{ access::READY_USE }>();
+        run
     }
 
     /// The sub-CQ whose head is to be consumed next, and that entry, if any has one.
+    #[inline(always)]
     pub fn next_ready(&self) -> Option<(&SubCq<'m, B>, &Entry)> {
         let (all, mut turn) = (self.all(), self.turn.load(Relaxed));
         for _ in all {
@@ -231,6 +234,7 @@ impl<'m, B: ReadBarrier> SubCqs<'m, B> {
             turn = if turn + 1 < all.len() { turn + 1 } else { 0 };
             if let [entry, ..] = sub_cq.ready_run() {
                 self.turn.store(turn, Relaxed);
+                mark::<{ access::READY_USE }>();
                 return Some((sub_cq, entry));
             }
         }

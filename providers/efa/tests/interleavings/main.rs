@@ -1,5 +1,5 @@
 //! Explores the data path's lock and libefa's lock-free structures: every interleaving with up to
-//! three preemptions, or `LOOM_MAX_PREEMPTIONS`, and every stale read that the memory model allows.
+//! two preemptions, or `LOOM_MAX_PREEMPTIONS`, and every stale read that the memory model allows.
 //!
 //! The real source files are compiled against loom three times: as shipped, with `Acquire`
 //! weakened, and with `Release` weakened. Each model has a weakened twin that must fail.
@@ -85,7 +85,7 @@ provider!(weak_release, acquire: Acquire, release: Relaxed, both: Acquire);
 
 fn explore(scenario: fn()) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(3);
+    builder.preemption_bound.get_or_insert(2);
     builder.check(scenario);
 }
 

@@ -145,13 +145,15 @@ fn while_an_entry_is_reused(look: impl FnOnce(&SubCq<'_, Fence>)) {
 
     let poller = thread::spawn(move || poll_one(cq));
     let device = thread::spawn(move || {
-        wait_for(|| ids.count(2) > 0);
-        produce(&entries[0], ids.taker().take(12), false);
-        reused.store(true, Relaxed);
+        if let id @ Some(_) = ids.taker().take(12) {
+            produce(&entries[0], id, false);
+            reused.store(true, Relaxed);
+        }
     });
     // This orders nothing, so each of the loads that follow may still see any earlier moment.
-    wait_for(|| reused.load(Relaxed));
-    look(&cq.sub_cqs.only);
+    if reused.load(Relaxed) {
+        look(&cq.sub_cqs.only);
+    }
     assert_eq!(poller.join().unwrap(), Some(10));
     device.join().unwrap();
 }
@@ -190,13 +192,16 @@ pub fn two_pollers_take_each_entry_once() {
 pub fn polling_never_reaches_a_freed_queue() {
     let (cq, _) = new_cq();
     let (_ids, row) = create(cq, 1);
-    let destroyer = thread::spawn(move || drop(ManuallyDrop::into_inner(row)));
-    let mut poller = ManuallyDrop::new(cq.poller.lock());
-    if cq.is_untidy() {
-        poller.reader.free_retired();
-        assert!(poller.reader.work_queue(0, Queue::Send).is_none(), "found a queue that was freed");
-    }
-    destroyer.join().unwrap();
+    let walker = thread::spawn(move || {
+        let mut poller = ManuallyDrop::new(cq.poller.lock());
+        if cq.is_untidy() {
+            poller.reader.free_retired();
+            let found = poller.reader.work_queue(0, Queue::Send).is_some();
+            assert!(!found, "found a queue that was freed");
+        }
+    });
+    drop(ManuallyDrop::into_inner(row));
+    walker.join().unwrap();
 }
 
 /// The kernel has given the number out again, and the walker goes on to wait for the destroyer.

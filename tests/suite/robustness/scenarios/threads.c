@@ -1,7 +1,8 @@
 /*
  * Eight threads each create a QP on shared CQs, post to it, play the device for it, and destroy it,
  * over and over. All poll both CQs, so a request is usually completed by another thread. Some QPs
- * are destroyed with entries still in the CQ, and on rdmavt the CQs are resized meanwhile.
+ * are destroyed with entries still in the CQ. On EFA some are reset or destroyed in the middle of a
+ * walk of either CQ, and on rdmavt the CQs are resized meanwhile.
  */
 #include "kit.h"
 #include "rig/efa_device.h"
@@ -11,7 +12,7 @@
 
 #include <stdatomic.h>
 
-enum { THREADS = 8, CQS = 2, DEPTH = 32, CQ_DEPTH = 4 * DEPTH * THREADS, PHASES = 4 };
+enum { THREADS = 8, CQS = 2, DEPTH = 32, CQ_DEPTH = 8 * DEPTH * THREADS, PHASES = 4 };
 
 /*
  * The wr_id of every request that its thread won't wait for. On EFA the device fails these, so that
@@ -202,11 +203,43 @@ static void resize(struct shared_cq *cq)
     pthread_mutex_unlock(&cq->device);
 }
 
+/* Leaves entries in the CQs that nobody waits for, and runs `step` in a walk if one can begin. */
+static void abandon_and(void (*step)(void))
+{
+    struct ibv_cq_ex *cq = cqs[rng_below(&self->rng, CQS)].verbs;
+
+    self->abandoning = rng_one_in(&self->rng, 2);
+    if (self->abandoning)
+        post_and_complete();
+    self->abandoning = false;
+    const bool walking = efa && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0;
+    step();
+    if (walking) {
+        account(cq->wr_id, cq->status, ibv_wc_read_opcode(cq));
+        ibv_end_poll(cq);
+    }
+}
+
+static void reset_qp(void)
+{
+    move_to(self->end, IBV_QPS_RESET);
+    *self->efa.sq.doorbell = self->efa.sq.consumed = 0;
+    *self->efa.rq.doorbell = self->efa.rq.consumed = 0;
+    make_ready(self->end->qp);
+}
+
+static void destroy_qp(void)
+{
+    CHECK(ibv_destroy_qp(self->end->qp), ==, 0);
+}
+
 static void *work(void *worker)
 {
     self = worker;
     while (self->requests_left) {
         create_qp();
+        if (efa && rng_one_in(&self->rng, 2))
+            abandon_and(reset_qp);
         exchange();
         /* What the last QP abandoned has met this one's requests. It must not pile up. */
         for (unsigned i = 0; i < CQS; i++)
@@ -216,11 +249,7 @@ static void *work(void *worker)
             exchange();
         if (resizing && rng_one_in(&self->rng, 4))
             resize(self->send_cq);
-        self->abandoning = rng_one_in(&self->rng, 2);
-        if (self->abandoning)
-            post_and_complete();
-        self->abandoning = false;
-        CHECK(ibv_destroy_qp(self->end->qp), ==, 0);
+        abandon_and(destroy_qp);
     }
     return NULL;
 }
@@ -236,6 +265,12 @@ static void run_phase(uint64_t requests)
     }
     for (unsigned i = 0; i < THREADS; i++)
         CHECK(pthread_join(threads[i], NULL), ==, 0);
+    /* What a QP leaves on a CQ that is being polled is freed with the next one to go. */
+    for (unsigned i = 0; i < CQS; i++) {
+        struct ibv_qp_init_attr_ex attr = init_attr(
+            OPTIONS(.pd = a->pd, .cq = ibv_cq_ex_to_cq(cqs[i].verbs), .type = IBV_QPT_UD));
+        CHECK(ibv_destroy_qp(CHECK(try_qp(&attr))), ==, 0);
+    }
 }
 
 SCENARIO(threads, .manual = "yes")

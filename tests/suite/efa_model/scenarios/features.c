@@ -213,3 +213,30 @@ SCENARIO(describe, .manual = "yes")
            device.vendor_part_id, efa.device_caps, efa.inline_buf_size_ex, speed, speed_error,
            counters.max_counters, counters_error, region.ic_id_validity);
 }
+
+static void *watch_block(void *block)
+{
+    for (const volatile uint64_t *words = block;;) {
+        const uint64_t last = __atomic_load_n(&words[15], __ATOMIC_ACQUIRE);
+        CHECK(words[0], >=, last);
+    }
+}
+
+SCENARIO(a_block_that_is_promised_in_order_ends_last, .kernel = "none")
+{
+    enum { MESSAGE = 1000, WATCHED = 32, SOURCE = 512 };
+    a = new_loop(.send_ops = SENDS_AND_READS);
+    uint64_t *words = memset(a->buffer, 0, BUFFER_BYTES);
+
+    CHECK(ibv_query_qp_data_in_order(a->qp, IBV_WR_RDMA_READ,
+                                     IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS));
+    CHECK(pthread_create(&(pthread_t){0}, NULL, watch_block, words + WATCHED), ==, 0);
+    for (uint64_t round = 1; round <= 1000; round++) {
+        words[SOURCE + WATCHED] = words[SOURCE + WATCHED + 15] = round;
+        struct ibv_send_wr *wr = request(a, 1, IBV_WR_RDMA_READ, MESSAGE);
+        wr->wr.rdma.remote_addr += SOURCE * sizeof(*words);
+        post(a, wr);
+        COMPLETES(a, 1, IBV_WC_SUCCESS);
+        CHECK(memcmp(words, words + SOURCE, MESSAGE), ==, 0);
+    }
+}

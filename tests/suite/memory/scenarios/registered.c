@@ -186,32 +186,6 @@ SCENARIO(an_aligned_word_is_never_seen_torn, .devices = "hfi1")
     }
 }
 
-static void *watch_block(void *block)
-{
-    for (const volatile uint64_t *words = block;;) {
-        const uint64_t last = __atomic_load_n(&words[15], __ATOMIC_ACQUIRE);
-        CHECK(words[0], >=, last);
-    }
-}
-
-SCENARIO(a_block_that_is_promised_in_order_ends_last, .devices = "efa", .release = "newest")
-{
-    enum { ASK_FOR_CAPABILITIES = 1, BYTES = 1000, WATCHED = 32, SOURCE = 512 };
-    a = new_loop();
-    uint64_t *words = memset(a->buffer, 0, BUFFER_BYTES);
-
-    CHECK(ibv_query_qp_data_in_order(a->qp, IBV_WR_RDMA_READ, ASK_FOR_CAPABILITIES));
-    CHECK(pthread_create(&(pthread_t){0}, NULL, watch_block, words + WATCHED), ==, 0);
-    for (uint64_t round = 1; round <= 1000; round++) {
-        words[SOURCE + WATCHED] = words[SOURCE + WATCHED + 15] = round;
-        struct ibv_send_wr *wr = request(a, 1, IBV_WR_RDMA_READ, BYTES);
-        wr->wr.rdma.remote_addr += SOURCE * sizeof(*words);
-        post(a, wr);
-        COMPLETES(a, 1, IBV_WC_SUCCESS);
-        CHECK(memcmp(words, words + SOURCE, BYTES), ==, 0);
-    }
-}
-
 SCENARIO(rdma_of_no_bytes_needs_a_buffer_and_both_keys, .devices = "efa", .providers = "system")
 {
     enum { NOTHING, BUFFER, LKEY, RKEY };

@@ -4,7 +4,7 @@ CARGO ?= cargo
 LIB := build/lib
 PRELOAD := $(LIB)/ferrule
 
-# Every private ABI number from libibverbs 39 to 65. libibverbs looks for NAME-rdmavNN.so.
+# Every private ABI number from libibverbs 36 to 65. libibverbs looks for NAME-rdmavNN.so.
 PRIVATE_ABIS := 34 57 59 64 65
 
 # Debian's and Ubuntu's names for what each kind of target needs.

@@ -3,7 +3,7 @@
 use core::ops::RangeInclusive;
 
 /// The supported releases of rdma-core.
-pub const SUPPORTED: RangeInclusive<u32> = 39..=65;
+pub const SUPPORTED: RangeInclusive<u32> = 36..=65;
 
 /// Their private ABI numbers, oldest first. Each is the `NN` in a plugin's name, `*-rdmavNN.so`,
 /// and in the version node `IBVERBS_PRIVATE_NN`. Layouts can change under one number.

@@ -20,7 +20,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 /// An error here is a message for the user.
 type Result<T, E = Box<dyn Error>> = std::result::Result<T, E>;
 
-const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (for rdma-core 39 to 65)");
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (for rdma-core 36 to 65)");
 
 const EXAMPLES: &str = "\
 Examples:

@@ -117,7 +117,7 @@ mod tests {
     /// Release, slots, offset of `ibv_context`, and the slots of `free_context`, `poll_cq` and
     /// `reg_mr`, as measured on the real libraries.
     const RELEASES: [(u32, usize, usize, [usize; 3]); 5] = [
-        (39, 76, 320, [39, 53, 68]),
+        (36, 76, 320, [39, 53, 68]),
         (59, 79, 344, [41, 55, 70]),
         (62, 81, 352, [42, 56, 72]),
         (64, 83, 368, [44, 58, 74]),

@@ -1,4 +1,4 @@
-//! libibverbs' private interface to providers, as far as it is the same from release 39 to 65.
+//! libibverbs' private interface to providers, as far as it is the same from release 36 to 65.
 
 #![allow(missing_docs, reason = "fields are named as in C")]
 

@@ -6,7 +6,7 @@ use std::{env, fs};
 use super::probe::{Failure, Survey};
 use super::{Check, Finding};
 
-const RELEASES: std::ops::RangeInclusive<u32> = 39..=65;
+const RELEASES: std::ops::RangeInclusive<u32> = 36..=65;
 const OUR_DRIVERS: [&str; 3] = ["efa", "hfi1verbs", "ipathverbs"];
 
 /// Where the providers come from.

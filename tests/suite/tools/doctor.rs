@@ -229,7 +229,7 @@ fn one_build_serves_the_newest_libibverbs_and_leaves_an_unknown_one_to_its_c_pro
         "ok",
         &["ferrule's provider"],
     );
-    with(Release::Conda("28.9")).has("libibverbs", "warning", &["rdma-core 28", "39 to 65"]).has(
+    with(Release::Conda("28.9")).has("libibverbs", "warning", &["rdma-core 28", "36 to 65"]).has(
         "device",
         "ok",
         &["the C provider"],

@@ -10,7 +10,7 @@ const SUBCOMMANDS: [&str; 6] = ["run", "stat", "trace", "fault", "explain", "doc
 
 #[test]
 fn every_help_has_examples_and_the_version_names_the_supported_releases() {
-    assert!(ferrule("--version").succeeds().stdout.contains("rdma-core 39 to 65"));
+    assert!(ferrule("--version").succeeds().stdout.contains("rdma-core 36 to 65"));
     for subcommand in SUBCOMMANDS {
         let help = ferrule(subcommand).arg("--help").succeeds().stdout;
         assert!(

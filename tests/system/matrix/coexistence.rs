@@ -10,7 +10,7 @@ fn assert_declined_once(output: &Output, device: Device, why: &str) {
     let lines: Vec<_> = output.stderr.lines().filter(is_ours).collect();
     let [line] = lines[..] else { panic!("expected one line\n{output}") };
     assert!(line.starts_with("ferrule: leaving") && line.contains(why), "{output}");
-    assert!(line.contains("39 to 65"), "{output}");
+    assert!(line.contains("36 to 65"), "{output}");
     witness::assert_served(output, device, Provider::System);
 }
 

@@ -95,10 +95,8 @@ impl Mapping {
     pub fn retire(mut self) -> Self {
         if self.len > page_size() {
             // SAFETY: the page after the first is within the mapping.
-            drop(Self {
-                start: unsafe { self.start.add(page_size()) },
-                len: self.len - page_size(),
-            });
+            let start = unsafe { self.start.add(page_size()) };
+            drop(Self { start, len: self.len - page_size() });
             self.len = page_size();
         }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED | libc::MAP_NORESERVE;

@@ -14,7 +14,8 @@
 SCENARIO(a_wrong_handle_fails_the_command)
 {
     a = new_loop(.type = IBV_QPT_UD);
-    struct ibv_qp_init_attr_ex attr = init_attr(OPTIONS(.pd = a->pd, .cq = a->cq, .type = IBV_QPT_UD));
+    struct ibv_qp_init_attr_ex attr =
+        init_attr(OPTIONS(.pd = a->pd, .cq = a->cq, .type = IBV_QPT_UD));
 
     CHECK(!GARBLED(a->pd, ibv_reg_mr(a->pd, a->buffer, 64, 0)));
     CHECK(!GARBLED(a->pd, ibv_create_ah(a->pd, &a->address)));

@@ -25,13 +25,20 @@ SCENARIO(a_batch_with_a_bad_buffer_posts_nothing)
     open_pair();
     uint64_t *counter = memset(b->buffer, 0, 8);
     struct ibv_mr *read_only = CHECK(ibv_reg_mr(a->pd, a->buffer, 64, 0));
-    struct ibv_mr *foreign = CHECK(ibv_reg_mr(ibv_alloc_pd(a->context), a->buffer, 64, FULL_ACCESS));
+    struct ibv_mr *foreign =
+        CHECK(ibv_reg_mr(ibv_alloc_pd(a->context), a->buffer, 64, FULL_ACCESS));
     struct ibv_mr *gone = CHECK(ibv_reg_mr(a->pd, a->buffer, 64, FULL_ACCESS));
     const uintptr_t start = (uintptr_t)a->buffer;
     const struct ibv_sge faults[] = {
-        {start, 8, 0xdead00},   {start, 8, read_only->lkey}, {start, 8, foreign->lkey},
-        {start, 8, gone->lkey}, piece(a, -8, 8),             piece(a, BUFFER_BYTES - 8, 9),
-        piece(a, 4, 8),         piece(a, 0, 4),              {-8, 16, a->mr->lkey},
+        {start, 8, 0xdead00},
+        {start, 8, read_only->lkey},
+        {start, 8, foreign->lkey},
+        {start, 8, gone->lkey},
+        piece(a, -8, 8),
+        piece(a, BUFFER_BYTES - 8, 9),
+        piece(a, 4, 8),
+        piece(a, 0, 4),
+        {-8, 16, a->mr->lkey},
     };
 
     CHECK(ibv_dereg_mr(gone), ==, 0);

@@ -133,7 +133,8 @@ SCENARIO(reconnecting_does_not_disturb_a_thread_that_polls_the_same_cq)
 
     open_pair();
     first_life(64, 1);
-    CHECK(pthread_create(&poller, NULL, receive_a_stream, new_loop(.pd = b->pd, .cq = b->cq)), ==, 0);
+    CHECK(pthread_create(&poller, NULL, receive_a_stream, new_loop(.pd = b->pd, .cq = b->cq)), ==,
+          0);
     for (int round = 0; round < 10; round++) {
         reconnect(0);
         first_life(64, 0);

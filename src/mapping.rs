@@ -69,6 +69,11 @@ impl Mapping {
         Self::new(len, Protection::ReadWrite, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0)
     }
 
+    /// The same, but a fork shares it.
+    pub fn shared(len: usize) -> Result<Self> {
+        Self::new(len, Protection::ReadWrite, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1, 0)
+    }
+
     fn new(len: usize, protection: Protection, flags: c_int, fd: c_int, key: u64) -> Result<Self> {
         // SAFETY: the kernel picks the address, so no existing memory changes.
         let start = unsafe {

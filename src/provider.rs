@@ -71,6 +71,12 @@ pub trait Provider: Sized + Sync + 'static {
         context.kernel().port_speed(port)
     }
 
+    /// `ibv_reg_mr` has failed with `ENOMEM`. Returns whether the provider has unpinned memory of
+    /// its own, so that a second try may succeed.
+    fn release_pinned_memory() -> bool {
+        false
+    }
+
     /// `ibv_reg_mr` is about to return a region. An error undoes the registration.
     fn region_registered(&self, _lkey: u32, _region: Region) -> Result<()> {
         Ok(())
@@ -133,7 +139,7 @@ pub trait Provider: Sized + Sync + 'static {
     fn modify_qp(qp: &Qp<Self>, change: &QpChange) -> Result<()>;
 
     /// `ibv_query_qp` is about to return `attr`.
-    fn qp_queried(_qp: &Qp<Self>, _attr: &QpAttr) {}
+    fn qp_queried(_qp: &Qp<Self>, _attr: &mut QpAttr) {}
 
     /// The application has read an asynchronous event of `qp`.
     fn qp_event(_qp: &Qp<Self>, _event: EventType) {}

@@ -8,7 +8,7 @@ use ferrule_abi::verbs::{
 
 use super::{destroy, pointer, related, required, status};
 use crate::objects::{Ah, Context, Hold, Mr, Pd, Region, Td};
-use crate::{Provider, Result, refuse};
+use crate::{Errno, Provider, Result, refuse};
 
 /// The one optional field of a parent domain that is accepted. It is only for allocators to see.
 const PD_CONTEXT: u32 = 1 << 1;
@@ -77,7 +77,12 @@ pub(super) unsafe extern "C" fn reg_mr<P: Provider>(
     // SAFETY: by the verbs contract.
     let (context, pd) = unsafe { (Context::<P>::from_raw((*pd).context), Pd::from_raw(pd)) };
     let (start, length, pd_handle) = (address.addr() as u64, length as u64, pd.handle());
-    let outcome = pd.register(start, length, iova, access).and_then(|mr| {
+    let register = || pd.register(start, length, iova, access);
+    let registered = match register() {
+        Err(Errno::ENOMEM) if P::release_pinned_memory() => register(),
+        outcome => outcome,
+    };
+    let outcome = registered.and_then(|mr| {
         context.region_registered(mr.lkey(), Region { start, length, access, pd_handle })?;
         Ok(mr)
     });

@@ -192,8 +192,8 @@ pub(super) unsafe extern "C" fn query<P: Provider>(
     // SAFETY: by the verbs contract.
     let qp = unsafe { Qp::<P>::from_raw(head) };
     let outcome = required("attr", attr).and(required("init_attr", init_attr)).and_then(|_| {
-        let (found, signal_all) = qp.query(mask)?;
-        P::qp_queried(qp, &found);
+        let (mut found, signal_all) = qp.query(mask)?;
+        P::qp_queried(qp, &mut found);
         // SAFETY: by the verbs contract. An old program's `attr` ends before `rate_limit`.
         unsafe {
             let known = core::mem::offset_of!(QpAttr, rate_limit);

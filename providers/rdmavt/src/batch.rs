@@ -8,13 +8,14 @@ use ferrule_abi::uverbs::{self, SendTarget};
 use ferrule_abi::verbs::{AtomicTarget, QpState, RdmaTarget, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf, InlineData, Posted, SendWr};
 use ferrule_core::lock::Lock;
-use ferrule_core::objects::{Ah, QpChange};
+use ferrule_core::objects::{Ah, Pd, QpChange};
 use ferrule_core::{Errno, Provider, Result, explain, refuse};
 
 use crate::device::{Adapter, Rdmavt};
 use crate::draft::Draft;
 use crate::queue_pair::{self, Extension, Qp};
-use crate::send_queue;
+use crate::ring::BounceRing;
+use crate::{pinning, send_queue};
 
 fn extension(qp: &Qp) -> &Extension {
     qp.extension.as_deref().unwrap_or_else(|| unreachable!("only an extended QP has these calls"))
@@ -26,20 +27,54 @@ fn add(qp: &Qp, draft: &mut Draft, opcode: WrOpcode, ex: u32, wr: SendTarget) {
         qp.sends.check_opcode(opcode)?;
         let (wr_id, send_flags) = (qp.wr_id(), qp.wr_flags());
         let request = uverbs::SendWr { wr_id, num_sge: 0, opcode, send_flags, ex, wr };
-        draft.push(request, qp.sends.datagrams.is_some())
+        draft.push(request, &[], qp.sends.datagrams.is_some())
     });
 }
 
-/// `ibv_post_send` on a QP that has batches, which need to know what else fills the queue.
+fn takes_inline(opcode: WrOpcode) -> bool {
+    use WrOpcode as Op;
+    !matches!(opcode, Op::RDMA_READ | Op::ATOMIC_CMP_AND_SWP | Op::ATOMIC_FETCH_AND_ADD)
+}
+
+/// Copies the inline data of the batch's request number `place`, from 0, to the bounce ring. `None`
+/// if there is no ring, or it can't be registered.
+fn bounce(
+    qp: &Qp,
+    draft: &mut Draft,
+    place: u32,
+    pieces: &[impl InlineData],
+) -> Option<Result<Sge>> {
+    let ring = draft.bounce.as_mut()?;
+    if ring.lkey().is_none() {
+        pinning::register(ring, &*Pd::of(qp).ok()?).ok()?;
+    }
+    Some(ring.fill(draft.occupancy.queued().end + u64::from(place), ring.lkey()?, pieces))
+}
+
+/// `ibv_post_send` on a QP that has batches or inline data, which both need every request counted.
 #[inline(never)]
 pub fn post_send<'a, P: Provider>(qp: &Qp, first: SendWr<'a, P>) -> Posted<SendWr<'a, P>> {
     let mut draft = extension(qp).draft.lock();
-    draft.occupancy.catch_up(&extension(qp).progress);
-    let outcome = send_queue::post(qp, &qp.sends, first);
-    let left_out = outcome.as_ref().err().map_or(0, |it| it.request.and_following().count());
-    let taken = first.and_following().count() - left_out;
-    first.and_following().take(taken).for_each(|request| draft.posted(request.flags()));
-    outcome
+    let mut rest = first.and_following().peekable();
+    while let Some(&start) = rest.peek() {
+        draft.clear();
+        draft.occupancy.catch_up(&extension(qp).progress);
+        let built = rest.by_ref().take(draft.capacity() as usize).try_for_each(|request| {
+            add_listed(qp, &mut draft, request).map_err(|errno| request.reject(errno))
+        });
+        let left_out = |taken| start.and_following().nth(taken).unwrap_or(start);
+        draft.send(qp).map_err(|(errno, taken)| left_out(taken).reject(errno))?;
+        built?;
+    }
+    Ok(())
+}
+
+/// With no ring, inline data goes by its keys, as it does with the C providers.
+fn add_listed<P: Provider>(qp: &Qp, draft: &mut Draft, request: SendWr<'_, P>) -> Result<()> {
+    let (encoded, sges) = send_queue::prepare(&qp.sends, request)?;
+    let pieces = request.inline_data(qp.sends.max_sge).filter(|_| takes_inline(encoded.opcode));
+    let slot = pieces.and_then(|pieces| bounce(qp, draft, draft.len(), pieces)).transpose()?;
+    draft.push(encoded, slot.as_ref().map_or(sges, core::slice::from_ref), false)
 }
 
 impl<A: Adapter> Batch for Rdmavt<A> {
@@ -59,7 +94,8 @@ impl<A: Adapter> Batch for Rdmavt<A> {
         draft.occupancy.catch_up(&extension(qp).progress);
         // In earlier states the kernel takes nothing, and says so better.
         if count > 1 && !send_queue::is_before_rts(qp.qp_state()) {
-            extension(qp).validator.check(qp, draft.requests())?;
+            let own_lkey = draft.bounce.as_ref().and_then(BounceRing::lkey);
+            extension(qp).validator.check(qp, draft.requests(), own_lkey)?;
             if let Some(room) = draft.occupancy.room().filter(|room| *room < count) {
                 return Err(refuse!(
                     ENOMEM,
@@ -107,15 +143,27 @@ impl<A: Adapter> Batch for Rdmavt<A> {
     }
 
     fn set_inline(qp: &Qp, draft: &mut Draft, pieces: &[InlineBuf]) {
-        match pieces.iter().map(InlineData::size).fold(0, usize::saturating_add) {
-            0 => Self::set_sges(qp, draft, &[]),
-            size => draft.step(|_| {
-                Err(refuse!(
-                    EINVAL,
-                    "{size} inline bytes exceed max_inline_data (0); use ibv_wr_set_sge"
-                ))
-            }),
+        if pieces.iter().all(|piece| piece.size() == 0) {
+            return Self::set_sges(qp, draft, &[]);
         }
+        draft.step(|draft| {
+            if let Some(opcode) =
+                draft.open()?.last().map(|last| last.opcode).filter(|it| !takes_inline(*it))
+            {
+                return Err(refuse!(EINVAL, "{opcode} can't have inline data; use ibv_wr_set_sge"));
+            }
+            let slot = bounce(qp, draft, draft.len() - 1, pieces).unwrap_or_else(|| {
+                Err(match draft.bounce {
+                    None => refuse!(EINVAL, "max_inline_data is 0; use ibv_wr_set_sge"),
+                    Some(_) => refuse!(
+                        ENOMEM,
+                        "no memory can be pinned for inline data; raise `ulimit -l`"
+                    ),
+                })
+            })?;
+            draft.open()?.set_last_sges(&[slot]);
+            Ok(())
+        });
     }
 
     fn set_destination(qp: &Qp, draft: &mut Draft, ah: &Ah<Self>, qpn: u32, qkey: u32) {

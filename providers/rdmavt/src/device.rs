@@ -5,6 +5,7 @@ use core::marker::PhantomData;
 
 use ferrule_abi::rdmavt::Driver;
 
+use crate::pinning;
 use crate::queue_pair::QpTable;
 use crate::validation::RegionTable;
 
@@ -23,4 +24,10 @@ pub struct Rdmavt<A> {
     pub(crate) qps: QpTable,
     pub(crate) regions: RegionTable,
     pub(crate) adapter: PhantomData<A>,
+}
+
+impl<A> Drop for Rdmavt<A> {
+    fn drop(&mut self) {
+        pinning::remove_owner(&self.qps);
+    }
 }

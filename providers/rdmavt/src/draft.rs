@@ -8,10 +8,11 @@ use ferrule_core::objects::Object;
 use ferrule_core::{Errno, Result, refuse};
 
 use crate::occupancy::Occupancy;
+use crate::ring::BounceRing;
 use crate::send_queue::interpret;
 use crate::submission::{BoxedSubmission, MAX_REQUESTS, MAX_SGES};
 
-/// Room for a full send queue, as one submission after another.
+/// Room for the longest batch, as one submission after another.
 pub struct Draft {
     submissions: Vec<BoxedSubmission>,
     /// The submission that is being filled.
@@ -24,12 +25,15 @@ pub struct Draft {
     error: Option<Errno>,
     signal_all: bool,
     pub occupancy: Occupancy,
+    /// Only if inline data was granted.
+    pub bounce: Option<BounceRing>,
 }
 
 impl Draft {
-    pub fn new(cap: QpCap, signal_all: bool) -> Result<Self> {
-        let (depth, max_sge) = (cap.max_send_wr, (cap.max_send_sge as usize).min(MAX_SGES));
-        let each = (MAX_SGES / max_sge.max(1)).min(MAX_REQUESTS).min(depth as usize).max(1);
+    /// For batches of up to `depth` requests, which is not 0.
+    pub fn new(cap: QpCap, depth: u32, signal_all: bool) -> Result<Self> {
+        let max_sge = (cap.max_send_sge as usize).min(MAX_SGES);
+        let each = (MAX_SGES / max_sge.max(1)).min(MAX_REQUESTS).min(depth as usize);
         let count = (depth as usize).div_ceil(each);
         let mut submissions = Vec::new();
         submissions.try_reserve_exact(count).map_err(out_of_memory)?;
@@ -44,7 +48,8 @@ impl Draft {
             unaddressed: false,
             error: None,
             signal_all,
-            occupancy: Occupancy::new(depth)?,
+            occupancy: Occupancy::new(cap.max_send_wr)?,
+            bounce: None,
         })
     }
 
@@ -70,18 +75,18 @@ impl Draft {
     }
 
     #[inline]
-    pub fn push(&mut self, request: SendWr, is_datagram: bool) -> Result<()> {
+    pub fn push(&mut self, request: SendWr, sges: &[Sge], unaddressed: bool) -> Result<()> {
         self.check_addressed()?;
         if self.submissions.get(self.current).is_some_and(|open| !open.has_room(0)) {
             self.current += 1;
         }
         let depth = self.depth;
         let open = self.submissions.get_mut(self.current).filter(|_| self.requests < depth);
-        if !open.is_some_and(|open| open.push(request, &[])) {
+        if !open.is_some_and(|open| open.push(request, sges)) {
             return Err(refuse!(ENOMEM, "a batch is longer than max_send_wr ({depth}); split it"));
         }
         self.requests += 1;
-        self.unaddressed = is_datagram;
+        self.unaddressed = unaddressed;
         Ok(())
     }
 
@@ -112,9 +117,12 @@ impl Draft {
         self.submissions.iter().take(self.current + 1).flat_map(BoxedSubmission::entries)
     }
 
-    /// Notes a request that the kernel has taken.
-    pub fn posted(&mut self, flags: SendFlags) {
-        self.occupancy.push(self.signal_all || flags.contains(SendFlags::SIGNALED));
+    pub fn len(&self) -> u32 {
+        self.requests
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.depth
     }
 
     /// Hands the batch to the kernel. An error comes with the number of requests that it took.

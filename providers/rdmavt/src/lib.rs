@@ -12,6 +12,7 @@ mod device;
 mod draft;
 mod iterator;
 mod occupancy;
+mod pinning;
 mod probes;
 mod queue_pair;
 mod receive_queue;
@@ -83,6 +84,10 @@ impl<A: Adapter> Provider for Rdmavt<A> {
         write!(text, "{}.{}.{}", (raw >> 32) as u16, (raw >> 16) as u16, raw as u16)
     }
 
+    fn release_pinned_memory() -> bool {
+        pinning::release_idle_rings()
+    }
+
     fn region_registered(&self, lkey: u32, region: Region) -> Result<()> {
         self.regions.insert(lkey, region)
     }
@@ -128,7 +133,8 @@ impl<A: Adapter> Provider for Rdmavt<A> {
         queue_pair::modify::<Self>(qp, change)
     }
 
-    fn qp_queried(qp: &Qp, attr: &QpAttr) {
+    fn qp_queried(qp: &Qp, attr: &mut QpAttr) {
+        attr.cap.max_inline_data = qp.extension.as_ref().map_or(0, |it| it.max_inline_data);
         if attr.qp_state == QpState::ERR {
             queue_pair::suspect_failure(qp);
         }
@@ -139,8 +145,7 @@ impl<A: Adapter> Provider for Rdmavt<A> {
     }
 
     fn destroy_qp(qp: &Qp, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
-        // Another thread may already have been given the number for a new QP, which must stay.
-        destroy().map(|()| qp.table.remove_if(qp.number(), |listed| core::ptr::eq(&**listed, qp)))
+        destroy().map(|()| queue_pair::retire(qp))
     }
 
     #[inline]

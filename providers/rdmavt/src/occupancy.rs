@@ -3,6 +3,7 @@
 //! The queue is the kernel's, which says only whether one more request fits. So this follows the
 //! rule of verbs: a request holds its slot until its completion, or a later one, has been polled.
 
+use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 use std::collections::VecDeque;
@@ -71,6 +72,11 @@ impl Occupancy {
         if is_signalled {
             self.signalled.push_back(self.posted);
         }
+    }
+
+    /// The serial numbers of the requests that may still be in the queue. They start at 1.
+    pub fn queued(&self) -> Range<u64> {
+        self.retired + 1..self.posted + 1
     }
 
     /// How many more requests fit. `None` if no completion is due, so that polling can't make more

@@ -12,11 +12,16 @@ use ferrule_core::{Errno, Provider, Result, heap, refuse};
 use crate::completion_queue::{CompletionQueue, Observer};
 use crate::draft::Draft;
 use crate::occupancy::Progress;
+use crate::pinning::{self, RingOwner};
 use crate::receive_queue::ReceiveQueue;
-use crate::ring::{MmapInfo, ReceiveRing};
+use crate::ring::{BounceRing, MmapInfo, ReceiveRing};
 use crate::send_queue::SendRules;
+use crate::submission::MAX_REQUESTS;
 use crate::table::Table;
 use crate::validation::{RegionTable, Validator};
+
+/// Programs such as libfabric find the limit by asking for more until they are refused.
+const MAX_INLINE_DATA: u32 = 4096;
 
 pub type Qp = Object<VerbsQp, QueuePair>;
 pub type QpTable = Table<Hold<Qp>>;
@@ -26,14 +31,15 @@ pub struct QueuePair {
     /// None if the QP has an SRQ. Always shared: whichever thread learns of an error flushes it.
     receives: Option<Lock<ReceiveQueue>>,
     pub(crate) sends: SendRules,
-    /// Only if the `ibv_wr_*` calls were asked for.
+    /// Only if the `ibv_wr_*` calls were asked for, or inline data was granted.
     pub(crate) extension: Option<Box<Extension>>,
     pub(crate) table: &'static QpTable,
     _domain: Option<Hold<Pd>>,
 }
 
-/// What posting a batch as a whole takes.
+/// What batches and inline data take.
 pub struct Extension {
+    pub max_inline_data: u32,
     pub draft: Lock<Draft>,
     pub progress: Progress,
     pub validator: Validator,
@@ -73,8 +79,19 @@ where
         ));
     }
 
+    let inline = request.cap.max_inline_data;
+    if inline > MAX_INLINE_DATA {
+        return Err(refuse!(
+            EINVAL,
+            "max_inline_data is {inline}; ask for at most {MAX_INLINE_DATA}"
+        ));
+    }
+
+    // Inline data reaches the kernel as an SGE.
+    let max_send_sge = request.cap.max_send_sge.max((inline > 0).into());
+    let request = &request.with_cap(QpCap { max_send_sge, ..request.cap });
     let mut reply = RingResponse::default();
-    let (mut qp, cap) =
+    let (mut qp, mut cap) =
         New::create_qp(request, DriverData::new(&(), &mut reply)).map_err(|errno| {
             match (errno, transport) {
                 (Errno::EOPNOTSUPP, None) => no_such_transport(qp_type),
@@ -84,15 +101,27 @@ where
     let info = MmapInfo { offset: reply.offset, depth: cap.max_recv_wr };
     let map = || ReceiveRing::map(request.pd.kernel(), info, cap.max_recv_sge);
     let ring = (!request.has_srq()).then(map).transpose()?;
+    let most = if request.send_ops.is_some() { u32::MAX } else { MAX_REQUESTS as u32 };
+    let batch = cap.max_send_wr.clamp(1, most);
+    // Where the locked-memory limit leaves no room, none is granted, as by the C providers.
+    let bounce = (inline > 0)
+        .then(|| bounce_ring(table, request.pd, cap.max_send_wr + batch, inline).ok())
+        .flatten();
+    cap.max_inline_data = if bounce.is_some() { inline } else { 0 };
     let mut extension = None;
-    if request.send_ops.is_some() {
+    if request.send_ops.is_some() || bounce.is_some() {
+        let mut draft = Draft::new(cap, batch, request.signal_all)?;
+        draft.bounce = bounce;
         extension = Some(heap::boxed(Extension {
-            draft: Lock::new(Draft::new(cap, request.signal_all)?),
+            max_inline_data: cap.max_inline_data,
+            draft: Lock::new(draft),
             progress: Progress::default(),
             validator: Validator::new(regions),
         })?);
-        qp.set_batch::<P>();
         request.send_cq.observe_all();
+    }
+    if request.send_ops.is_some() {
+        qp.set_batch::<P>();
     }
     let qp = qp.finish(QueuePair {
         receives: ring.map(|ring| Lock::new(ReceiveQueue::new(ring, request.recv_cq.hold()))),
@@ -103,6 +132,22 @@ where
     });
     table.insert(qp.number(), qp.hold())?;
     Ok((qp, cap))
+}
+
+fn bounce_ring(table: &'static QpTable, pd: &Pd, slots: u32, bytes: u32) -> Result<BounceRing> {
+    let mut ring = BounceRing::new(slots.into(), bytes)?;
+    pinning::add_owner(table)?;
+    pinning::register(&mut ring, pd).map(|()| ring)
+}
+
+/// Lets go of all that `qp` has in the kernel and in its device, once it has been destroyed.
+pub fn retire(qp: &Qp) {
+    // Another thread may already have been given the number for a new QP, which must stay.
+    qp.table.remove_if(qp.number(), |listed| core::ptr::eq(&**listed, qp));
+    // A poller may hold the QP a little longer, and the ring must not keep the PD busy meanwhile.
+    if let Some(mut draft) = qp.extension.as_ref().and_then(|it| it.draft.try_lock()) {
+        draft.bounce = None;
+    }
 }
 
 pub fn modify<P: Provider<Cq = CompletionQueue>>(qp: &Qp, change: &QpChange) -> Result<()> {
@@ -138,6 +183,22 @@ pub fn post_recv<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
         return Err(first.reject(refuse!(EINVAL, "QP {number} has an SRQ; use ibv_post_srq_recv")));
     };
     queue.lock().post(qp, first)
+}
+
+impl RingOwner for QpTable {
+    fn release_idle_rings(&self) -> bool {
+        let mut any = false;
+        self.for_each(|qp| {
+            let Some(extension) = qp.extension.as_ref().filter(|it| it.max_inline_data > 0) else {
+                return;
+            };
+            let Some(mut draft) = extension.draft.try_lock() else { return };
+            draft.occupancy.catch_up(&extension.progress);
+            let queued = draft.occupancy.queued();
+            any |= draft.bounce.as_mut().is_some_and(|ring| ring.deregister_if_idle(queued));
+        });
+        any
+    }
 }
 
 impl Observer for QpTable {

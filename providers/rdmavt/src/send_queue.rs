@@ -81,7 +81,7 @@ fn encode<P: Provider>(
 
 /// Checks a request, and gives it in the kernel's form with its SGEs.
 #[inline]
-fn prepare<'a, P: Provider>(
+pub fn prepare<'a, P: Provider>(
     rules: &SendRules,
     request: SendWr<'a, P>,
 ) -> Result<(uverbs::SendWr, &'a [Sge])> {

@@ -29,6 +29,10 @@ impl<V> Table<V> {
         }
     }
 
+    pub fn for_each(&self, visit: impl FnMut(&V)) {
+        self.0.lock().values().for_each(visit);
+    }
+
     /// What `read` makes of an entry. It runs under the table's lock.
     pub fn get<T>(&self, key: u32, read: impl FnOnce(&V) -> T) -> Option<T> {
         self.0.lock().get(&key).map(read)

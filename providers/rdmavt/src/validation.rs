@@ -42,17 +42,18 @@ impl Validator {
         }
     }
 
-    /// Refuses the first of `requests` that the kernel would.
+    /// Refuses the first of `requests` that the kernel would. `own_lkey` is the bounce ring's.
     pub fn check<'a, T>(
         &self,
         qp: &Object<VerbsQp, T>,
         requests: impl Iterator<Item = (&'a SendWr, &'a [Sge])>,
+        own_lkey: Option<u32>,
     ) -> Result<()> {
         // Neighbours mostly share a region.
         let mut last = None;
         for (request, sges) in requests {
             self.check_operation(qp, request, sges)?;
-            for sge in sges.iter().filter(|sge| sge.length > 0) {
+            for sge in sges.iter().filter(|sge| sge.length > 0 && Some(sge.lkey) != own_lkey) {
                 if last.is_none_or(|(lkey, _)| lkey != sge.lkey) {
                     last = self.regions.get(sge.lkey, |region| (sge.lkey, *region));
                 }

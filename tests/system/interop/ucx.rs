@@ -7,10 +7,10 @@ use ferrule_harness::{Device, Pair, Provider, Sim};
 const ITERATIONS: &str = "200";
 
 /// Runs each of `tests` with nothing but `transports` to choose from.
-fn perftest(device: Device, transports: &str, tests: &[&str]) {
+fn perftest(device: Device, providers: &[Provider], transports: &str, tests: &[&str]) {
     let program = stack().join("bin/ucx_perftest");
     on_loopback_only(|| {
-        for provider in Provider::BOTH {
+        for &provider in providers {
             let sim = Sim::new(device).provider(provider).witnessed();
             for test in tests {
                 let pair = Pair::of(|| {
@@ -37,7 +37,7 @@ fn ucx_runs_over_srd() {
         "-t tag_lat",
         "-t tag_bw -s 262144",
     ];
-    perftest(Device::Efa, "srd", &tests);
+    perftest(Device::Efa, &Provider::BOTH, "srd", &tests);
 }
 
 #[test]
@@ -50,12 +50,22 @@ fn ucx_runs_over_rc_verbs() {
         "-t tag_bw -s 262144",
     ];
     // This name adds ud_verbs for the handshake alone, which rc_verbs cannot do itself.
-    perftest(Device::Hfi1, "rc_v", &tests);
+    perftest(Device::Hfi1, &Provider::BOTH, "rc_v", &tests);
 }
 
 #[test]
 fn ucx_runs_over_ud_verbs() {
-    // UCX's lower-level tests never finish their last flush here, nor do they on the real rdmavt.
     let tests = ["-t tag_lat", "-t tag_bw -s 65536", "-t ucp_am_lat"];
-    perftest(Device::Hfi1, "ud_verbs", &tests);
+    perftest(Device::Hfi1, &Provider::BOTH, "ud_verbs", &tests);
+}
+
+/// With the C provider, short messages are unsupported and `ud_verbs` never finishes its last flush.
+#[test]
+fn ucx_sends_inline_on_hfi1() {
+    let tests = [
+        "-t am_lat -x rc_verbs -d hfi1_0:1",
+        "-t put_lat -x rc_verbs -d hfi1_0:1",
+        "-t am_bw -x ud_verbs -d hfi1_0:1 -D bcopy",
+    ];
+    perftest(Device::Hfi1, &[Provider::Ferrule], "rc_v", &tests);
 }

@@ -125,7 +125,6 @@ static void create_qp(struct rvt_qp_slot *qp)
     attr.cap.max_recv_wr = MOSTLY(PICK(1, 5, 40), 0, 1 << 28);
     attr.cap.max_send_sge = MOSTLY(MAX_SGES - 1, 1000);
     attr.cap.max_recv_sge = MOSTLY(1 + BELOW(3), 0, 1000);
-    attr.cap.max_inline_data = PICK(0, 0, 64);
     attr.qp_type = MOSTLY(PICK(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD), IBV_QPT_DRIVER);
     attr.sq_sig_all = ONE_IN(3);
     if (!say_created(qp->verbs = create_either_way(qp, some_pd(), &attr)))

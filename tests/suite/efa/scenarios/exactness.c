@@ -15,9 +15,10 @@ static struct ibv_qp *qp_with_receives(const struct endpoint *end, uint32_t dept
 /* `b` has a receive queue of this depth. */
 static void open_with_depth(uint32_t depth)
 {
-    new_pair(.depth = LIST);
-    CHECK(ibv_destroy_qp(b->qp), ==, 0);
+    a = new_endpoint(.depth = LIST);
+    b = add_cq(new_domain(.name = "b"));
     b->qp = qp_with_receives(b, depth);
+    b->attr = loop_attr(b->qp);
     connect_both(a, b);
 }
 

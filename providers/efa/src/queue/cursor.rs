@@ -2,65 +2,82 @@
 
 #![allow(unsafe_code)]
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use ferrule_core::heap::Shared;
 use ferrule_core::{Errno, Result, rare};
 
-use super::atomic::AtomicPtr;
+use super::atomic::AtomicUsize;
 use super::atomic::Ordering::Relaxed;
 
-/// A place in a slice that has other owners. Its users take turns, under a lock.
-pub struct Cursor<T> {
-    elements: Shared<[T]>,
-    /// One of the elements.
-    current: AtomicPtr<T>,
+/// A place in two slices of one length, which have other owners. Its users take turns, under a lock.
+pub struct Cursor<A, B> {
+    /// An index of both.
+    current: AtomicUsize,
+    slices: (Shared<[A]>, Shared<[B]>),
 }
 
-impl<T> Cursor<T> {
-    /// At the element at `index`.
-    pub fn new(elements: Shared<[T]>, index: usize) -> Result<Self> {
-        let current = ptr::from_ref(elements.get(index).ok_or(Errno::EINVAL)?).cast_mut();
-        Ok(Self { current: AtomicPtr::new(current), elements })
+impl<A, B> Cursor<A, B> {
+    /// At `index`.
+    pub fn new(slices: (Shared<[A]>, Shared<[B]>), index: usize) -> Result<Self> {
+        let is_valid = index < slices.0.len() && slices.0.len() == slices.1.len();
+        is_valid.then_some(Self { current: AtomicUsize::new(index), slices }).ok_or(Errno::EINVAL)
     }
 
-    /// How many elements there are.
+    /// How many places there are.
     pub fn length(&self) -> usize {
-        self.elements.len()
+        self.slices.0.len()
     }
 
-    /// The current element.
-    pub fn current(&self) -> Element<'_, T> {
-        // SAFETY: it is one of the elements.
-        Element { cursor: self, value: unsafe { &*self.current.load(Relaxed) } }
+    /// The current place.
+    pub fn current(&self) -> Place<'_, A, B> {
+        Place { cursor: self, first: &self.slices.0, index: self.current.load(Relaxed) }
     }
 
-    /// The element at `index`, if there is one.
-    pub fn get(&self, index: usize) -> Option<Element<'_, T>> {
-        Some(Element { cursor: self, value: self.elements.get(index)? })
+    /// The place at `index`, if there is one.
+    pub fn get(&self, index: usize) -> Option<Place<'_, A, B>> {
+        Place { cursor: self, first: &self.slices.0, index: 0 }.at(index)
     }
 }
 
-/// One of a cursor's own elements.
-pub struct Element<'a, T> {
-    cursor: &'a Cursor<T>,
-    value: &'a T,
+/// An index that has been checked.
+pub struct Place<'a, A, B> {
+    cursor: &'a Cursor<A, B>,
+    first: &'a [A],
+    index: usize,
 }
 
-impl<'a, T> Element<'a, T> {
-    /// What it holds.
-    pub fn value(&self) -> &'a T {
-        self.value
+impl<'a, A, B> Place<'a, A, B> {
+    /// The index.
+    pub fn index(&self) -> usize {
+        self.index
     }
 
-    /// The cursor that it belongs to.
-    pub fn cursor(&self) -> &'a Cursor<T> {
-        self.cursor
+    /// Its element of the first slice.
+    pub fn first(&self) -> &'a A {
+        // SAFETY: the index has been checked.
+        unsafe { self.first.get_unchecked(self.index) }
+    }
+
+    /// Its element of the second.
+    pub fn second(&self) -> &'a B {
+        // SAFETY: as above, and the slices have one length.
+        unsafe { self.cursor.slices.1.get_unchecked(self.index) }
+    }
+
+    /// Another place of the same cursor, if there is one at `index`.
+    pub fn at(&self, index: usize) -> Option<Self> {
+        (index < self.first.len()).then_some(Self { index, ..*self })
+    }
+
+    /// Where the cursor is.
+    pub fn current(&self) -> Self {
+        Self { index: self.cursor.current.load(Relaxed), ..*self }
     }
 
     /// Moves the cursor here.
     pub fn make_current(&self) {
-        self.cursor.current.store(ptr::from_ref(self.value).cast_mut(), Relaxed);
+        self.cursor.current.store(self.index, Relaxed);
     }
 }
 

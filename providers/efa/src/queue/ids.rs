@@ -11,7 +11,7 @@ use ferrule_core::{Result, rare};
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
-use super::cursor::{Cursor, Element};
+use super::cursor::{Cursor, Place};
 
 /// The most requests in one queue.
 pub const MAX_CAPACITY: u32 = 1 << 15;
@@ -25,20 +25,24 @@ const LAST: u32 = u32::MAX;
 /// The link of an id in flight.
 const IN_FLIGHT: u32 = u32::MAX - 1;
 
-struct Slot {
-    wr_id: AtomicU64,
-    link: AtomicU32,
+struct Link {
+    next: AtomicU32,
     id: u16,
 }
+
+/// An id's link and its `wr_id`. They are kept apart so that following a link is a single load.
+type Slot<'a> = Place<'a, Link, AtomicU64>;
 
 /// Both ends of the ids for `capacity` requests, all free. They are `capacity + 1` consecutive
 /// numbers from `first_id`.
 pub fn new(capacity: u32, first_id: u16) -> Result<(FreeIds, Requests)> {
-    let slots = Shared::new(heap::slice(capacity as usize + 1, |index| Slot {
-        wr_id: AtomicU64::new(0),
-        link: AtomicU32::new(if index < capacity as usize { index as u32 + 1 } else { LAST }),
+    let link = |index: usize| Link {
+        next: AtomicU32::new(if index < capacity as usize { index as u32 + 1 } else { LAST }),
         id: first_id.wrapping_add(index as u16),
-    })?)?;
+    };
+    let links = Shared::new(heap::slice(capacity as usize + 1, link)?)?;
+    let wr_ids = Shared::new(heap::slice(links.len(), |_| AtomicU64::new(0))?)?;
+    let slots = (links, wr_ids);
     let (head, tail) = (Cursor::new(slots.clone(), 0)?, Cursor::new(slots, capacity as usize)?);
     let completed = Shared::new(heap::boxed(AtomicU32::new(0))?)?;
     Ok((FreeIds { head, completed: completed.clone() }, Requests { tail, completed }))
@@ -46,7 +50,7 @@ pub fn new(capacity: u32, first_id: u16) -> Result<(FreeIds, Requests)> {
 
 /// The poster's end.
 pub struct FreeIds {
-    head: Cursor<Slot>,
+    head: Cursor<Link, AtomicU64>,
     completed: Shared<AtomicU32>,
 }
 
@@ -69,35 +73,34 @@ impl FreeIds {
 }
 
 /// The poster's end, in a register while it posts a list.
-pub struct Taker<'a>(Element<'a, Slot>);
+pub struct Taker<'a>(Slot<'a>);
 
 impl Taker<'_> {
     /// Whether an id is free.
     pub fn has_one(&self) -> bool {
-        self.0.value().link.load(Relaxed) != LAST
+        self.0.first().next.load(Relaxed) != LAST
     }
 
     /// Puts `wr_id` in flight and returns its id, if one is free.
     #[inline(always)]
     pub fn take(&mut self, wr_id: u64) -> Option<u16> {
-        let slot = self.0.value();
         // Pairs with the store in `complete`: the poller has finished with the slot.
-        let Some(next) = self.0.cursor().get(slot.link.load(Acquire) as usize) else {
+        let Some(next) = self.0.at(self.0.first().next.load(Acquire) as usize) else {
             rare();
             return None;
         };
         next.make_current();
-        self.0 = next;
-        slot.wr_id.store(wr_id, Relaxed);
+        let slot = std::mem::replace(&mut self.0, next);
+        slot.second().store(wr_id, Relaxed);
         // Pairs with the load in `wr_id`.
-        slot.link.store(IN_FLIGHT, Release);
-        Some(slot.id)
+        slot.first().next.store(IN_FLIGHT, Release);
+        Some(slot.first().id)
     }
 }
 
 /// The poller's end.
 pub struct Requests {
-    tail: Cursor<Slot>,
+    tail: Cursor<Link, AtomicU64>,
     /// How many have ended, which lets a batch check for room without following links.
     completed: Shared<AtomicU32>,
 }
@@ -106,33 +109,32 @@ impl Requests {
     /// The place of the id that is `index` after the first, if there is one.
     #[inline(always)]
     pub fn get(&self, index: u64) -> Option<Request<'_>> {
-        Some(Request { requests: self, slot: self.tail.get(index as usize)?, index: index as u32 })
+        Some(Request { requests: self, slot: self.tail.get(index as usize)? })
     }
 }
 
 /// The request that a completion names.
 pub struct Request<'a> {
     requests: &'a Requests,
-    slot: Element<'a, Slot>,
-    index: u32,
+    slot: Slot<'a>,
 }
 
 impl Request<'_> {
     /// The caller's name for it, if it is in flight.
     #[inline(always)]
     pub fn wr_id(&self) -> Option<u64> {
-        if self.slot.value().link.load(Acquire) != IN_FLIGHT {
+        if self.slot.first().next.load(Acquire) != IN_FLIGHT {
             rare();
             return None;
         }
-        Some(self.slot.value().wr_id.load(Relaxed))
+        Some(self.slot.second().load(Relaxed))
     }
 
     /// Frees the id of a request in flight. The device may then reuse the completion's entry.
     #[inline(always)]
     pub fn complete(self) {
-        self.slot.value().link.store(LAST, Relaxed);
-        self.requests.tail.current().value().link.store(self.index, Release);
+        self.slot.first().next.store(LAST, Relaxed);
+        self.slot.current().first().next.store(self.slot.index() as u32, Release);
         self.slot.make_current();
         let completed = &*self.requests.completed;
         completed.store(completed.load(Relaxed).wrapping_add(1), Release);

@@ -19,14 +19,14 @@ impl Semaphore {
     }
 
     /// How many are listening.
-    #[inline(always)]
+    #[inline]
     pub fn count(&self) -> u16 {
         // SAFETY: only a tracer writes the word. The compiler can fold a volatile load into a test.
         unsafe { self.0.as_ptr().read_volatile() }
     }
 
     /// Whether anyone is.
-    #[inline(always)]
+    #[inline]
     pub fn is_raised(&self) -> bool {
         self.count() != 0
     }

@@ -52,11 +52,6 @@ pub trait CqIterator {
         Quick::Declined
     }
 
-    /// The short cut for [`end`](Self::end): whether there is nothing to do but unlock.
-    fn try_end(_cq: &Cq<Self::Provider>) -> bool {
-        false
-    }
-
     /// Ends a walk.
     fn end(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor);
 
@@ -211,17 +206,8 @@ unsafe extern "C" fn next_general<I: CqIterator>(cq: *mut CqEx) -> c_int {
     show::<I::Provider>(cq, "ibv_next_poll", I::next(cq, &mut cursor))
 }
 
-unsafe extern "C" fn end<I: CqIterator>(head: *mut CqEx) {
+unsafe extern "C" fn end<I: CqIterator>(cq: *mut CqEx) {
     align_function();
-    // SAFETY: by the verbs contract. Only one of the two arms unlocks.
-    unsafe {
-        let (cq, cursor) = walking::<I>(head);
-        if I::try_end(cq) { drop(ManuallyDrop::into_inner(cursor)) } else { end_general::<I>(head) }
-    }
-}
-
-#[inline(never)]
-unsafe extern "C" fn end_general<I: CqIterator>(cq: *mut CqEx) {
     // SAFETY: by the verbs contract.
     let (cq, cursor) = unsafe { walking::<I>(cq) };
     I::end(cq, &mut *ManuallyDrop::into_inner(cursor));

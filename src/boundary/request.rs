@@ -29,7 +29,7 @@ pub type Posted<W> = Result<(), Rejected<W>>;
 ///
 /// # Safety
 /// `bad_wr` is null or valid for writing.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn posted<H, T, W>(
     queue: &Object<H, T>,
     call: &'static str,
@@ -48,7 +48,7 @@ pub(super) unsafe fn posted<H, T, W>(
 ///
 /// # Safety
 /// `first` is null, or points to `len` elements that don't change during `'a`.
-#[inline(always)]
+#[inline]
 pub(super) unsafe fn list<'a, T>(first: *const T, len: usize) -> Option<&'a [T]> {
     if first.is_null() {
         crate::rare();
@@ -62,7 +62,7 @@ pub(super) unsafe fn list<'a, T>(first: *const T, len: usize) -> Option<&'a [T]>
 macro_rules! readers {
     ($($(#[$doc:meta])* $name:ident -> $type:ty = $($field:ident).+;)*) => {$(
         $(#[$doc])*
-        #[inline(always)]
+        #[inline]
         pub fn $name(self) -> $type {
             // SAFETY: the request is valid for `'a`, and any bits are a value of this type.
             unsafe { (*self.0.as_ptr()).$($field).+ }
@@ -81,20 +81,20 @@ macro_rules! request {
         }
 
         /// The next request of the list.
-        #[inline(always)]
+        #[inline]
         pub fn next(self) -> Option<Self> {
             // SAFETY: the whole list is valid for `'a`.
             NonNull::new(unsafe { (*self.0.as_ptr()).next }).map(|next| Self(next, PhantomData))
         }
 
         /// This request and those after it.
-        #[inline(always)]
+        #[inline]
         pub fn and_following(self) -> impl Iterator<Item = Self> + Clone {
             core::iter::successors(Some(self), |request| request.next())
         }
 
         /// The SGEs. `None` if their number is negative or over `limit`, or their list is null.
-        #[inline(always)]
+        #[inline]
         pub fn sges(self, limit: u32) -> Option<&'a [Sge]> {
             let count = self.num_sge() as u32;
             // SAFETY: a valid request has as many SGEs as it says.
@@ -102,7 +102,7 @@ macro_rules! request {
         }
 
         /// The SGEs, if there are just `N`, which is not zero, and their list is not null.
-        #[inline(always)]
+        #[inline]
         pub fn exact_sges<const N: usize>(self) -> Option<&'a [Sge; N]> {
             if self.num_sge() != N as c_int {
                 return None;
@@ -116,7 +116,7 @@ macro_rules! request {
         }
 
         /// Makes this the `bad_wr`.
-        #[inline(always)]
+        #[inline]
         pub fn reject(self, errno: Errno) -> Rejected<Self> {
             Rejected { errno, request: self }
         }
@@ -177,7 +177,7 @@ impl<'a, P: Provider> SendWr<'a, P> {
     }
 
     /// Whether `num_sge` and `opcode` are these. They are neighbours, so it is one comparison.
-    #[inline(always)]
+    #[inline]
     pub fn shape_is(self, num_sge: u32, opcode: WrOpcode) -> bool {
         const COUNT: usize = offset_of!(verbs::SendWr, num_sge);
         const { assert!(offset_of!(verbs::SendWr, opcode) == COUNT + size_of::<c_int>()) };
@@ -186,7 +186,7 @@ impl<'a, P: Provider> SendWr<'a, P> {
     }
 
     /// The SGE of a request that has this opcode and just one, unless its list is null.
-    #[inline(always)]
+    #[inline]
     pub fn only_sge_of(self, opcode: WrOpcode) -> Option<&'a [Sge; 1]> {
         if !self.shape_is(1, opcode) {
             return None;
@@ -199,7 +199,7 @@ impl<'a, P: Provider> SendWr<'a, P> {
     }
 
     /// As [`only_sge_of`](Self::only_sge_of), for the data of an inline request.
-    #[inline(always)]
+    #[inline]
     pub fn only_inline_of(self, opcode: WrOpcode) -> Option<&'a [InlineSge; 1]> {
         let sge = self.flags().contains(SendFlags::INLINE).then(|| self.only_sge_of(opcode))??;
         // SAFETY: as in `inline_data`.
@@ -207,14 +207,14 @@ impl<'a, P: Provider> SendWr<'a, P> {
     }
 
     /// The address handle of a datagram, unless it is null.
-    #[inline(always)]
+    #[inline]
     pub fn ah(self, _: Datagrams) -> Option<&'a Ah<P>> {
         // SAFETY: a request on a datagram QP names an address handle of the same device.
         unsafe { (*self.0.as_ptr()).wr.ud.ah.cast::<Ah<P>>().as_ref() }
     }
 
     /// The data of an inline request. `None` if it is not one, or as for [`sges`](Self::sges).
-    #[inline(always)]
+    #[inline]
     pub fn inline_data(self, limit: u32) -> Option<&'a [InlineSge]> {
         let sges = self.flags().contains(SendFlags::INLINE).then(|| self.sges(limit))??;
         // SAFETY: `InlineSge` is a transparent `Sge`, and the flag says that these are pointers.
@@ -236,12 +236,12 @@ pub trait InlineData {
 pub struct InlineSge(Sge);
 
 impl InlineData for InlineSge {
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self.0.length as usize
     }
 
-    #[inline(always)]
+    #[inline]
     fn bytes(&self) -> &[u8] {
         let first = core::ptr::with_exposed_provenance(self.0.addr as usize);
         // SAFETY: an inline SGE points to the caller's own readable memory.
@@ -254,12 +254,12 @@ impl InlineData for InlineSge {
 pub struct InlineBuf(pub(super) DataBuf);
 
 impl InlineData for InlineBuf {
-    #[inline(always)]
+    #[inline]
     fn size(&self) -> usize {
         self.0.length
     }
 
-    #[inline(always)]
+    #[inline]
     fn bytes(&self) -> &[u8] {
         // SAFETY: the buffer is the caller's own readable memory.
         unsafe { list(self.0.addr.cast(), self.size()) }.unwrap_or_default()

@@ -16,7 +16,6 @@ use super::{CompletionQueue, Cq};
 use crate::device::Efa;
 use crate::probes;
 use crate::queue::completion::Poller;
-use crate::queue::cqe::Cqe;
 use crate::queue::entry::Entry;
 use crate::queue::sub_cq::Backlog;
 
@@ -31,6 +30,7 @@ fn move_to_success(cq: &Cq, Poller { reader, current }: &mut Poller, entry: &Ent
 
 macro_rules! readers {
     ($cqe:ident; $($name:ident -> $type:ty = $value:expr;)*) => {$(
+        #[allow(unused_variables, reason = "some are constant")]
         fn $name(Poller { current: $cqe, .. }: &Poller) -> $type {
             $value
         }
@@ -90,17 +90,19 @@ impl CqIterator for Walk {
         Quick::Empty
     }
 
-    fn try_end(cq: &Cq) -> bool {
-        cq.doorbell.is_none() && !cq.completions.is_untidy()
-    }
-
     fn end(cq: &Cq, poller: &mut Poller) {
-        // Like rdma-core's provider, leave the doorbell alone after a walk that ran off the end.
-        if !poller.current.is_clear() {
-            cq.report_progress(|| cq.completions.sub_cqs.consumed());
+        #[cold]
+        fn finish(cq: &Cq, poller: &mut Poller) {
+            // Like rdma-core's provider, leave the doorbell alone after a walk that ran off the end.
+            if !poller.current.is_clear() {
+                cq.report_progress(|| cq.completions.sub_cqs.consumed());
+            }
+            if cq.completions.is_untidy() {
+                poller.reader.free_retired();
+            }
         }
-        if cq.completions.is_untidy() {
-            poller.reader.free_retired();
+        if cq.doorbell.is_some() || cq.completions.is_untidy() {
+            finish(cq, poller);
         }
     }
 
@@ -114,14 +116,8 @@ impl CqIterator for Walk {
         qp_num -> u32 = cqe.qp_num().into();
         src_qp -> u32 = cqe.src_qp();
         slid -> u32 = cqe.ah().into();
-    }
-
-    fn sl(_: &Poller) -> u8 {
-        0
-    }
-
-    fn dlid_path_bits(_: &Poller) -> u8 {
-        0
+        sl -> u8 = 0;
+        dlid_path_bits -> u8 = 0;
     }
 }
 
@@ -130,17 +126,16 @@ impl CqIterator for Walk {
 pub(super) fn extension(source_gid: bool, unsolicited: bool) -> efadv_cq {
     /// # Safety
     /// `table` came from `efadv_cq_from_ibv_cq_ex`, and the caller is in a walk of that CQ.
-    unsafe fn current(table: *mut efadv_cq) -> Cqe {
+    unsafe fn poller<'a>(table: *mut efadv_cq) -> ManuallyDrop<Guard<'a, Poller>> {
         let offset = Cq::STATE_OFFSET + offset_of!(CompletionQueue, extension);
         // SAFETY: by the caller's promise, the table is at this offset in a CQ whose lock is held.
         ManuallyDrop::new(unsafe { Walk::lock(Cq::from_raw(table.byte_sub(offset))).resume() })
-            .current
     }
 
     unsafe extern "C" fn read_sgid(table: *mut efadv_cq, sgid: *mut Gid) -> c_int {
         // SAFETY: the header allows this call only during a walk, and with room for a GID.
         unsafe {
-            let Some(gid) = current(table).source_gid() else { return -libc::ENOENT };
+            let Some(gid) = poller(table).current.source_gid() else { return -libc::ENOENT };
             sgid.write_unaligned(gid);
         }
         0
@@ -148,7 +143,7 @@ pub(super) fn extension(source_gid: bool, unsolicited: bool) -> efadv_cq {
 
     unsafe extern "C" fn is_unsolicited(table: *mut efadv_cq) -> bool {
         // SAFETY: the header allows this call only during a walk.
-        unsafe { current(table) }.is_unsolicited()
+        unsafe { poller(table) }.current.is_unsolicited()
     }
 
     efadv_cq {

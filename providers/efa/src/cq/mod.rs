@@ -137,7 +137,7 @@ impl CompletionQueue {
     }
 
     /// Tells the device how many entries have been `consumed`, if it wants to know.
-    #[inline(always)]
+    #[inline]
     fn report_progress(&self, consumed: impl FnOnce() -> u16) {
         if let Some(doorbell) = &self.doorbell {
             // A program that sleeps on its CQ won't notice a jump, and one that spins may.

@@ -34,7 +34,7 @@ fn describe_in(wc: &mut MaybeUninit<Wc>) -> impl FnOnce(&Cqe, Queue, u64) {
 }
 
 /// The short cut: a poll that has nothing to return, or one success.
-#[inline(always)]
+#[inline]
 pub fn try_poll(cq: &Cq, wcs: &mut [MaybeUninit<Wc>]) -> Option<usize> {
     let sub_cq = &cq.completions.sub_cqs.only;
     let head = sub_cq.head();

@@ -3,58 +3,40 @@
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use ferrule_core::Errno;
 use ferrule_core::objects::Hold;
+use ferrule_core::{Errno, Result};
 
 /// A result that C receives as `C`. Its type decides how an error is reported.
-pub trait Returned<C> {
-    /// The value for a success.
-    fn success(self) -> C;
-    /// The value for a failure, whose `errno` has been set.
-    fn failure(errno: Errno) -> C;
+pub trait Returned<C>: Sized {
+    /// The value to return. For a failure, `errno` has been set.
+    fn for_c(outcome: Result<Self>) -> C;
 }
 
 /// 0, or a positive errno.
 impl Returned<c_int> for () {
-    fn success(self) -> c_int {
-        0
-    }
-
-    fn failure(errno: Errno) -> c_int {
-        errno.get()
+    fn for_c(outcome: Result<Self>) -> c_int {
+        outcome.map_or_else(Errno::get, |()| 0)
     }
 }
 
 /// A number, or a negative errno.
 impl Returned<c_int> for u32 {
-    fn success(self) -> c_int {
-        self as c_int
-    }
-
-    fn failure(errno: Errno) -> c_int {
-        -errno.get()
+    fn for_c(outcome: Result<Self>) -> c_int {
+        outcome.map_or_else(|errno| -errno.get(), |number| number as c_int)
     }
 }
 
 /// A new object, or null.
 impl<O, C> Returned<*mut C> for Hold<O> {
-    fn success(self) -> *mut C {
-        self.into_raw()
-    }
-
-    fn failure(_: Errno) -> *mut C {
-        null_mut()
+    fn for_c(outcome: Result<Self>) -> *mut C {
+        outcome.map_or(null_mut(), Hold::into_raw)
     }
 }
 
 /// Part of an object, or null.
 impl<C> Returned<*mut C> for *mut C {
-    fn success(self) -> *mut C {
-        self
-    }
-
-    fn failure(_: Errno) -> *mut C {
-        null_mut()
+    fn for_c(outcome: Result<Self>) -> *mut C {
+        outcome.unwrap_or(null_mut())
     }
 }
 
@@ -76,21 +58,17 @@ macro_rules! entry {
             match $crate::REGISTRATION.claim(raw) {
                 Ok(context) => {
                     let work = |$context: &'static objects::Context<Efa>| -> Result<$result> { $work };
-                    work(context).map_or_else(
-                        |errno| {
-                            refused(context.kernel(), stringify!($call), errno);
-                            <$result>::failure(errno)
-                        },
-                        Returned::success,
-                    )
+                    let log = |&errno: &_| _ = refused(context.kernel(), stringify!($call), errno);
+                    Returned::for_c(work(context).inspect_err(log))
                 }
                 Err(owner) => apart(move || {
                     let name = std::ffi::CStr::from_bytes_with_nul_unchecked(NAME.as_bytes());
                     let mut theirs: unsafe extern "C" fn($(entry!(@any $argument)),*) -> _ = $call;
-                    foreign::function::<Efa>(raw, owner, name).map_or_else(<$result>::failure, |function| {
-                        (&raw mut theirs).cast::<std::ptr::NonNull<_>>().write(function);
-                        theirs($($argument),*)
-                    })
+                    match foreign::function::<Efa>(raw, owner, name) {
+                        Ok(function) => (&raw mut theirs).cast::<std::ptr::NonNull<_>>().write(function),
+                        Err(errno) => return <$result>::for_c(Err(errno)),
+                    }
+                    theirs($($argument),*)
                 }),
             }
         }

@@ -27,7 +27,7 @@ pub struct Builder;
 
 impl Sender {
     /// Makes the batch fail, unless it has already.
-    #[inline(always)]
+    #[inline]
     fn refuse(&mut self, refusal: Refusal) {
         rare();
         self.failure.get_or_insert((refusal, self.staging.requests().len()));
@@ -143,14 +143,13 @@ impl Batch for Builder {
 
     fn set_sges(qp: &Qp, sender: &mut Sender, sges: &[Sge]) {
         let (wqe, count) = (sender.staging.current(), sges.len() as i64);
-        match (qp.limits.send_buffers, qp.limits.rdma_buffers) {
-            (limit, _) if !wqe.is_rdma() && sges.len() > limit as usize => {
-                sender.refuse(Refusal::SendBuffers { count, limit });
-            }
-            (_, limit) if wqe.is_rdma() && sges.len() > limit as usize => {
-                sender.refuse(Refusal::RdmaBuffers { count, limit });
-            }
-            _ => wqe.set_buffers(sges),
+        let limit = if wqe.is_rdma() { qp.limits.rdma_buffers } else { qp.limits.send_buffers };
+        if sges.len() <= limit as usize {
+            wqe.set_buffers(sges);
+        } else if wqe.is_rdma() {
+            sender.refuse(Refusal::RdmaBuffers { count, limit });
+        } else {
+            sender.refuse(Refusal::SendBuffers { count, limit });
         }
     }
 

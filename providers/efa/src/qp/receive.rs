@@ -9,7 +9,7 @@ use crate::queue::receive::{Batch, check_state};
 use crate::queue::refusal::Refusal;
 
 /// The short cut: a lone request of one buffer.
-#[inline(always)]
+#[inline]
 pub fn try_post(qp: &Qp, wr: RecvWr<'_>) -> Option<()> {
     let [sge] = wr.exact_sges().filter(|_| wr.next().is_none() && receives_plainly(qp))?;
     qp.receiver.lock_at_once()?.post_one(wr.wr_id(), sge)
@@ -27,23 +27,13 @@ pub fn post<'a>(qp: &Qp, mut wr: RecvWr<'a>) -> Posted<RecvWr<'a>> {
             wr = next;
         }
     }
-    post_rest(qp, batch, wr)
-}
-
-/// Goes on from `first`, with requests of any kind.
-#[inline(never)]
-fn post_rest<'a>(
-    qp: &Qp,
-    mut batch: Batch<'_, '_, ReceiveMemory>,
-    first: RecvWr<'a>,
-) -> Posted<RecvWr<'a>> {
-    for wr in first.and_following() {
+    for wr in wr.and_following() {
         push(qp, &mut batch, wr).map_err(|refusal| wr.reject(refused(qp, refusal)))?;
     }
     Ok(())
 }
 
-#[inline(always)]
+#[inline]
 fn push(qp: &Qp, batch: &mut Batch<'_, '_, ReceiveMemory>, wr: RecvWr<'_>) -> Result<(), Refusal> {
     check_state(qp.qp_state())?;
     let (count, limit) = (wr.num_sge(), qp.receive_buffers);

@@ -19,7 +19,7 @@ use crate::queue::wqe::Wqe;
 
 type Request<'a> = SendWr<'a, Efa>;
 
-#[inline(always)]
+#[inline]
 fn addressed(mut wqe: Wqe, wr: Request<'_>, ah: &Ah<Efa>) -> Wqe {
     wqe.set_destination(ah.efa_address_handle, wr.remote_qpn(), wr.remote_qkey());
     wqe
@@ -41,7 +41,7 @@ fn plain(qp: &Qp, wr: Request<'_>) -> Option<impl FnOnce() -> Wqe> {
 }
 
 /// The short cut: a lone plain request, inline or not.
-#[inline(always)]
+#[inline]
 pub fn try_post(qp: &Qp, wr: Request<'_>) -> Option<()> {
     if wr.next().is_some() || !wr.shape_is(1, WrOpcode::SEND) || !sends_plainly(qp) {
         return None;
@@ -68,20 +68,14 @@ pub fn post<'a>(qp: &Qp, mut wr: Request<'a>) -> Posted<Request<'a>> {
             wr = next;
         }
     }
-    post_rest(qp, batch, wr)
-}
-
-/// Goes on from `first`, with requests of any kind.
-#[inline(never)]
-fn post_rest<'a>(qp: &Qp, mut batch: Batch<'_, Llq>, first: Request<'a>) -> Posted<Request<'a>> {
-    for wr in first.and_following() {
+    for wr in wr.and_following() {
         push(qp, &mut batch, wr).map_err(|refusal| wr.reject(refused(qp, refusal)))?;
     }
     Ok(())
 }
 
 /// Checks a request, in the order of rdma-core's provider, and writes it.
-#[inline(always)]
+#[inline]
 fn push(qp: &Qp, batch: &mut Batch<'_, Llq>, wr: Request<'_>) -> Result<(), Refusal> {
     qp.limits.check_flags(wr.flags())?;
     batch.has_room().then_some(()).ok_or(full(qp))?;

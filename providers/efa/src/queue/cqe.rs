@@ -121,7 +121,7 @@ impl Cqe {
     }
 
     /// The bytes received; 0 for a send.
-    #[inline(always)]
+    #[inline]
     pub fn byte_len(&self) -> u32 {
         let WideRxCqe { base, extension: [low, high, ..] } = self.fields();
         if !self.has(CqeHeader::SEND_QUEUE | WRITE) {

@@ -82,7 +82,7 @@ impl Taker<'_> {
     }
 
     /// Puts `wr_id` in flight and returns its id, if one is free.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, wr_id: u64) -> Option<u16> {
         // Pairs with the store in `complete`: the poller has finished with the slot.
         let Some(next) = self.0.at(self.0.first().next.load(Acquire) as usize) else {
@@ -107,7 +107,7 @@ pub struct Requests {
 
 impl Requests {
     /// The place of the id that is `index` after the first, if there is one.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, index: u64) -> Option<Request<'_>> {
         Some(Request { requests: self, slot: self.tail.get(index as usize)? })
     }
@@ -121,7 +121,7 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     /// The caller's name for it, if it is in flight.
-    #[inline(always)]
+    #[inline]
     pub fn wr_id(&self) -> Option<u64> {
         if self.slot.first().next.load(Acquire) != IN_FLIGHT {
             rare();
@@ -131,7 +131,7 @@ impl Request<'_> {
     }
 
     /// Frees the id of a request in flight. The device may then reuse the completion's entry.
-    #[inline(always)]
+    #[inline]
     pub fn complete(self) {
         self.slot.first().next.store(LAST, Relaxed);
         self.slot.current().first().next.store(self.slot.index() as u32, Release);

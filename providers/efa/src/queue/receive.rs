@@ -59,14 +59,14 @@ impl<'m, P: ReceivePort> ReceiveQueue<'m, P> {
     }
 
     /// Starts writing.
-    #[inline(always)]
+    #[inline]
     pub fn batch(&mut self) -> Batch<'_, 'm, P> {
-        let (descriptors, ids, written) = (self.descriptors, self.ids.taker(), self.written);
+        let (descriptors, ids, written) = (self.descriptors.copy(), self.ids.taker(), self.written);
         Batch { descriptors, ids, written, port: &self.port, home: &mut self.written }
     }
 
     /// A batch of one request of one buffer, if there is room.
-    #[inline(always)]
+    #[inline]
     pub fn post_one(&mut self, wr_id: u64, sge: &Sge) -> Option<()> {
         let id = self.ids.taker().take(wr_id)?;
         self.batch().write(sge, id, ONLY);

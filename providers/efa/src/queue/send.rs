@@ -142,7 +142,7 @@ impl<P: SendPort> SendQueue<P> {
     }
 
     /// Starts writing. The caller has taken a fenced lock since the last doorbell.
-    #[inline(always)]
+    #[inline]
     pub fn batch(&mut self) -> Batch<'_, P> {
         let (ring, ids) = (&mut self.ring, self.ids.taker());
         ring.port.fence_after_lock();

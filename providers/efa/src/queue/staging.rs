@@ -25,8 +25,8 @@ impl Staged {
     }
 
     /// The WQE, loaded a field at a time. A load that spans the stores of two setters has to wait
-    /// until they have reached the cache, which for a lone request is a quarter of its time.
-    #[inline(always)]
+    /// until they have reached the cache, and a lone request has nothing to do meanwhile.
+    #[inline]
     pub fn just_written(&self) -> Wqe {
         fn load<T: Copy + Into<u64>>(field: &T) -> u64 {
             mmio::load(field).into()

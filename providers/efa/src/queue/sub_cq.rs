@@ -5,7 +5,6 @@
 //! one barrier. The run is then *ready*, and later polls take from it with no barrier of their own.
 
 use std::marker::PhantomData;
-use std::ops::{BitAnd, BitOr};
 
 use ferrule_abi::efa::io::CqeHeader;
 use ferrule_core::mmio::{access, mark};
@@ -152,20 +151,8 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
             return self.entries.rest_of_lap(head).get(..ready).unwrap_or_default();
         }
         let (run, phase) = (self.entries.rest_of_lap(head), self.phase_at(head));
-        let run = run.get(..LOOK_AHEAD).unwrap_or(run);
-        let mut rest = run;
-        // Eight at a time take one branch.
-        while let Some((eight, after)) = rest.split_first_chunk::<8>() {
-            let flags = eight.iter().map(Entry::flags);
-            let seen =
-                if phase == 0 { flags.fold(0, u8::bitor) } else { flags.fold(phase, u8::bitand) };
-            if seen & CqeHeader::PHASE != phase {
-                break;
-            }
-            rest = after;
-        }
         let is_written = |entry: &&Entry| entry.flags() & CqeHeader::PHASE == phase;
-        let written = run.len() - rest.len() + rest.iter().take_while(is_written).count();
+        let written = run.get(..LOOK_AHEAD).unwrap_or(run).iter().take_while(is_written).count();
         if written == 0 {
             return &[];
         }
@@ -212,7 +199,6 @@ impl<'m, B: ReadBarrier> SubCqs<'m, B> {
     }
 
     /// The entries consumed, as the doorbell counts them.
-    #[inline(never)]
     pub fn consumed(&self) -> u16 {
         self.all().iter().map(SubCq::consumed).fold(0, u16::wrapping_add)
     }

@@ -88,11 +88,8 @@ impl QpTable {
     pub fn new() -> Result<(Self, Reader)> {
         let (_, queue) = WorkQueue::new((0, Queue::Send), 0, &AtomicU32::new(0), 0, false)?;
         let nothing = Node { queue, older: AtomicPtr::default() };
-        let table = Shared::new(heap::boxed(Table {
-            pages: filled(),
-            retired: AtomicPtr::default(),
-            nothing,
-        })?)?;
+        let table = Table { pages: filled(), retired: AtomicPtr::default(), nothing };
+        let table = Shared::new(heap::boxed(table)?)?;
         Ok((Self(table.clone()), Reader { recent: [NonNull::from(&table.nothing); 2], table }))
     }
 
@@ -115,11 +112,8 @@ impl QpTable {
             }
         };
         let (made, work_queue) = make(&page.next_ids[queue as usize][usize::from(qp_num) % PAGE])?;
-        let node = heap::boxed(Node { queue: work_queue, older: AtomicPtr::default() })?;
-        Ok((
-            made,
-            Row { table: Shared::clone(&self.0), node: Box::leak(node).into(), qp_num, queue },
-        ))
+        let node = Box::leak(heap::boxed(Node { queue: work_queue, older: AtomicPtr::default() })?);
+        Ok((made, Row { table: self.0.clone(), node: node.into(), qp_num, queue }))
     }
 
     /// Whether any row is waiting for [`Reader::free_retired`].
@@ -204,14 +198,12 @@ impl Reader {
     pub fn find(&mut self, queue: Queue, cqe: &Cqe) -> Option<Request<'_>> {
         // SAFETY: as above, and `free_retired` forgets the recent ones.
         let find_in = |node: NonNull<Node>| unsafe { node.as_ref() }.queue.find(cqe.tag());
-        find_in(self.recent[queue as usize]).or_else(
-            #[inline(always)]
-            || {
-                rare();
-                self.recent[queue as usize] = self.node(cqe.qp_num(), queue)?;
-                find_in(self.recent[queue as usize])
-            },
-        )
+        if let found @ Some(_) = find_in(self.recent[queue as usize]) {
+            return found;
+        }
+        rare();
+        self.recent[queue as usize] = self.node(cqe.qp_num(), queue)?;
+        find_in(self.recent[queue as usize])
     }
 
     /// Frees the rows that have been dropped.

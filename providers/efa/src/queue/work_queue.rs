@@ -99,7 +99,7 @@ impl WorkQueue {
     }
 
     /// The request that a success names, if it is this queue's and its tag is all it takes to know.
-    #[inline(always)]
+    #[inline]
     pub fn find(&self, tag: u64) -> Option<Request<'_>> {
         self.requests.get(tag.wrapping_sub(self.base.load(Relaxed)))
     }

@@ -1,6 +1,7 @@
 //! `ibv_post_recv`.
 
 use ferrule_core::boundary::{Posted, RecvWr};
+use ferrule_core::rare;
 
 use super::{Qp, receives_plainly, refused};
 use crate::ports::ReceiveMemory;
@@ -27,6 +28,7 @@ pub fn post<'a>(qp: &Qp, mut wr: RecvWr<'a>) -> Posted<RecvWr<'a>> {
             wr = next;
         }
     }
+    rare();
     for wr in wr.and_following() {
         push(qp, &mut batch, wr).map_err(|refusal| wr.reject(refused(qp, refusal)))?;
     }

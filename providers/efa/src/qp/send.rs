@@ -68,6 +68,7 @@ pub fn post<'a>(qp: &Qp, mut wr: Request<'a>) -> Posted<Request<'a>> {
             wr = next;
         }
     }
+    rare();
     for wr in wr.and_following() {
         push(qp, &mut batch, wr).map_err(|refusal| wr.reject(refused(qp, refusal)))?;
     }

@@ -126,21 +126,23 @@ impl Wqe {
 fn gather(room: &mut [u8], pieces: &[impl InlineData], limit: u32) -> Result<u16, Refusal> {
     let (size, mut length) = (room.len().min(limit as usize), 0);
     for piece in pieces {
-        let target = room.get_mut(length..size).and_then(|rest| rest.get_mut(..piece.size()));
-        let Some(target) = target.filter(|_| piece.bytes().len() == piece.size()) else {
+        let bytes = (piece.size() <= size - length).then(|| piece.bytes());
+        let bytes = bytes.filter(|bytes| bytes.len() == piece.size());
+        let Some((bytes, rest)) = bytes.zip(room.get_mut(length..)) else {
             rare();
             return Err(match pieces.iter().map(InlineData::size).fold(0, usize::saturating_add) {
                 length if length > size => Refusal::InlineLength { length, limit },
                 _ => Refusal::NullPointer,
             });
         };
-        copy_short(target, piece.bytes());
-        length += piece.size();
+        copy_short(rest, bytes);
+        length += bytes.len();
     }
     Ok(length as u16)
 }
 
-/// Copies up to 128 bytes as two fixed-size pieces that overlap, which is quicker than `memcpy`.
+/// Copies up to 128 bytes to the start of `target`, if they fit. Two fixed-size pieces that overlap
+/// are quicker than `memcpy`.
 #[inline(always)]
 fn copy_short(target: &mut [u8], source: &[u8]) {
     #[inline(always)]
@@ -152,6 +154,7 @@ fn copy_short(target: &mut [u8], source: &[u8]) {
             *to = *from;
         }
     }
+    let Some(target) = target.get_mut(..source.len()) else { return };
     match source.len() {
         65.. => ends::<64>(target, source),
         33.. => ends::<32>(target, source),

@@ -67,7 +67,7 @@ pub fn relax(attempts: &mut u8) {
 mod tests {
     use std::thread::scope;
 
-    use crate::lock::Lock;
+    use crate::lock::{Lock, Sharing};
 
     #[test]
     fn no_update_is_lost_while_a_bias_is_revoked() {
@@ -75,6 +75,14 @@ mod tests {
         let add = |counter: &Lock<u32>| (0..200).for_each(|_| *counter.lock() += 1);
         scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| counters.iter().for_each(add)))));
         assert!(counters.iter().all(|counter| *counter.lock() == 800));
+    }
+
+    #[test]
+    fn an_exclusive_lock_follows_its_user_from_thread_to_thread() {
+        // SAFETY: each thread is joined before the next begins.
+        let counter = unsafe { Lock::with_sharing(Sharing::Exclusive, 0) };
+        (0..3).for_each(|_| scope(|scope| drop(scope.spawn(|| *counter.lock() += 1))));
+        assert_eq!(*counter.lock(), 3);
     }
 
     #[test]

@@ -89,12 +89,17 @@ impl Taker<'_> {
             rare();
             return None;
         };
-        next.make_current();
         let slot = std::mem::replace(&mut self.0, next);
         slot.second().store(wr_id, Relaxed);
         // Pairs with the load in `wr_id`.
         slot.first().next.store(IN_FLIGHT, Release);
         Some(slot.first().id)
+    }
+}
+
+impl Drop for Taker<'_> {
+    fn drop(&mut self) {
+        self.0.make_current();
     }
 }
 

@@ -64,7 +64,7 @@ impl Limits {
     /// Checks a request's flags.
     #[inline]
     pub fn check_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
-        if flags.0 & self.fixed_flags.0 == self.required_flags.0 {
+        if (flags.0 ^ self.required_flags.0) & self.fixed_flags.0 == 0 {
             return Ok(());
         }
         rare();

@@ -72,9 +72,13 @@ impl Wqe {
         };
         self.meta.length = sges.len() as u16;
         if let [sge] = sges {
-            // An RDMA request's remote buffer comes first, and is as long.
-            self.payload[0].length = sge.length;
-            self.payload[usize::from(self.is_rdma())] = local(sge);
+            if self.is_rdma() {
+                // The remote buffer comes first, and is as long.
+                self.payload[1] = local(sge);
+                self.payload[0].length = sge.length;
+            } else {
+                self.payload[0] = local(sge);
+            }
         } else if let [first, second, ..] = sges {
             rare();
             self.payload = [local(first), local(second)];

@@ -189,6 +189,20 @@ fn a_qp_that_is_merely_dropped_is_out_of_the_pollers_reach() {
     assert!(!cq.completions.is_untidy());
 }
 
+/// At this depth a QP shares one id with its successor.
+#[test]
+fn a_qp_that_is_being_destroyed_does_not_get_its_successors_completion() {
+    let mut cq = Cq::new(1, 2);
+    let mut old = Qp::new(&cq, 1, 32768, 1);
+    let cqes: Vec<_> = (0..32768).map(|_| old.post(Queue::Send, 5, 0).unwrap()).collect();
+    cq.produce(0, cqes[0]);
+    assert_eq!(cq.take_quickly().unwrap().wr_id, 5);
+    old.rows[0].end();
+    let mut new = Qp::new(&cq, 1, 32768, 1);
+    cq.produce(0, new.post(Queue::Send, 6, 0).filter(|cqe| cqes.contains(cqe)).unwrap());
+    assert_eq!(cq.take_quickly().unwrap().wr_id, 6);
+}
+
 /// Each generation leaves a completion in the CQ, so some have the very id of the last one's request.
 #[test]
 fn an_entry_left_in_the_cq_ends_no_later_request_however_often_its_id_comes_round() {

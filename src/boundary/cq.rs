@@ -103,12 +103,11 @@ pub(super) unsafe extern "C" fn destroy<P: Provider>(cq: *mut verbs::Cq) -> c_in
 /// `wc` has `room` entries, if that is positive.
 #[inline]
 unsafe fn entries<'a>(wc: *mut Wc, room: c_int) -> &'a mut [MaybeUninit<Wc>] {
-    // SAFETY: by the caller's promise.
-    if room > 0 {
-        unsafe { core::slice::from_raw_parts_mut(wc.cast(), room as usize) }
-    } else {
-        &mut []
+    if room <= 0 {
+        return &mut [];
     }
+    // SAFETY: by the caller's promise.
+    unsafe { core::slice::from_raw_parts_mut(wc.cast(), room as usize) }
 }
 
 pub(super) unsafe extern "C" fn poll<P: Provider>(

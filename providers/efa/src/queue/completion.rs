@@ -108,7 +108,7 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
         entry: &Entry,
         deliver: impl FnOnce(&Cqe, Queue, u64),
     ) -> Option<u64> {
-        let cqe: &Cqe = &entry.cqe();
+        let cqe = entry.cqe();
         // A branch is predicted, so the work queue is found without waiting for the CQE.
         match cqe.queue() {
             Queue::Send => self.take_success_of(Queue::Send, reader, cqe, deliver),

@@ -16,8 +16,8 @@ impl Entry {
         self.0.load(Relaxed).to_le_bytes()[3]
     }
 
-    pub fn cqe(&self) -> Box<Cqe> {
-        Box::new(zerocopy::transmute!([self.0.load(Relaxed), 0, 0, 0]))
+    pub fn cqe(&self) -> &Cqe {
+        Box::leak(Box::new(zerocopy::transmute!([self.0.load(Relaxed), 0, 0, 0])))
     }
 
     /// Plays the device, whose write follows the doorbell that caused it.

@@ -55,7 +55,7 @@ macro_rules! provider {
             use ferrule_core::rare;
             use threads::Lock;
 
-            const PAGE: usize = 1;
+            const PAGE: usize = 2;
 
             #[path = "../../tests/interleavings/entry.rs"]
             mod entry;

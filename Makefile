@@ -10,11 +10,11 @@ PRIVATE_ABIS := 34 57 59 64 65
 # Debian's and Ubuntu's names for what each kind of target needs.
 BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang iproute2 libclang-rt-dev libjemalloc2 \
-	librdmacm-dev python3-pyverbs strace util-linux valgrind
-NEWEST_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils iproute2 libjemalloc2 librdmacm-dev \
+	python3-pyverbs strace util-linux valgrind
+NEWEST_PACKAGES := $(TEST_PACKAGES) clang debian-archive-keyring libclang-rt-dev
 INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
-KERNEL_PACKAGES := $(NEWEST_PACKAGES) linux-perf xz-utils
+KERNEL_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring linux-perf xz-utils
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format cppcheck librdmacm-dev python3-venv shellcheck
 
 SUITE = $(CARGO) test --workspace --exclude ferrule-test-system --no-fail-fast

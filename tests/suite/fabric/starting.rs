@@ -28,8 +28,9 @@ fn gccs_sanitizers_find_nothing_in_traffic() {
     ["address", "thread", "leak"].into_iter().for_each(|name| traffic_is_clean("gcc", name));
 }
 
+/// Not in `make test`, because the runtimes' package has another name on Ubuntu 22.04.
 #[test]
-fn clangs_sanitizers_find_nothing_in_traffic() {
+fn the_newest_packaged_clangs_sanitizers_find_nothing_in_traffic() {
     ["address", "thread", "leak"].into_iter().for_each(|name| traffic_is_clean("clang", name));
 }
 

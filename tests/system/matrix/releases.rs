@@ -1,9 +1,10 @@
 //! Each release's own programs, and programs compiled against its headers, on our providers.
 
 use std::fs;
+use std::process::Command;
 
 use ferrule_harness::traffic;
-use ferrule_harness::{CProgram, Device, Pair, Provider, Release, Run, Sim};
+use ferrule_harness::{CProgram, Device, Pair, Provider, Release, Run, Sim, elf, paths};
 
 /// Fails unless the programs of `sim` load release `version` of libibverbs.
 fn assert_loads(sim: &Sim, program: &str, version: &str) {
@@ -58,4 +59,17 @@ releases! {
     release_63_1: Release::Conda("63.1"),
     release_64: Release::Conda("64"),
     release_65: Release::Conda("65"),
+}
+
+/// Amazon Linux 2023 and RHEL 9 have that glibc. A build made on a later Debian needs a later one.
+#[test]
+fn a_build_made_on_debian_12_needs_only_glibc_2_34() {
+    let mut find = Command::new("find");
+    find.args([paths::ferrule(), paths::built("lib")]).args(["-type", "f", "-perm", "-u+x"]);
+    for file in find.succeeds().says("libefa.so.1").stdout.lines() {
+        let versions = elf::read("--version-info", file.as_ref());
+        let minor = |rest: &str| rest.split(['.', ' ', ')']).next()?.parse::<u32>().ok();
+        let needed = versions.split("GLIBC_2.").filter_map(minor).max();
+        assert!(needed.is_some_and(|minor| minor <= 34), "{file} needs glibc 2.{needed:?}");
+    }
 }

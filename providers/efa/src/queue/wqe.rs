@@ -73,6 +73,7 @@ impl Wqe {
         self.meta.length = sges.len() as u16;
         if let [sge] = sges {
             if self.is_rdma() {
+                rare();
                 // The remote buffer comes first, and is as long.
                 self.payload[1] = local(sge);
                 self.payload[0].length = sge.length;

@@ -86,8 +86,9 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
     pub fn take(&self, reader: &mut Reader) -> Result<Option<(Cqe, u64)>, Stale> {
         while let Some((sub_cq, entry)) = self.sub_cqs.next_ready() {
             let cqe = *entry.cqe();
-            sub_cq.consume();
+            // In this order, since a queue that begins once the entry is consumed won't disown it.
             let queue = reader.work_queue(cqe.qp_num(), cqe.queue());
+            sub_cq.consume();
             match queue
                 .map_or(Verdict::Stale, |queue| queue.judge(&cqe, sub_cq, self.sub_cqs.all()))
             {

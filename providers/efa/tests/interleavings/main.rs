@@ -124,6 +124,8 @@ model!(a_repeated_completion_frees_its_id_once, weak_acquire => "twice", weak_re
 model!(a_cq_with_entries_never_looks_empty, weak_acquire => "looked empty", weak_release => "looked empty");
 model!(a_new_queue_disowns_every_earlier_entry, weak_acquire => "stopped short", weak_release => "stopped short");
 model!(two_pollers_take_each_entry_once, weak_acquire => "once each", weak_release => "once each");
+model!(a_poll_under_way_gives_no_old_entry_to_a_new_queue,
+    weak_acquire => "Causality", weak_release => "Causality");
 model!(polling_never_reaches_a_freed_queue, weak_acquire => "was freed", weak_release => "was freed");
 // A thread that spins for ever takes more branches than loom allows.
 model!(a_walker_reuses_the_number_of_a_qp_that_is_being_destroyed, waiting => "number of branches");

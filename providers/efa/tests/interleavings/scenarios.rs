@@ -188,6 +188,17 @@ pub fn two_pollers_take_each_entry_once() {
     assert_eq!(polled, [10, 11], "not once each");
 }
 
+/// A destroyed QP has left an entry with the very id that its successor's first request gets.
+pub fn a_poll_under_way_gives_no_old_entry_to_a_new_queue() {
+    let (cq, entries) = new_cq();
+    produce(&entries[0], Some(0), true);
+    // With the table's page there already, a poll goes on to the queue's own slot.
+    cq.prepare(1, Queue::Send, 1, false).unwrap();
+    let creator = thread::spawn(move || create(cq, 1).0.taker().take(20));
+    assert_ne!(poll_one(cq), Some(20), "an old entry ended a new request");
+    assert_eq!(creator.join().unwrap(), Some(0));
+}
+
 /// A QP is destroyed as a walk ends, and the CQ is then polled again.
 pub fn polling_never_reaches_a_freed_queue() {
     let (cq, _) = new_cq();

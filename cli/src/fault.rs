@@ -22,8 +22,10 @@ Rules:
   status CODE [send|recv]              Complete EFA requests with this status
   fail WHAT [errno=E]                  Fail creating a context, pd, mr, cq, qp, srq or ah, or mmap
   link down                            Hold the link down
+  connect reject [reason=N]            Reject rdma_cm connection requests
+  connect lose                         Lose them; each is sent 16 times, 6 seconds apart
 
-Every rule takes device=NAME, and drop and status take qp=NUMBER. For drop, status and fail:
+Every rule takes device=NAME, and drop and status take qp=NUMBER. For drop, status, fail and connect:
   after=N          Let the first N matches pass
   interval=N       Then take every Nth
   probability=P    Each with this chance, such as 1% or 0.01; `--set seed=N` decides which

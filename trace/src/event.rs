@@ -3,7 +3,7 @@
 //! `status` is an `ibv_wc_status`. `opcode` is an `ibv_wr_opcode` in events about requests, an
 //! `ibv_wc_opcode` in events about completions, and the wire's in events about packets.
 
-use crate::text::{DeviceName, Reason};
+use crate::text::{DeviceName, Reason, Text};
 
 /// An event, with when and where it happened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +76,7 @@ impl Field for bool {
     }
 }
 
-impl Field for Reason {
+impl<const N: usize> Field for Text<N> {
     fn encode(&self, put: &mut impl FnMut(u64)) {
         self.write(put);
     }
@@ -196,4 +196,8 @@ events! {
     Undelivered = "undelivered" { qpn: u32, wr_id: u64, reason: Reason }
     /// Why the simulator refused a command.
     Refusal = "refusal" { errno: i32, reason: Reason }
+    /// The simulator's connection manager gave `id` an event. `kind` is an `rdma_cm_event_type`.
+    Connection = "connection" {
+        id: u32, kind: Text<24>, status: i32, local: Text<72>, remote: Text<72>, remote_qpn: u32,
+    }
 }

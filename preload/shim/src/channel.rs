@@ -10,6 +10,7 @@ use ferrule_protocol::mailbox::Request;
 use ferrule_protocol::{DeviceNumber, Hello, VERSION, Welcome, role, waiter};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::net::{RecvFlags, recv};
 use rustix::process::{Gid, Uid, getegid, geteuid};
 use rustix::rand::{GetRandomFlags, getrandom};
 
@@ -119,6 +120,11 @@ impl Channel {
         self.closing.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// The daemon's number for the open file.
+    pub fn file(&self) -> u64 {
+        self.welcome.context
+    }
+
     pub fn has_duty(&self, duty: u32) -> bool {
         self.welcome.duties & duty != 0
     }
@@ -141,6 +147,9 @@ impl Channel {
             // SAFETY: the lock gives this thread its turn, and the caller vouches for the pointers.
             let reply = unsafe { self.mailbox.exchange(socket, request) }
                 .inspect_err(|_| self.is_dead.store(true, Relaxed))?;
+            for _ in 0..reply.stale {
+                let _ = recv(socket, &mut [0], RecvFlags::DONTWAIT);
+            }
             if reply.errno != 0 {
                 return Err(Errno::from_raw_os_error(reply.errno));
             }

@@ -13,6 +13,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32};
 
+use ferrule_protocol::DeviceNumber;
+
 use crate::channel::Channel;
 use crate::process::{ProcessId, exclusively, uninterrupted};
 
@@ -154,8 +156,10 @@ pub fn channel_of(fd: c_int) -> Option<Arc<Channel>> {
     }
 }
 
-/// The lowest descriptor from `first` on that may be a device of this process.
+/// The lowest descriptor from `first` on that may be a verbs device of this process.
 pub fn next_device(first: c_int) -> Option<c_int> {
-    let is_own = |channel: Arc<Channel>| channel.process == ProcessId::current();
+    let is_own = |channel: Arc<Channel>| {
+        channel.node != DeviceNumber::CM && channel.process == ProcessId::current()
+    };
     (first..=HIGHEST.load(Relaxed)).find(|&fd| channel_of(fd).is_some_and(is_own))
 }

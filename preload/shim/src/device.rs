@@ -19,7 +19,7 @@ use crate::descriptors::{self, Role, borrow};
 use crate::process::{ProcessId, exclusively, uninterrupted};
 
 /// Nothing is mapped this low, so a pointer here is left for the daemon to answer with `EFAULT`.
-const LOWEST_ADDRESS: usize = 4096;
+pub const LOWEST_ADDRESS: usize = 4096;
 
 static REPORTS_UNMAPPING: AtomicBool = AtomicBool::new(false);
 
@@ -51,6 +51,10 @@ impl Device {
 
     pub fn node(&self) -> DeviceNumber {
         self.channel.node
+    }
+
+    pub fn file(&self) -> u64 {
+        self.channel.file()
     }
 
     /// This process's own channel. A forked child's takes the place of the one that it inherited.
@@ -135,6 +139,11 @@ impl Device {
 
     pub fn report_polling_of_blocks(self) -> Result<()> {
         self.report(kind::POLLS_BLOCKS, 0, 0).map(drop)
+    }
+
+    /// Lets the descriptor cease to be readable, if another file has taken its events.
+    pub fn settle(self) {
+        let _ = self.report(kind::SETTLE, 0, 0);
     }
 
     fn report(self, kind: u32, address: u64, len: u64) -> Result<Option<(OwnedFd, u64)>> {

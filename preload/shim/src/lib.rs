@@ -13,6 +13,7 @@
 extern crate ferrule_interpose;
 
 mod channel;
+mod cm;
 mod descriptors;
 mod device;
 mod hooks;

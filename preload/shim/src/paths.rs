@@ -13,7 +13,8 @@ use rustix::fs::{Mode, OFlags, lstat};
 
 const NODES: &str = "/dev/infiniband";
 /// The fabric's take the place of the host's.
-const REPLACED: [&str; 3] = ["/sys/class/infiniband", "/sys/class/infiniband_verbs", NODES];
+const REPLACED: [&str; 4] =
+    ["/sys/class/infiniband", "/sys/class/infiniband_verbs", "/sys/class/misc/rdma_cm", NODES];
 /// The starts of paths that links lead to from there. The fabric adds what the host lacks.
 const EXTENDED: [&[u8]; 2] = [b"/sys/devices/pci", b"/sys/bus/pci"];
 

@@ -27,7 +27,7 @@ use rustix::process::{PTracer, Pid, geteuid, set_ptracer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Changes whenever anything in this crate does. Both sides come from one installation.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// The variable that gives the shim its fabric's folder.
 pub const FOLDER_VARIABLE: &str = "FERRULE_FABRIC_DIR";
@@ -46,6 +46,9 @@ pub struct DeviceNumber {
 }
 
 impl DeviceNumber {
+    /// The number of `rdma_cm`, which the kernel counts among its miscellaneous devices.
+    pub const CM: Self = Self { major: 10, minor: 121 };
+
     /// The number that the kernel gives to `uverbsN`.
     pub fn uverbs(index: u16) -> Self {
         Self { major: 231, minor: 192 + u32::from(index) }

@@ -58,6 +58,8 @@ pub mod kind {
     pub const DISCARD: u32 = 8;
     /// The process has been told that each aligned block of 128 bytes is written in order.
     pub const POLLS_BLOCKS: u32 = 9;
+    /// Nothing, but for the [`stale`](super::Reply::stale) of the reply.
+    pub const SETTLE: u32 = 10;
 }
 
 /// One request.
@@ -83,7 +85,9 @@ pub struct Reply {
     /// How many bytes of [`Store`]s are in the payload.
     pub payload_len: u32,
     /// Non-zero if a descriptor waits on the socket.
-    pub has_file: u64,
+    pub has_file: u32,
+    /// How many bytes the client must take from the socket. They stood for events that have gone.
+    pub stale: u32,
     /// For an `mmap`, the offset to map in that descriptor; otherwise where to store its number.
     pub place: u64,
 }

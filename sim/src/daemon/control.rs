@@ -172,12 +172,12 @@ impl Fabric<'_> {
         let rule = crate::models::parse_rule(text)?;
         self.check_device(rule.device.as_ref())?;
         let (kind, identity) = (&self.settings.kind, self.driver.identity(NodeId(0)));
-        if matches!(rule.action, Action::Status { .. }) && !identity.forces_statuses {
-            return Err(
-                format!("this fabric has {kind} devices, which take no \"status\" rule").into()
-            );
-        }
-        Ok(rule)
+        let word = match rule.action {
+            Action::Status { .. } if !identity.forces_statuses => "status",
+            Action::Connect(_) if !identity.has_connection_manager() => "connect",
+            _ => return Ok(rule),
+        };
+        Err(format!("this fabric has {kind} devices, which take no {word:?} rule").into())
     }
 
     fn add_rules(&self, texts: &[String], owner: Option<u32>) -> Outcome<Vec<u32>> {

@@ -70,14 +70,22 @@ impl Mailbox {
                 client.pins.orders_blocks.set(true);
                 return Ok(None);
             }
+            kind::SETTLE => return Ok(None),
             _ => return Err(refusal!(EINVAL, "there is no request of kind {kind}")),
         }))
     }
 
     /// Writes the reply, and sends the descriptor that goes with it. [`finish`](Self::finish) follows.
-    pub fn prepare_reply(&self, socket: BorrowedFd, result: &Result<()>, outcome: &Outcome) {
+    pub fn prepare_reply(
+        &self,
+        socket: BorrowedFd,
+        result: &Result<()>,
+        outcome: &Outcome,
+        stale: u32,
+    ) {
         let mut reply = Reply {
             errno: result.as_ref().err().map_or(0, |refusal| refusal.errno),
+            stale,
             ..Default::default()
         };
         for (address, bytes) in

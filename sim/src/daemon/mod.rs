@@ -1,6 +1,7 @@
 //! The fabric daemon: one thread that serves commands and lets the devices work.
 
 mod closing;
+mod cm;
 pub mod control;
 mod descendants;
 mod detach;
@@ -30,6 +31,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::closing::Hold;
+use self::cm::CmChannels;
 use self::pace::Pace;
 use self::peers::{Channel, Peer, Token};
 use crate::base::fault::Faults;
@@ -57,6 +59,7 @@ struct Daemon {
     listener: UnixListener,
     peers: HashMap<Token, Peer>,
     channels: Vec<Channel>,
+    cm: CmChannels,
     closing: VecDeque<Hold>,
     last_token: Token,
     has_been_used: bool,
@@ -108,6 +111,7 @@ impl Daemon {
             listener,
             peers: HashMap::new(),
             channels: Vec::new(),
+            cm: CmChannels::default(),
             closing: VecDeque::new(),
             last_token: STOP,
             has_been_used: false,
@@ -154,11 +158,9 @@ impl Daemon {
     /// Returns whether anything happened at all.
     fn round(&mut self) -> (bool, Progress) {
         self.read_clock();
-        for (index, channel) in self
-            .channels
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, channel)| channel.mailbox.has_request())
+        self.admit_cm_requests();
+        for (index, channel) in
+            self.channels.iter_mut().enumerate().filter(|(_, channel)| channel.is_due())
         {
             let mut outcome = Outcome::default();
             let request = channel.mailbox.take(&mut self.scratch, &channel.client);
@@ -166,8 +168,10 @@ impl Daemon {
                 let Some(request) = request else { return Ok(()) };
                 self.core.execute(channel.context, &*channel.client, request, &mut outcome)
             });
+            let stale = self.cm.take_stale(&self.core, channel);
             if let Some(Peer::Device(stream)) = self.peers.get(&channel.token) {
-                channel.mailbox.prepare_reply(stream.socket.as_fd(), &result, &outcome);
+                let socket = stream.socket.as_fd();
+                channel.mailbox.prepare_reply(socket, &result, &outcome, stale);
             }
             if let Some((arena, _)) = outcome.mapping.as_ref().and_then(|memory| memory.backing()) {
                 channel.queues = rustix::fs::fstat(arena).ok().map(|status| status.st_ino);
@@ -180,6 +184,7 @@ impl Daemon {
             Progress::default()
         };
         self.core.deliver_events();
+        self.show_cm_events();
         let has_news = progress.worked || !self.answered.is_empty();
         if has_news {
             self.answered.drain(..).for_each(|index| self.channels[index].mailbox.finish());

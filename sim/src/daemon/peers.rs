@@ -17,6 +17,7 @@ use super::mailbox::Mailbox;
 use super::process::Client;
 use super::remote::RemoteMemory;
 use super::stream::Stream;
+use crate::base::host::Time;
 use crate::base::ids::{FileId, NodeId};
 use crate::base::settings::{ENGINE, MEMLOCK, YIELD};
 use crate::kernel::FileKind;
@@ -54,6 +55,22 @@ pub struct Channel {
     pub mailbox: Mailbox,
     /// As in [`Hold`].
     pub queues: Option<u64>,
+    /// Only for `rdma_cm`.
+    pub cm: Option<CmUse>,
+}
+
+/// When a channel to `rdma_cm` has had requests.
+pub struct CmUse {
+    /// It had one before the daemon last looked at its sockets.
+    pub is_due: bool,
+    pub last_used: Time,
+}
+
+impl Channel {
+    /// Whether it has a request to be taken in this round.
+    pub fn is_due(&self) -> bool {
+        self.cm.as_ref().map_or_else(|| self.mailbox.has_request(), |it| it.is_due)
+    }
 }
 
 impl Daemon {
@@ -79,6 +96,7 @@ impl Daemon {
 
     /// Attends to a peer that is ready, and drops it if it has gone or misbehaves.
     pub(super) fn attend(&mut self, token: Token) {
+        self.channels.extend(self.cm.unpark(token));
         let kept = match self.peers.remove(&token) {
             Some(Peer::Stranger(stream)) => self.meet(token, stream),
             Some(Peer::Control { stream, holds }) => {
@@ -101,6 +119,7 @@ impl Daemon {
             return;
         };
         let Channel { context: file, client, queues, .. } = self.channels.swap_remove(place);
+        self.cm.closed(file);
         self.release(Hold { file, client, queues });
     }
 
@@ -154,6 +173,9 @@ impl Daemon {
                 }
                 self.has_been_used = true;
             }
+            role::OPEN if hello.subject == u64::from(DeviceNumber::CM) => {
+                return self.open_channel(token, caller?, hello, Some(FileKind::Cm));
+            }
             role::OPEN => {
                 let is_named =
                     |&index: &u16| hello.subject == u64::from(DeviceNumber::uverbs(index));
@@ -175,7 +197,9 @@ impl Daemon {
         kind: Option<FileKind>,
     ) -> io::Result<Welcome> {
         let (identity, number) = ((pid, hello.sentinel), pid.as_raw_pid() as u32);
-        let client = match self.channels.iter().find(|channel| channel.identity == identity) {
+        // The others may be parked, and are of no use to a child: the kernel takes no `write` from it.
+        let mut to_devices = self.channels.iter().filter(|channel| channel.cm.is_none());
+        let client = match to_devices.clone().find(|channel| channel.identity == identity) {
             Some(channel) => Rc::clone(&channel.client),
             None => {
                 let memory = RemoteMemory::new(number, hello.sentinel);
@@ -188,13 +212,16 @@ impl Daemon {
             Some(kind) => {
                 self.core.open(kind, &*client).map_err(|it| Errno::from_raw_os_error(it.errno))?
             }
-            None => {
-                let mut open = self.channels.iter().map(|channel| channel.context);
-                open.find(|context| context.0 == hello.subject).ok_or(Errno::IO)?
-            }
+            None => to_devices.find(|it| it.context.0 == hello.subject).ok_or(Errno::IO)?.context,
         };
-        self.channels.push(Channel { token, context, client, identity, mailbox, queues: None });
-        Ok(Welcome { errno: 0, duties: self.duties(), context: context.0 })
+        let is_cm = matches!(kind, Some(FileKind::Cm));
+        let cm = is_cm.then_some(CmUse { is_due: false, last_used: self.core.host.now });
+        if is_cm {
+            self.cm.opened(context, token);
+        }
+        let duties = if is_cm { 0 } else { self.duties() };
+        self.channels.push(Channel { token, context, client, identity, mailbox, queues: None, cm });
+        Ok(Welcome { errno: 0, duties, context: context.0 })
     }
 
     fn duties(&self) -> u32 {

@@ -151,4 +151,8 @@ impl Process for Client {
     fn may_use_controlled_qkeys(&self) -> bool {
         self.is_capable(CapabilitySet::NET_RAW)
     }
+
+    fn may_bind_privileged_ports(&self) -> bool {
+        self.is_capable(CapabilitySet::NET_BIND_SERVICE)
+    }
 }

@@ -3,6 +3,7 @@
 //! [`Core`] numbers the open files and routes each request by its file's kind. Each kind has a
 //! folder that keeps its own files and whatever they share.
 
+mod cm;
 pub mod driver;
 pub mod mmap;
 mod request;
@@ -11,6 +12,7 @@ mod uverbs;
 
 use std::collections::HashMap;
 
+use self::cm::Cm;
 use self::driver::{Device, Devices, Driver};
 pub use self::request::{Outcome, Process, Request};
 use self::uverbs::Uverbs;
@@ -26,6 +28,8 @@ use crate::{refusal, require};
 pub enum FileKind {
     /// A device's node in `/dev/infiniband`.
     Uverbs(NodeId),
+    /// The connection manager's node.
+    Cm,
 }
 
 /// A fabric's devices, and everything that is open on them.
@@ -39,6 +43,7 @@ pub struct Core {
     files: HashMap<FileId, FileKind>,
     last_file: FileId,
     uverbs: Uverbs,
+    cm: Cm,
 }
 
 impl Core {
@@ -48,8 +53,10 @@ impl Core {
             identity: driver.identity(node),
             hooks: faults.device(&name),
         });
+        let devices: Vec<_> = devices.collect();
         Self {
-            devices: devices.collect(),
+            cm: Cm::new(&*driver, &devices),
+            devices,
             driver,
             host: Host::default(),
             settings: settings.clone(),
@@ -72,6 +79,11 @@ impl Core {
                 require!(index < self.settings.devices(), ENXIO, "there is no device {index}");
                 self.uverbs.open(self.last_file, node, process)?;
             }
+            FileKind::Cm => {
+                let is_offered = self.devices[0].identity.has_connection_manager();
+                require!(is_offered, ENXIO, "these devices have no connection manager");
+                self.cm.open(self.last_file);
+            }
         }
         self.files.insert(self.last_file, kind);
         Ok(self.last_file)
@@ -88,6 +100,7 @@ impl Core {
         let (kind, (devices, uverbs)) = (self.files.get(&file).copied(), self.parts());
         let result = match kind.ok_or_else(|| refusal!(EIO, "the file has been closed"))? {
             FileKind::Uverbs(_) => uverbs.execute(devices, file, process, request, outcome),
+            FileKind::Cm => self.cm.execute(self.host.now, file, process, request, outcome),
         };
         self.deliver_events();
         result
@@ -98,6 +111,7 @@ impl Core {
         let (kind, (devices, uverbs)) = (self.files.remove(&file), self.parts());
         match kind {
             Some(FileKind::Uverbs(_)) => uverbs.close(devices, file, process),
+            Some(FileKind::Cm) => self.cm.close(self.host.now, file),
             None => {}
         }
         self.deliver_events();
@@ -108,13 +122,25 @@ impl Core {
         self.host.events.drain(..).for_each(|event| self.uverbs.deliver(event));
     }
 
-    /// Passes on events that were waiting for room, and forgets descriptors that have been closed.
+    /// Passes on events that were waiting for room or for a time, and forgets descriptors that
+    /// have been closed.
     pub fn tend_event_files(&mut self) {
         self.uverbs.tend_event_files();
+        self.cm.expire(self.host.now);
+    }
+
+    /// Whether `poll` must find the file itself readable.
+    pub fn is_readable(&self, file: FileId) -> bool {
+        self.cm.has_events(file)
+    }
+
+    /// A file that has had something new to read since this last returned it.
+    pub fn next_woken(&mut self) -> Option<FileId> {
+        self.cm.next_woken()
     }
 
     #[cfg(test)]
     pub(crate) fn has_listeners(&self) -> bool {
-        self.uverbs.has_listeners()
+        self.uverbs.has_listeners() || !self.cm.is_empty()
     }
 }

@@ -3,9 +3,10 @@
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
-use crate::base::memory::Memory;
-use crate::base::refusal::Result;
+use crate::base::memory::{Memory, MemoryFault};
+use crate::base::refusal::{Refusal, Result};
 use crate::base::shared::SharedMemory;
+use crate::refusal;
 
 /// A process that sends commands.
 pub trait Process {
@@ -23,6 +24,8 @@ pub trait Process {
     fn dmabuf(&self, fd: i32) -> Result<(Rc<dyn Memory>, u64)>;
     /// Whether it may use controlled Q_Keys.
     fn may_use_controlled_qkeys(&self) -> bool;
+    /// Whether it may bind to a port below 1024.
+    fn may_bind_privileged_ports(&self) -> bool;
 }
 
 /// What a process asks of an open file.
@@ -50,4 +53,20 @@ pub struct Outcome {
     pub descriptor: Option<(OwnedFd, u64)>,
     /// Memory to map.
     pub mapping: Option<SharedMemory>,
+}
+
+impl Outcome {
+    /// Writes to the caller's memory, or fails as the kernel would at a bad address.
+    ///
+    /// The client then stores the same bytes itself, so that a memory checker sees them defined.
+    pub(super) fn store(&mut self, memory: &dyn Memory, address: u64, bytes: &[u8]) -> Result<()> {
+        memory.write(address, bytes).map_err(bad_address)?;
+        self.stores.extend((!bytes.is_empty()).then(|| (address, bytes.to_vec())));
+        Ok(())
+    }
+}
+
+/// The refusal of a command that points at nothing.
+pub(super) fn bad_address(fault: MemoryFault) -> Refusal {
+    refusal!(EFAULT, "a command points outside the caller's memory: {fault}")
 }

@@ -72,6 +72,12 @@ impl Sysfs {
     ) -> io::Result<Self> {
         let root = fabric.join(SYSFS);
         put(&root.join("class/infiniband_verbs/abi_version"), &ABI_VERSION.to_string())?;
+        if driver.identity(NodeId(0)).has_connection_manager() {
+            let (misc, number) = (root.join("class/misc/rdma_cm"), DeviceNumber::CM.to_string());
+            put(&misc.join("abi_version"), &ferrule_abi::rdma_cm::ABI_VERSION.to_string())?;
+            put(&misc.join("dev"), &number)?;
+            put(&fabric.join("dev/infiniband/rdma_cm"), &number)?;
+        }
         let mut devices = Vec::new();
         for (index, name) in (0..).zip(settings.device_names()) {
             let identity = driver.identity(NodeId(index));

@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::uverbs::AsyncEvent;
 use ferrule_abi::verbs::EventType;
+use ferrule_protocol::DeviceNumber;
 use rustix::io::Errno;
 
 use super::{fail, finish};
 use crate::descriptors::{self, Role};
 use crate::device::Device;
-use crate::paths;
+use crate::{cm, paths};
 
 // With netlink, libibverbs would list the kernel's devices and never look in sysfs.
 hooks!(socket: fn(domain: c_int, kind: c_int, protocol: c_int) -> c_int = |next| {
@@ -23,14 +24,18 @@ hooks!(socket: fn(domain: c_int, kind: c_int, protocol: c_int) -> c_int = |next|
 
 hooks!(write: fn(fd: c_int, bytes: *const c_void, len: usize) -> isize = |next| {
     match Device::find(fd) {
+        Some(device) if device.node() == DeviceNumber::CM => {
+            finish(cm::write(device, fd, bytes, len).map(|()| len as isize))
+        }
         Some(device) => finish(device.write(bytes, len).map(|()| len as isize)),
         None => next(fd, bytes, len),
     }
 });
 
 hooks!(ioctl: fn(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_int = |next| {
-    // The kernel answers these two for any descriptor.
-    match Device::find(fd).filter(|_| request != libc::FIOCLEX && request != libc::FIONCLEX) {
+    // The kernel answers these for any descriptor.
+    let is_generic = [libc::FIOCLEX, libc::FIONCLEX, libc::FIONBIO].contains(&request);
+    match Device::find(fd).filter(|_| !is_generic) {
         Some(device) => finish(device.ioctl(request as u32, argument).map(|()| 0)),
         None => next(fd, request, argument),
     }

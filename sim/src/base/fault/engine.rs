@@ -32,6 +32,7 @@ pub(super) enum Occasion {
     Link,
     Request { queue: Queue, qpn: u32 },
     Call(Call),
+    ConnectionRequest,
 }
 
 impl Occasion {
@@ -52,6 +53,7 @@ impl Occasion {
             (Action::Fail { call: wanted, .. }, Self::Call(call)) => call == wanted,
             (Action::Suppress, Self::Complaint)
             | (Action::Stall { .. }, Self::EngineWork)
+            | (Action::Connect(_), Self::ConnectionRequest)
             | (Action::LinkDown, Self::Link) => true,
             _ => false,
         }
@@ -126,7 +128,10 @@ impl Entry {
                     self.stalled_since.get_or_insert_with(Instant::now).elapsed() >= duration;
                 !self.spent
             }
-            Action::Drop { .. } | Action::Status { .. } | Action::Fail { .. } => {
+            Action::Drop { .. }
+            | Action::Status { .. }
+            | Action::Fail { .. }
+            | Action::Connect(_) => {
                 self.matches += 1;
                 let is_candidate = self.matches > self.rule.after
                     && (self.matches - self.rule.after) % self.rule.interval == 0;
@@ -236,6 +241,7 @@ impl Engine {
             Action::Status { .. } => active::STATUS,
             Action::Fail { .. } => active::FAIL,
             Action::LinkDown => active::LINK_DOWN,
+            Action::Connect(_) => active::CONNECT,
         };
         self.entries.iter().filter(|entry| !entry.spent).fold(0, |kinds, entry| kinds | kind(entry))
     }

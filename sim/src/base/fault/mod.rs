@@ -20,7 +20,7 @@ pub use engine::{Hit, MAX_RULES, RuleReport, TooManyRules};
 pub use ferrule_trace::Queue;
 use ferrule_trace::{DeviceName, Event, Reason};
 pub use parse::RuleError;
-pub use rule::{Action, Call, Direction, Rule};
+pub use rule::{Action, Answer, Call, Direction, Rule};
 use sink::Sink;
 pub use sink::TraceError;
 
@@ -32,7 +32,8 @@ mod active {
     pub const STATUS: u8 = 1 << 3;
     pub const FAIL: u8 = 1 << 4;
     pub const LINK_DOWN: u8 = 1 << 5;
-    pub const TRACE: u8 = 1 << 6;
+    pub const CONNECT: u8 = 1 << 6;
+    pub const TRACE: u8 = 1 << 7;
 }
 
 #[derive(Default)]
@@ -158,6 +159,14 @@ impl Hooks {
         };
         self.refused(errno, format_args!("a fault rule made this {call} call fail"));
         Some(errno)
+    }
+
+    /// What must become of a connection request that arrives. Ask each time that it is sent.
+    pub fn connection_answer(&self) -> Option<Answer> {
+        match self.consult(active::CONNECT, Occasion::ConnectionRequest)? {
+            Action::Connect(answer) => Some(answer),
+            _ => None,
+        }
     }
 
     /// Whether somebody is tracing.

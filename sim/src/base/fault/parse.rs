@@ -6,16 +6,17 @@
 use std::num::NonZeroU64;
 use std::time::Duration;
 
+use ferrule_abi::rdma_cm::RejectReason;
 use ferrule_abi::wire::{Operation, Service, WireOpcode};
 
 use super::rule::CERTAIN;
-use super::{Action, Call, Direction, Queue, Rule};
+use super::{Action, Answer, Call, Direction, Queue, Rule};
 
 const MAX_LENGTH: usize = 1024;
 const MAX_ERRNO: u64 = 133;
 const MAX_QPN: u64 = (1 << 24) - 1;
 
-const ACTIONS: &str = "drop, suppress, stall, status, fail or link";
+const ACTIONS: &str = "drop, suppress, stall, status, fail, link or connect";
 const ERRNOS: [(&str, i32); 12] = [
     ("eacces", libc::EACCES),
     ("eagain", libc::EAGAIN),
@@ -222,6 +223,20 @@ fn fail_action(words: &mut Words) -> Result<Action, RuleError> {
     Ok(Action::Fail { call, errno: words.option("errno", errno)?.unwrap_or(usual) })
 }
 
+fn connect_action(words: &mut Words) -> Result<Action, RuleError> {
+    let is_lost = words.required("\"reject\" or \"lose\"", |word| match word {
+        "reject" => Some(false),
+        "lose" => Some(true),
+        _ => None,
+    })?;
+    if is_lost {
+        return Ok(Action::Connect(Answer::Lose));
+    }
+    let reason = words.option("reason", |text| number(text, 1, u8::MAX.into()))?;
+    let reason = reason.map_or(RejectReason::CONSUMER_DEFINED.0, |reason| reason as u8);
+    Ok(Action::Connect(Answer::Reject(reason)))
+}
+
 fn action(words: &mut Words, statuses: StatusNames) -> Result<Action, RuleError> {
     match words.action.to_ascii_lowercase().as_str() {
         "drop" => drop_action(words),
@@ -229,6 +244,7 @@ fn action(words: &mut Words, statuses: StatusNames) -> Result<Action, RuleError>
         "stall" => Ok(Action::Stall { duration: words.option("for", duration)? }),
         "status" => status_action(words, statuses),
         "fail" => fail_action(words),
+        "connect" => connect_action(words),
         "link" => words.required("\"down\" (`ferrule fault link up` ends it)", |word| {
             (word == "down").then_some(Action::LinkDown)
         }),
@@ -266,8 +282,10 @@ impl Rule {
         if matches!(rule.action, Action::Drop { .. } | Action::Status { .. }) {
             rule.qp = words.option("qp", |text| number(text, 0, MAX_QPN))?.map(|qpn| qpn as u32);
         }
-        if matches!(rule.action, Action::Drop { .. } | Action::Status { .. } | Action::Fail { .. })
-        {
+        if matches!(
+            rule.action,
+            Action::Drop { .. } | Action::Status { .. } | Action::Fail { .. } | Action::Connect(_)
+        ) {
             schedule(&mut words, &mut rule)?;
         }
         words.finish()?;

@@ -47,6 +47,15 @@ impl Call {
         [Self::Context, Self::Pd, Self::Mr, Self::Cq, Self::Qp, Self::Srq, Self::Ah, Self::Mmap];
 }
 
+/// What becomes of a connection request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    /// It is rejected, with this InfiniBand reason.
+    Reject(u8),
+    /// It never arrives.
+    Lose,
+}
+
 /// What a rule does when it fires.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "each action describes its fields")]
@@ -63,6 +72,8 @@ pub enum Action {
     Fail { call: Call, errno: i32 },
     /// Holds the link down.
     LinkDown,
+    /// Keeps a connection request from its listener.
+    Connect(Answer),
 }
 
 /// An action, and where and when it happens.
@@ -126,6 +137,8 @@ impl fmt::Display for Action {
             Self::Status { queue: Queue::Recv, status } => write!(out, "status {status} recv"),
             Self::Fail { call, errno } => write!(out, "fail {call} errno={errno}"),
             Self::LinkDown => write!(out, "link down"),
+            Self::Connect(Answer::Reject(reason)) => write!(out, "connect reject reason={reason}"),
+            Self::Connect(Answer::Lose) => write!(out, "connect lose"),
         }
     }
 }

@@ -34,6 +34,8 @@ fn rules_as_people_type_them_mean_the_same_as_the_standard_spelling() {
         ("fail QP nth=3", "fail qp errno=12 after=2 times=1"),
         ("fail mmap errno=EIO", "fail mmap errno=5"),
         ("Link Down", "link down"),
+        ("connect Reject nth=2", "connect reject reason=28 after=1 times=1"),
+        ("connect lose probability=5%", "connect lose probability=5%"),
     ] {
         assert_eq!(parse(typed).unwrap().to_string(), standard);
     }

@@ -37,6 +37,13 @@ pub struct Identity {
     pub files: Vec<(&'static str, String)>,
 }
 
+impl Identity {
+    /// Whether `rdma_cm` serves the device, as it does every channel adapter.
+    pub fn has_connection_manager(&self) -> bool {
+        self.node_type == 1
+    }
+}
+
 /// The files of the two `hw_counters` folders.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Counters {

@@ -11,12 +11,11 @@ use super::handles::{Handle, Handles, Object};
 use crate::base::fault;
 use crate::base::host::{Host, Subject};
 use crate::base::ids::NodeId;
-use crate::base::memory::MemoryFault;
 use crate::base::refusal::{Refusal, Result};
 use crate::base::settings::Settings;
 use crate::kernel::driver::{Call, Caller, Device, Driver, PORT, Udata};
-use crate::kernel::request::{Outcome, Process};
-use crate::{refusal, require};
+use crate::kernel::request::{Outcome, Process, bad_address};
+use crate::require;
 
 /// An open uverbs node.
 pub(super) struct File {
@@ -51,10 +50,6 @@ pub(super) struct Command<'a> {
     pub udata: Udata,
 }
 
-fn bad_address(fault: MemoryFault) -> Refusal {
-    refusal!(EFAULT, "a command points outside the caller's memory: {fault}")
-}
-
 impl Command<'_> {
     pub fn node(&self) -> NodeId {
         self.file.caller.node
@@ -80,12 +75,8 @@ impl Command<'_> {
     }
 
     /// Writes to the caller's memory, or fails as the kernel would at a bad address.
-    ///
-    /// The client then stores the same bytes itself, so that a memory checker sees them defined.
     pub fn store(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.file.caller.memory.write(address, bytes).map_err(bad_address)?;
-        self.store_unchecked(address, bytes);
-        Ok(())
+        self.outcome.store(&*self.file.caller.memory, address, bytes)
     }
 
     /// Leaves a store to the client alone, which saves a system call.

@@ -2,6 +2,7 @@
 //!
 //! `FERRULE_FUZZ_SECONDS` makes each test go on to further seeds for that long.
 
+mod connections;
 mod corpus;
 
 use std::collections::BTreeSet;
@@ -52,6 +53,9 @@ impl Process for FakeProcess {
         Ok((self.memory(), MEMORY_LEN as u64))
     }
     fn may_use_controlled_qkeys(&self) -> bool {
+        false
+    }
+    fn may_bind_privileged_ports(&self) -> bool {
         false
     }
 }
@@ -204,7 +208,7 @@ fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
     assert_eq!(Rc::strong_count(&process.0), 1, "seed {seed} leaves the client's memory in use");
 }
 
-fn fuzz(kind: &str, kinds_of_command: usize) {
+fn fuzz(kind: &str, session: fn(&str, u64, &mut BTreeSet<String>), kinds_of_command: usize) {
     let seconds =
         std::env::var("FERRULE_FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
     let (end, mut succeeded) = (Instant::now() + Duration::from_secs(seconds), BTreeSet::new());
@@ -216,7 +220,7 @@ fn fuzz(kind: &str, kinds_of_command: usize) {
         assert!(outcome.is_ok(), "with seed {seed}");
         sessions += 1;
     }
-    println!("{kind}: {sessions} sessions of 100 commands");
+    println!("{kind}: {sessions} sessions");
     assert!(
         succeeded.len() >= kinds_of_command,
         "the fuzzer reaches only {} commands: {succeeded:?}",
@@ -226,10 +230,10 @@ fn fuzz(kind: &str, kinds_of_command: usize) {
 
 #[test]
 fn mutated_commands_neither_crash_nor_leak_on_efa() {
-    fuzz("efa", 36);
+    fuzz("efa", session, 36);
 }
 
 #[test]
 fn mutated_commands_neither_crash_nor_leak_on_hfi1() {
-    fuzz("hfi1", 42);
+    fuzz("hfi1", session, 42);
 }

@@ -1,0 +1,536 @@
+//! Making and ending connections, by InfiniBand's exchange of messages.
+//!
+//! A message arrives at once unless a link is down or a rule loses it. One that needs an answer is
+//! sent again until it has one. A sender is always in its new state before the message goes, since
+//! the answer may come back before the call returns.
+
+use std::time::Duration;
+
+use ferrule_abi::rdma_cm::{
+    Bytes, CmEvent, ConnParam, Ece, EventResp, IpHeader, RejectReason, UdParam,
+};
+use ferrule_abi::uverbs::AhAttr;
+use ferrule_abi::verbs::{EventType, QpType};
+use zerocopy::IntoBytes;
+
+use super::address::{Address, ServiceId, ip_header, read_ip_header};
+use super::id::{Handle, Id, Message, State, Terms};
+use super::manager::Manager;
+use super::subnet::time;
+use crate::base::fault::Answer;
+use crate::base::ids::NodeId;
+use crate::base::refusal::Result;
+use crate::kernel::driver::read_padded;
+use crate::{refusal, require};
+
+/// Linux's choices: 4 s for an answer, 15 more tries, and a minute when asked to wait.
+const RESPONSE_TIME: u8 = 20;
+const RETRIES: u8 = 15;
+const SERVICE_TIME: u8 = 24;
+
+/// The statuses with which a datagram request is refused.
+const UNSUPPORTED: i32 = 1;
+const REFUSED: i32 = 2;
+
+/// How much private data each message has, whatever was put in it.
+struct Room {
+    request: usize,
+    reply: usize,
+    reject: usize,
+}
+
+fn room(id: &Id) -> Room {
+    if id.is_datagram() {
+        Room { request: 216, reply: 136, reject: 136 }
+    } else {
+        Room { request: 92, reply: 196, reject: 148 }
+    }
+}
+
+/// `param` as a message carries it, with `header` before its private data and zeros after.
+fn pack(param: &ConnParam, header: &[u8], room: usize) -> Result<ConnParam> {
+    let (len, most) = (usize::from(param.private_data_len), room - header.len());
+    require!(len <= most, EINVAL, "there are {len} bytes of private data, and room for {most}");
+    Ok(ConnParam {
+        qp_num: param.qp_num & 0xff_ffff,
+        qkey: 0,
+        private_data: read_padded(&[header, &param.private_data.0[..len]].concat()),
+        private_data_len: room as u8,
+        srq: (param.srq != 0).into(),
+        // Each end hears what the other offers as what it may use itself.
+        responder_resources: param.initiator_depth,
+        initiator_depth: param.responder_resources,
+        flow_control: param.flow_control & 1,
+        retry_count: param.retry_count.min(7),
+        rnr_retry_count: param.rnr_retry_count.min(7),
+        valid: 0,
+    })
+}
+
+/// A rejection with nothing in its private data.
+fn rejection(id: &Id, reason: RejectReason) -> Message {
+    let private_data_len = room(id).reject as u8;
+    Message::Reject(reason, ConnParam { private_data_len, ..Default::default() })
+}
+
+/// The event in which `id` shows what a message carried.
+fn event_with(id: &Id, event: CmEvent, param: &ConnParam, ece: Ece) -> EventResp {
+    let &ConnParam { qp_num, qkey, private_data, private_data_len, .. } = param;
+    if !id.is_datagram() {
+        let ece = Ece { vendor_id: ece.vendor_id & 0xff_ffff, ..ece };
+        return EventResp {
+            event,
+            param: read_padded(param.as_bytes()),
+            ece,
+            ..Default::default()
+        };
+    }
+    let (qp_num, ah_attr) = match id.path {
+        Some(path) if event == CmEvent::ESTABLISHED => (qp_num, path.ah_attr()),
+        _ => (0, AhAttr::default()),
+    };
+    let param = UdParam { qp_num, qkey, ah_attr, private_data, private_data_len, reserved: [0; 7] };
+    EventResp { event, param: read_padded(param.as_bytes()), ..Default::default() }
+}
+
+fn terms(param: &ConnParam, send_psn: u32) -> Terms {
+    let &ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, .. } =
+        param;
+    let remote_qpn = param.qp_num;
+    Terms {
+        remote_qpn,
+        send_psn,
+        responder_resources,
+        initiator_depth,
+        retry_count,
+        rnr_retry_count,
+    }
+}
+
+/// Whether a listener takes a request with this start to its private data.
+fn takes(listener: &Id, header: &IpHeader) -> bool {
+    let local = listener.local.expect("a listener has an address");
+    match (local, read_ip_header(header)) {
+        // The kernel looks for its header even in a request between two GIDs.
+        _ if header.version != 0 => false,
+        (Address::Ib(_), _) => true,
+        (Address::Ip(_), None) => false,
+        (Address::Ip(own), Some((_, wanted))) if local.is_wildcard() => {
+            own.is_ipv4() == wanted.is_ipv4() || !listener.has_one_family()
+        }
+        (Address::Ip(own), Some((_, wanted))) if wanted.is_unspecified() => {
+            own.is_ipv4() == wanted.is_ipv4() && own.ip().is_loopback()
+        }
+        (Address::Ip(own), Some((_, wanted))) => own.ip() == wanted,
+    }
+}
+
+impl Manager {
+    pub fn connect(&mut self, handle: Handle, param: &ConnParam, ece: Ece) -> Result<()> {
+        let id = &self.ids[handle];
+        let (port, kind) = (&self.subnet[id.device()?], id.qp_type);
+        id.require(&[State::RouteResolved])?;
+        self.require_room_for_events(id.file)?;
+        let is_known = matches!(kind, QpType::RC | QpType::UC | QpType::UD);
+        require!(is_known, EINVAL, "an id of QP type {kind} cannot connect");
+        let header = match id.local.zip(id.remote) {
+            Some((Address::Ip(local), remote)) => ip_header(local, remote.host()).as_bytes().into(),
+            _ => Vec::new(),
+        };
+        let request = pack(param, &header, room(id).request)?;
+        let path = id.path.unwrap_or_default().0;
+        require!(path.sgid == port.gid, EINVAL, "the path does not start at the id's device");
+        port.pkey_index(path.pkey.get())?;
+
+        let id = &mut self.ids[handle];
+        id.terms.responder_resources = param.responder_resources;
+        id.terms.retry_count = request.retry_count;
+        self.ask(handle, State::RequestSent, Message::Request(request, ece));
+        Ok(())
+    }
+
+    /// Answers a request with `param`, or a reply with none. A failure rejects the connection.
+    pub fn accept(&mut self, handle: Handle, param: Option<&ConnParam>, ece: Ece) -> Result<()> {
+        self.ids[handle].device()?;
+        let accepted = match param {
+            _ if self.ids[handle].is_datagram() => {
+                self.name_datagram_qp(handle, &param.copied().unwrap_or_default())
+            }
+            Some(param) => self.reply(handle, param, ece),
+            None => self.confirm(handle),
+        };
+        accepted.inspect_err(|_| {
+            drop(self.reject(handle, RejectReason::CONSUMER_DEFINED, &ConnParam::default()))
+        })
+    }
+
+    fn reply(&mut self, handle: Handle, param: &ConnParam, ece: Ece) -> Result<()> {
+        let id = &mut self.ids[handle];
+        id.require(&[State::RequestReceived])?;
+        let reply = ConnParam { retry_count: 0, ..pack(param, &[], room(id).reply)? };
+        id.terms.responder_resources = param.responder_resources;
+        id.terms.initiator_depth = param.initiator_depth;
+        self.ask(handle, State::ReplySent, Message::Reply(reply, ece));
+        Ok(())
+    }
+
+    fn confirm(&mut self, handle: Handle) -> Result<()> {
+        self.ids[handle].require(&[State::ReplyReceived])?;
+        self.enter(handle, State::Established);
+        self.send(handle, Message::Ready);
+        Ok(())
+    }
+
+    fn name_datagram_qp(&mut self, handle: Handle, param: &ConnParam) -> Result<()> {
+        let id = &mut self.ids[handle];
+        id.require(&[State::RequestReceived])?;
+        let may_choose = matches!(id.local, Some(Address::Ib(_))) && param.qkey != 0;
+        let qkey = if may_choose { param.qkey } else { id.default_qkey() };
+        id.set_qkey(qkey)?;
+        let reply = ConnParam { qkey, ..pack(param, &[], room(id).reply)? };
+        self.part(handle, State::Ended, Message::Reply(reply, Ece::default()));
+        Ok(())
+    }
+
+    pub fn reject(&mut self, handle: Handle, reason: RejectReason, data: &ConnParam) -> Result<()> {
+        use State::{ReplyReceived, ReplySent, RequestReceived, RequestSent};
+        let id = &self.ids[handle];
+        let states = [RequestReceived, RequestSent, ReplySent, ReplyReceived];
+        id.require(if id.is_datagram() { &states[..1] } else { &states })?;
+        let message = Message::Reject(reason, pack(data, &[], room(id).reject)?);
+        self.part(handle, State::Ended, message);
+        Ok(())
+    }
+
+    pub fn disconnect(&mut self, handle: Handle) -> Result<()> {
+        let id = &self.ids[handle];
+        id.device()?;
+        match id.state {
+            State::Established => self.ask(handle, State::DisconnectSent, Message::Disconnect),
+            State::DisconnectReceived => self.part(handle, State::TimeWait, Message::Disconnected),
+            state => require!(state >= State::Listening, EINVAL, "the id has never connected"),
+        }
+        Ok(())
+    }
+
+    pub fn notify(&mut self, handle: Handle, event: EventType) -> Result<()> {
+        match (event, self.ids[handle].state) {
+            (EventType::COMM_EST, State::ReplySent) => self.establish(handle),
+            (EventType::COMM_EST, State::Established) => {
+                return Err(refusal!(EISCONN, "the connection is established already"));
+            }
+            (EventType::PATH_MIG, State::Established) => {}
+            (_, state) => return Err(refusal!(EINVAL, "{event} means nothing to a {state:?} id")),
+        }
+        Ok(())
+    }
+
+    /// Frees an id and tells its peer. Returns how many of its events were read.
+    pub fn destroy(&mut self, handle: Handle) -> u32 {
+        let id = &self.ids[handle];
+        let last_word = match id.state {
+            State::RequestSent if id.is_datagram() => None,
+            State::RequestSent => Some(rejection(id, RejectReason::TIMEOUT)),
+            State::RequestReceived | State::ReplySent | State::ReplyReceived => {
+                Some(rejection(id, RejectReason::CONSUMER_DEFINED))
+            }
+            State::Established => Some(Message::Disconnect),
+            State::DisconnectReceived => Some(Message::Disconnected),
+            _ => None,
+        };
+        match last_word {
+            Some(message) => self.part(handle, State::Ended, message),
+            None => self.enter(handle, State::Ended),
+        }
+        for event in self.take_events(handle, |_| true) {
+            event.new_id().map(|unannounced| self.destroy(unannounced));
+        }
+        self.release_port(handle);
+        let id = self.ids.remove(handle, |_| 0).expect("the id exists");
+        id.memberships.iter().for_each(|&membership| _ = self.groups.leave(membership));
+        self.channel(id.file).ids.remove(&handle);
+        id.events_read
+    }
+
+    /// Acts on every deadline that has passed.
+    pub fn expire(&mut self) {
+        const TIMED_OUT: i32 = -libc::ETIMEDOUT;
+        while let Some(&(_, handle)) = self.timers.first().filter(|timer| timer.0 <= self.now) {
+            let id = &self.ids[handle];
+            let (state, event, status) = match (id.state, id.unanswered) {
+                (_, Some((message, retries @ 1..))) => {
+                    self.try_again(handle, message, retries - 1);
+                    continue;
+                }
+                (State::ResolvingAddress, _) => (State::Bound, CmEvent::ADDR_ERROR, TIMED_OUT),
+                (State::ResolvingRoute, _) => {
+                    (State::AddressResolved, CmEvent::ROUTE_ERROR, TIMED_OUT)
+                }
+                (State::DisconnectSent, _) => (State::TimeWait, CmEvent::DISCONNECTED, TIMED_OUT),
+                (State::TimeWait, _) => (State::Ended, CmEvent::TIMEWAIT_EXIT, 0),
+                _ => (State::Ended, CmEvent::UNREACHABLE, TIMED_OUT),
+            };
+            self.enter(handle, state);
+            self.raise(handle, event, status);
+        }
+    }
+
+    /// Changes state, and stops waiting for whatever the old state waited for.
+    fn enter(&mut self, handle: Handle, state: State) {
+        let id = &mut self.ids[handle];
+        (id.state, id.unanswered) = (state, None);
+        let delay = id.path.filter(|_| state == State::TimeWait).map(|it| time(it.round_trip()));
+        if let Some(qp) = id.remote_qp.take_if(|_| state >= State::TimeWait) {
+            self.remote_qps.remove(&qp);
+        }
+        if let Some(peer) = id.peer.take_if(|_| state >= State::TimeWait) {
+            self.ids[peer].peer = None;
+        }
+        self.set_timer(handle, delay);
+    }
+
+    /// Sends a message that needs an answer.
+    fn ask(&mut self, handle: Handle, state: State, message: Message) {
+        self.enter(handle, state);
+        self.try_again(handle, message, RETRIES);
+    }
+
+    fn try_again(&mut self, handle: Handle, message: Message, retries: u8) {
+        let id = &mut self.ids[handle];
+        id.unanswered = Some((message, retries));
+        let on_the_way = id.path.map_or(Duration::ZERO, |path| time(path.packet_lifetime()));
+        self.set_timer(handle, Some(time(RESPONSE_TIME) + 2 * on_the_way));
+        self.send(handle, message);
+    }
+
+    /// Sends an id's last message.
+    fn part(&mut self, handle: Handle, state: State, message: Message) {
+        let peer = self.ids[handle].peer.filter(|_| self.reached_device(handle).is_some());
+        self.enter(handle, state);
+        peer.inspect(|&peer| self.receive(peer, message));
+    }
+
+    /// The device at the other end, if a message would get there.
+    fn reached_device(&self, handle: Handle) -> Option<NodeId> {
+        let id = &self.ids[handle];
+        let far = match id.peer {
+            Some(peer) => self.ids[peer].node?,
+            None => id.path.and_then(|path| self.subnet.find(|it| it.lid == path.0.dlid.get()))?,
+        };
+        [id.node?, far].iter().all(|&node| self.subnet[node].hooks.link_is_up()).then_some(far)
+    }
+
+    fn send(&mut self, handle: Handle, message: Message) {
+        let Some(node) = self.reached_device(handle) else { return };
+        match (self.ids[handle].peer, message) {
+            (Some(peer), _) => self.receive(peer, message),
+            (None, Message::Request(param, ece)) => {
+                if let Some(reason) = self.offer(handle, node, &param, ece) {
+                    self.receive(handle, rejection(&self.ids[handle], reason));
+                }
+            }
+            // A device agrees to end a connection that it doesn't know.
+            (None, Message::Disconnect) => self.receive(handle, Message::Disconnected),
+            (None, _) => {}
+        }
+    }
+
+    fn establish(&mut self, handle: Handle) {
+        self.enter(handle, State::Established);
+        self.raise(handle, CmEvent::ESTABLISHED, 0);
+    }
+
+    /// A message that doesn't suit the state is a late or repeated one, and is dropped.
+    fn receive(&mut self, handle: Handle, message: Message) {
+        use State::{DisconnectSent, Established, ReplyReceived, ReplySent, RequestReceived};
+        let id = &self.ids[handle];
+        match (message, id.state) {
+            (Message::Request(..), RequestReceived) | (Message::Reply(..), ReplyReceived)
+                if !id.is_datagram() =>
+            {
+                self.send(handle, Message::Wait);
+            }
+            (Message::Wait, State::RequestSent | ReplySent) => {
+                self.set_timer(handle, Some(time(SERVICE_TIME)));
+            }
+            (Message::Reply(param, ece), State::RequestSent) => {
+                self.take_reply(handle, &param, ece)
+            }
+            (Message::Reply(..), Established) => self.send(handle, Message::Ready),
+            (Message::Ready, ReplySent) => self.establish(handle),
+            (Message::Reject(reason, data), state) if state <= DisconnectSent => {
+                let (event, status) = match reason {
+                    _ if !id.is_datagram() => (CmEvent::REJECTED, reason.0.into()),
+                    RejectReason::INVALID_SERVICE_ID => (CmEvent::UNREACHABLE, UNSUPPORTED),
+                    _ => (CmEvent::UNREACHABLE, REFUSED),
+                };
+                let response = EventResp { status, ..event_with(id, event, &data, Ece::default()) };
+                self.enter(handle, State::Ended);
+                self.raise_with(handle, response);
+            }
+            (Message::Disconnect, ReplySent | Established | DisconnectSent) => {
+                self.enter(handle, State::DisconnectReceived);
+                self.raise(handle, CmEvent::DISCONNECTED, 0);
+            }
+            (Message::Disconnected, DisconnectSent) => {
+                self.enter(handle, State::TimeWait);
+                self.raise(handle, CmEvent::DISCONNECTED, 0);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_reply(&mut self, handle: Handle, param: &ConnParam, ece: Ece) {
+        let peer = self.ids[handle].peer;
+        let send_psn = peer.map_or(0, |peer| self.ids[peer].receive_psn);
+        // A datagram's reply is its sender's last message, so there is no peer any more.
+        if let Some(peer) = peer {
+            if self.end_stale_connection(peer, param.qp_num) {
+                return self.receive(peer, rejection(&self.ids[peer], RejectReason::STALE_CONN));
+            }
+            self.note_remote_qp(handle, peer, param.qp_num);
+        }
+        let id = &mut self.ids[handle];
+        id.terms = Terms { retry_count: id.terms.retry_count, ..terms(param, send_psn) };
+        let (state, event, status) = if !id.is_datagram() {
+            (State::ReplyReceived, CmEvent::CONNECT_RESPONSE, 0)
+        } else if id.set_qkey(param.qkey).is_ok() {
+            (State::Ended, CmEvent::ESTABLISHED, 0)
+        } else {
+            (State::Ended, CmEvent::ADDR_ERROR, -libc::EINVAL)
+        };
+        let response = EventResp { status, ..event_with(id, event, param, ece) };
+        self.enter(handle, state);
+        self.raise_with(handle, response);
+    }
+
+    fn note_remote_qp(&mut self, handle: Handle, sender: Handle, qpn: u32) {
+        let qp = (self.ids[sender].node.unwrap_or_default(), qpn);
+        self.ids[handle].remote_qp = Some(qp);
+        self.remote_qps.insert(qp, handle);
+    }
+
+    /// Says whether a connection already has the QP that `sender` offers, and if so ends that one.
+    fn end_stale_connection(&mut self, sender: Handle, qpn: u32) -> bool {
+        let node = self.ids[sender].node.unwrap_or_default();
+        let Some(&old) = self.remote_qps.get(&(node, qpn)) else { return false };
+        let why = format_args!("a connection was rejected, since another still has QP {qpn}");
+        self.subnet[node].hooks.undelivered(qpn, 0, why);
+        if self.ids[old].state == State::Established {
+            self.ask(old, State::DisconnectSent, Message::Disconnect);
+        }
+        true
+    }
+
+    fn find_listener(
+        &self,
+        (node, service): (NodeId, ServiceId),
+        qp_type: QpType,
+        header: &IpHeader,
+    ) -> std::result::Result<Handle, RejectReason> {
+        let holders = self.services.get(&service).into_iter().flatten().copied();
+        let listeners = holders.filter(|&holder| {
+            let id = &self.ids[holder];
+            id.state == State::Listening && id.node.is_none_or(|own| own == node)
+        });
+        let mut listeners = listeners.peekable();
+        listeners.peek().ok_or(RejectReason::INVALID_SERVICE_ID)?;
+        let found = listeners.find(|&listener| takes(&self.ids[listener], header));
+        // A listener of no type takes every type.
+        let suits = |&listener: &Handle| [qp_type, QpType(0)].contains(&self.ids[listener].qp_type);
+        found.filter(suits).ok_or(RejectReason::CONSUMER_DEFINED)
+    }
+
+    /// Brings a request to `node`, and returns the reason if that rejects it at once.
+    fn offer(
+        &mut self,
+        sender: Handle,
+        node: NodeId,
+        param: &ConnParam,
+        ece: Ece,
+    ) -> Option<RejectReason> {
+        let (from, hooks) = (&self.ids[sender], self.subnet[node].hooks.clone());
+        let (wanted, path) = (from.remote?, from.path?);
+        let (qpn, service) = (param.qp_num, wanted.service(from.space));
+        let explain = |why: &dyn std::fmt::Display| {
+            hooks.undelivered(qpn, 0, format_args!("a request to connect to {wanted} {why}"))
+        };
+        match hooks.connection_answer() {
+            Some(Answer::Reject(reason)) => return Some(RejectReason(reason)),
+            Some(Answer::Lose) => {
+                explain(&"was lost by a fault rule");
+                return None;
+            }
+            None => {}
+        }
+        let is_datagram = from.is_datagram();
+        if !is_datagram && self.end_stale_connection(sender, qpn) {
+            return Some(RejectReason::STALE_CONN);
+        }
+        let from = &self.ids[sender];
+        let header: IpHeader = read_padded(&param.private_data.0);
+        let owner = match self.find_listener((node, service), from.qp_type, &header) {
+            Ok(owner) => owner,
+            Err(reason) => {
+                explain(&"found no listener with that address, port space and QP type");
+                return Some(reason);
+            }
+        };
+
+        let (listener, path) = (&self.ids[owner], path.reversed(service));
+        let (own, pkey) = (listener.local?, path.0.pkey.get());
+        let by_gid = |gid| Address::Ib(Address::ib(gid, pkey, 0));
+        let (local, remote, skipped) = match (own, read_ip_header(&header)) {
+            (Address::Ip(_), Some((source, destination))) => {
+                (Address::Ip((destination, 0).into()), Address::Ip(source), size_of::<IpHeader>())
+            }
+            _ if is_datagram => (own, own.wildcard(), 0),
+            _ => (by_gid(path.0.sgid), by_gid(path.0.dgid), 0),
+        };
+        let new = Id {
+            file: listener.file,
+            space: listener.space,
+            qp_type: from.qp_type,
+            state: State::RequestReceived,
+            is_unannounced: true,
+            local: Some(local.with_service(service)),
+            remote: Some(remote),
+            node: Some(node),
+            pkey,
+            remote_gid: if is_datagram { [0; 16] } else { path.0.dgid },
+            path: Some(path).filter(|_| !is_datagram),
+            terms: terms(param, from.receive_psn),
+            peer: Some(sender),
+            ..Id::default()
+        };
+        let shown = ConnParam {
+            private_data: read_padded::<Bytes<256>>(&param.private_data.0[skipped..]),
+            private_data_len: param.private_data_len - skipped as u8,
+            ..*param
+        };
+        let response = event_with(&new, CmEvent::CONNECT_REQUEST, &shown, ece);
+        let response = EventResp { uid: listener.uid, ..response };
+        match self.admit(owner, new) {
+            Ok(id) => {
+                self.ids[sender].peer = Some(id);
+                if !is_datagram {
+                    self.note_remote_qp(id, sender, qpn);
+                }
+                self.announce(owner, id, EventResp { id, ..response });
+                None
+            }
+            // A connected sender tries again later.
+            Err(refusal) => {
+                explain(&format_args!("was dropped: {refusal}"));
+                is_datagram.then_some(RejectReason::CONSUMER_DEFINED)
+            }
+        }
+    }
+
+    fn admit(&mut self, listener: Handle, new: Id) -> Result<Handle> {
+        let Id { backlog, ref unread, .. } = self.ids[listener];
+        require!(unread.len() < backlog, ENOMEM, "the listener's backlog of {backlog} is full");
+        self.require_room_for_events(new.file)?;
+        self.create(new)
+    }
+}

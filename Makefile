@@ -9,8 +9,8 @@ PRIVATE_ABIS := 34 57 59 64 65
 
 # Debian's and Ubuntu's names for what each kind of target needs.
 BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
-DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils iproute2 libjemalloc2 librdmacm-dev \
+DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest rdmacm-utils
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils fio iproute2 libjemalloc2 librdmacm-dev \
 	python3-pyverbs strace util-linux valgrind
 NEWEST_PACKAGES := $(TEST_PACKAGES) clang debian-archive-keyring libclang-rt-dev
 INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin

@@ -1,6 +1,7 @@
 //! The integration tests of `make test`, with a module for each subject. See docs/testing.md.
 
 mod barriers;
+mod cm;
 mod efa_model;
 mod fabric;
 mod harness;

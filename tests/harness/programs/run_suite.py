@@ -5,6 +5,7 @@ Usage: run_suite.py FOLDER DEVICE [EXCLUDED_WORD...]
 FOLDER holds the suite as the package `tests`. Each test gets a seed of its own, since some draw
 their attributes at random, and a crash costs only one result.
 Each prints one line: `result`, its name, its outcome and a reason, separated by tabs.
+The tests of the connection manager are skipped unless SUITE_ADDRESS is an IPv4 address of DEVICE.
 """
 
 import gc
@@ -80,6 +81,9 @@ def main() -> None:
     # serve. None of these devices has one.
     base = importlib.import_module("tests.base")
     base.RDMATestCase.get_net_name = staticmethod(lambda *_: None)
+    # The connection manager's tests would take their address from that interface.
+    if address := os.environ.get("SUITE_ADDRESS"):
+        base.RDMACMBaseTest.ip_addr = property(lambda _: address, lambda *_: None)
 
     names = [f"tests.{source.stem}" for source in sorted(package.glob("test_*.py"))]
     suite = cases(unittest.defaultTestLoader.loadTestsFromNames(names))

@@ -4,6 +4,7 @@
 //! are tests. Nothing depends on speed: timeouts exist only to turn a hang into a failure.
 
 mod cache;
+pub mod cm;
 mod compile;
 pub mod conda;
 pub mod debian;

@@ -71,16 +71,21 @@ impl Transcript {
     /// Panics, showing each scenario that differs, unless this is what is expected.
     #[track_caller]
     pub fn assert_is_expected(&self, device: Device, provider: Provider) {
-        let expected = Self::expected(device, provider);
+        let report = self.differences(&Self::expected(device, provider));
+        assert!(report.is_empty(), "{device:?} with the {provider:?} provider differs\n{report}");
+    }
+
+    /// Both versions of each scenario that is not as `expected` has it.
+    pub fn differences(&self, expected: &Self) -> String {
         let mut report = String::new();
         let new = self.0.keys().filter(|name| !expected.0.contains_key(*name));
         for name in expected.0.keys().chain(new) {
-            let [want, got] = [&expected, self].map(|it| it.0.get(name).map_or("(none)", |s| s));
+            let [want, got] = [expected, self].map(|it| it.0.get(name).map_or("(none)", |s| s));
             if want != got {
                 writeln!(report, "== {name}\n-- expected\n{want}\n-- now\n{got}").expect("write");
             }
         }
-        assert!(report.is_empty(), "{device:?} with the {provider:?} provider differs\n{report}");
+        report
     }
 }
 

@@ -27,7 +27,7 @@ pub const NEEDS_NEWEST: &str = r#".release = "newest""#;
 pub fn program(folder: impl AsRef<Path>, release: Release) -> PathBuf {
     let mut files = c_files(folder);
     files.retain(|file| release == Release::NEWEST || !has(file, NEEDS_NEWEST));
-    CProgram::of(files).kit().release(release).build()
+    CProgram::of(files).kit().flag("-lrdmacm").release(release).build()
 }
 
 /// A line of a program's `--list`.

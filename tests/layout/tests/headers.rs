@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
+use ferrule_abi::rdma_cm;
 use ferrule_abi::uverbs::{self, Cmd, DriverId};
 use ferrule_abi::verbs::*;
 
@@ -22,7 +23,9 @@ const NEWER: &[&str] = &[
 fn complaints(claims: impl Iterator<Item = (String, u64)>) -> String {
     let mut source = String::from(
         "#include <stddef.h>\n#include <infiniband/verbs.h>\n\
-         #include <rdma/ib_user_ioctl_cmds.h>\n#include <rdma/rdma_user_ioctl_cmds.h>\n",
+         #include <rdma/ib_user_ioctl_cmds.h>\n#include <rdma/rdma_user_ioctl_cmds.h>\n\
+         #include <netinet/in.h>\n#include <infiniband/ib.h>\n#include <infiniband/sa.h>\n\
+         #include <rdma/rdma_user_cm.h>\n",
     );
     for (claim, value) in claims.filter(|(claim, _)| !NEWER.iter().any(|new| claim.contains(new))) {
         source += &format!("_Static_assert({claim} == {value}ull, \"{claim}\");\n");
@@ -43,10 +46,11 @@ fn a_wrong_claim_is_noticed() {
 }
 
 #[test]
-fn uverbs_structs_are_the_kernels() {
-    let claims = uverbs::LAYOUTS.iter().copied().flatten().flat_map(|layout| {
+fn command_structs_are_the_kernels() {
+    let layouts = uverbs::LAYOUTS.iter().copied().flatten().chain(rdma_cm::C_LAYOUTS);
+    let claims = layouts.flat_map(|layout| {
         let offsets = layout.fields.iter().map(|(field, offset)| {
-            (format!("offsetof(struct {}, {field})", layout.name), *offset as u64)
+            (format!("offsetof(struct {}, {})", layout.name, field.trim_start_matches("r#")), *offset as u64)
         });
         offsets.chain([(format!("sizeof(struct {})", layout.name), layout.size as u64)])
     });
@@ -75,6 +79,8 @@ fn constants_have_cs_values() {
     );
     enums!(WcOpcode = "IBV_WC_", WcStatus = "IBV_WC_", EventType = "IBV_EVENT_");
     enums!(Advice = "IBV_ADVISE_MR_ADVICE_", DriverId = "RDMA_DRIVER_");
+    enums!(rdma_cm::Cmd = "RDMA_USER_CM_CMD_", rdma_cm::PortSpace = "RDMA_PS_");
+    enums!(rdma_cm::QueryOption = "RDMA_USER_CM_QUERY_", rdma_cm::JoinFlag = "RDMA_MC_JOIN_FLAG_");
     enums!(uverbs::ioctl::Object = "UVERBS_OBJECT_");
     flags!(SendFlags = "IBV_SEND_", WcFlags = "IBV_WC_", WcFields = "IBV_WC_EX_WITH_");
     flags!(CqInitMask = "IBV_CQ_INIT_ATTR_MASK_", CqFlags = "IBV_CREATE_CQ_ATTR_");

@@ -1,6 +1,6 @@
 //! The simulator's frame, judged by the distribution's C providers.
 
-mod held;
+pub mod held;
 mod life_cycle;
 mod limits;
 mod loading;

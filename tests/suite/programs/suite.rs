@@ -7,6 +7,9 @@ fn compare_providers(device: Device) {
     let [reference, ours] =
         Provider::BOTH.map(|provider| pyverbs::on_simulator(Suite::System, device, provider));
     pyverbs::compare(device, &reference, &ours);
+    if device != Device::Efa {
+        reference.assert_passes(&["test_rdmacm."]);
+    }
 }
 
 #[test]

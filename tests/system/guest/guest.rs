@@ -31,12 +31,13 @@ pub struct Guest {
     device: Device,
     kernel: Kernel,
     settings: Vec<String>,
+    has_connection_manager: bool,
 }
 
 impl Guest {
     /// A guest that runs [`Kernel::Stable`].
     pub fn new(device: Device) -> Self {
-        Self { device, kernel: Kernel::Stable, settings: Vec::new() }
+        Self { device, kernel: Kernel::Stable, settings: Vec::new(), has_connection_manager: false }
     }
 
     /// Chooses the kernel. The rdmavt module is written for [`Kernel::Stable`] only.
@@ -50,6 +51,13 @@ impl Guest {
     pub fn set(mut self, key: &str, value: impl Display) -> Self {
         assert_eq!(self.device, Device::Efa, "only the EFA guest has a model to set");
         self.settings.push(format!("{key}={value}"));
+        self
+    }
+
+    /// Adds `rdma_cm` and IPoIB to an rdmavt guest. Its port then expects a subnet manager at its
+    /// own LID, which the first job must start: see `subnet_admin.c`.
+    pub fn connection_manager(mut self) -> Self {
+        self.has_connection_manager = true;
         self
     }
 
@@ -82,7 +90,12 @@ impl Guest {
 
     fn qemu(&self, folder: &Path) -> Command {
         let tree = Tree::of(self.kernel);
-        let parameters = if self.device == Device::Qib { "qib=1" } else { "" };
+        let kind = if self.device == Device::Qib { "qib=1" } else { "" };
+        let (modules, subnet) = if self.has_connection_manager {
+            ("rdma_ucm ib_umad ib_ipoib", "sm_lid=1")
+        } else {
+            ("", "")
+        };
         let share = "local,security_model=none,multidevs=remap";
 
         let mut qemu = qemu::command();
@@ -96,8 +109,8 @@ impl Guest {
         qemu.args(["-virtfs", &format!("{share},mount_tag=host,path=/,readonly=on")]);
         qemu.args(["-virtfs", &format!("{share},mount_tag=jobs,path=.")]);
         qemu.arg("-kernel").arg(tree.image());
-        qemu.arg("-initrd").arg(initramfs::build(&tree, self.device));
-        qemu.args(["-append", &format!("{COMMAND_LINE} parameters={parameters}")]);
+        qemu.arg("-initrd").arg(initramfs::build(&tree, self.device, modules));
+        qemu.args(["-append", &format!("{COMMAND_LINE} parameters=\"{kind} {subnet}\"")]);
         qemu
     }
 

@@ -10,16 +10,16 @@ use crate::kernel::Tree;
 const INIT: &str = include_str!("init");
 const PACK: &str = include_str!("pack-initramfs");
 
-/// The archive that brings up `device` on the kernel in `tree`.
-pub fn build(tree: &Tree, device: Device) -> PathBuf {
+/// The archive that brings up `device` on the kernel in `tree`, after further `modules`.
+pub fn build(tree: &Tree, device: Device, modules: &str) -> PathBuf {
     let driver = match device {
         Device::Efa => tree.efa(),
         Device::Hfi1 | Device::Qib => tree.rvtloop(),
     };
-    let folder = cached(&paths::cache(), "initramfs", (&driver, INIT, PACK), |folder| {
+    let folder = cached(&paths::cache(), "initramfs", (&driver, INIT, PACK, modules), |folder| {
         fs::write(folder.join("init"), INIT).expect("write init");
         fs::copy(&driver, folder.join("driver.ko")).expect("copy the driver");
-        tree.shell(folder, PACK).sets_up();
+        tree.shell(folder, PACK).env("MODULES", modules).sets_up();
     });
     folder.join("initramfs.cpio")
 }

@@ -16,6 +16,10 @@ static bool qib;
 module_param(qib, bool, 0444);
 MODULE_PARM_DESC(qib, "register as RDMA_DRIVER_QIB instead of RDMA_DRIVER_HFI1");
 
+static ushort sm_lid;
+module_param(sm_lid, ushort, 0444);
+MODULE_PARM_DESC(sm_lid, "where the subnet manager is, if there is one");
+
 static int warn_now(const char *value, const struct kernel_param *parameter)
 {
     WARN(true, "rvtloop: asked to warn\n");
@@ -391,6 +395,7 @@ static void init_port(struct rvt_dev_info *rdi)
 {
     loop->pkeys[0] = IB_DEFAULT_PKEY_FULL;
     loop->port.gid_prefix = cpu_to_be64(0xfe80ULL << 48);
+    loop->port.sm_lid = sm_lid;
     spin_lock_init(&loop->port.lock);
     rvt_init_port(rdi, &loop->port, 0, loop->pkeys);
     for (int i = 0; i < RVT_MAX_TRAP_LISTS; i++)

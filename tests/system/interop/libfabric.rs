@@ -1,4 +1,5 @@
-//! `fi_pingpong` over libfabric's EFA provider, between two devices, with its data check on.
+//! `fi_pingpong` over libfabric's EFA provider, between two devices, and over its verbs
+//! provider, with its data check on.
 
 use std::process::Command;
 
@@ -53,6 +54,32 @@ fn the_systems_libfabric_exchanges_datagrams() {
 #[test]
 fn the_systems_libfabric_exchanges_reliable_messages() {
     on_the_systems_libfabric(RELIABLE);
+}
+
+#[test]
+fn the_verbs_provider_connects_on_hfi1_and_qib() {
+    on_loopback_only(|| {
+        for (device, provider) in
+            Device::RDMAVT.into_iter().flat_map(|it| Provider::BOTH.map(|by| (it, by)))
+        {
+            let sim = Sim::new(device).provider(provider).witnessed();
+            for endpoint in ["msg", "rdm"] {
+                // For its usual 1,024 peers, RxM would ask for a larger CQ than qib has.
+                let line = format!(
+                    "env FI_UNIVERSE_SIZE=16 fi_pingpong -p verbs -e {endpoint} -c -I 10 -S 65536"
+                );
+                let side = || sim.line(&line);
+                let port = Port::reserve();
+                let number = port.number().to_string();
+                let pair = Pair::run(
+                    &port,
+                    side().args(["-B", &number]),
+                    side().args(["-P", &number, "127.0.0.1"]),
+                );
+                sim.assert_served(&pair.client.says("\n64k "));
+            }
+        }
+    });
 }
 
 fn on_libfabric_2(is_direct: bool) {

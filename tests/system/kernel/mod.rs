@@ -1,5 +1,6 @@
 //! `make test-kernel`: the real kernel modules, in a QEMU guest.
 
+mod cm;
 mod efa_model;
 mod guest;
 mod programs;

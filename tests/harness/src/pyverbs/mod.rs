@@ -35,7 +35,9 @@ const EXTENDED_TESTS: &[&str] = &[
 /// Runs the suite on the simulator.
 pub fn on_simulator(suite: Suite, device: Device, provider: Provider) -> Results {
     let sim = Sim::new(device).provider(provider).witnessed();
-    let output = sim.command("sh").args(suite.arguments(device)).start().wait_for(TIMEOUT);
+    let mut shell = sim.command("sh");
+    shell.envs((device != Device::Efa).then_some(("SUITE_ADDRESS", "127.0.0.1")));
+    let output = shell.args(suite.arguments(device)).start().wait_for(TIMEOUT);
     sim.assert_served(&output);
     Results::parse(format!("with {provider:?} on the simulated {device:?}"), &output)
 }

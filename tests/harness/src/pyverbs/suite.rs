@@ -28,7 +28,9 @@ impl Suite {
         let mut arguments = self.python();
         arguments.push(paths::repository().join("tests/harness/programs/run_suite.py").into());
         arguments.extend([self.unpacked().into(), device.name().into()]);
-        if device != Device::Efa {
+        if device == Device::Efa {
+            arguments.push("test_rdmacm".into());
+        } else {
             arguments.extend(["test_efa".into(), KERNEL_BUG.into()]);
         }
         arguments
@@ -54,12 +56,11 @@ impl Suite {
         }
     }
 
-    /// The tests, uncompressed and compiled, without those for other vendors' hardware and for the
-    /// connection manager.
+    /// The tests, uncompressed and compiled, without those for other vendors' hardware.
     fn unpacked(self) -> PathBuf {
         const UNPACK: &str = r#"
             cp -R "$0" tests && cd tests && find . -name '*.gz' -exec gunzip {} +
-            rm -f test_mlx5_* test_cuda_* test_rdmacm.py
+            rm -f test_mlx5_* test_cuda_*
             sh "$@" -m compileall -q .
         "#;
         let sources = self.root().join(SOURCES);

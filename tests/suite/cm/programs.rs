@@ -1,0 +1,65 @@
+//! Other people's programs, as an ordinary user.
+
+use ferrule_harness::cm::{Programs, RPING, RSTREAM, UCMATOSE, WRITE_BW};
+use ferrule_harness::{Device, Provider, Run, Sim};
+
+const fn pair(server: &'static str, client: &'static str, says: &'static str) -> Programs {
+    Programs { server, client, says }
+}
+
+const ALL: &[Programs] = &[
+    RPING,
+    UCMATOSE,
+    RSTREAM,
+    WRITE_BW,
+    pair("rping -s -a ::1 -C 2 -V", "rping -c -a ::1 -C 2 -V -v", "rdma-ping-1:"),
+    pair("udaddy -b @", "udaddy -s @", "return status 0"),
+    pair("mckey -m 239.1.2.3 -b @", "mckey -m 239.1.2.3 -b @ -s", "return status 0"),
+    pair("rdma_server", "rdma_client -s @", "rdma_client: end 0"),
+    pair(
+        "ucmatose -f gid -P ib -b fe80::11:7501:102:304",
+        "ucmatose -f gid -P ib -s fe80::11:7501:102:304",
+        "return status 0",
+    ),
+    pair(
+        "riostream -b @ -T v -S 9000 -I 2 -C 5",
+        "riostream -s @ -T v -S 9000 -I 2 -C 5",
+        "\ncustom",
+    ),
+    pair("cmtime -b @", "cmtime -s @ -c 100", "\ndestroy "),
+    pair("ib_send_lat -z -F -n 100", "ib_send_lat -z -F -n 100 @", " 2       100 "),
+    pair(
+        "fio --name=in --thread --ioengine=rdma --port=7000 --size=1m --rw=read",
+        "fio --name=out --thread --ioengine=rdma --port=7000 --size=1m --rw=write --hostname=@",
+        "io=1024KiB",
+    ),
+];
+
+fn run_all(device: Device, provider: Provider) {
+    let sim = Sim::new(device).provider(provider).witnessed().unprivileged();
+    for programs in ALL {
+        let arguments = programs.arguments("127.0.0.1", |file| sim.readable(&file));
+        let output = sim.command("sh").args(arguments).succeeds().says(programs.says);
+        sim.assert_served(&output);
+    }
+}
+
+#[test]
+fn connect_on_hfi1_with_the_c_provider() {
+    run_all(Device::Hfi1, Provider::System);
+}
+
+#[test]
+fn connect_on_hfi1_with_ours() {
+    run_all(Device::Hfi1, Provider::Ferrule);
+}
+
+#[test]
+fn connect_on_qib_with_the_c_provider() {
+    run_all(Device::Qib, Provider::System);
+}
+
+#[test]
+fn connect_on_qib_with_ours() {
+    run_all(Device::Qib, Provider::Ferrule);
+}

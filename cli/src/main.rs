@@ -29,7 +29,7 @@ Examples:
   ferrule trace --sim hfi1 -- ./my_test      Record its requests, and why any failed
   ferrule stat --watch                       Watch the devices' counters
   ferrule fault add drop probability=1%      Lose packets on the running fabric
-  ferrule explain efa 15                     Look up \"vendor error 15\"
+  ferrule explain 'PASTED LINE'              Look up an error that a program printed
   ferrule doctor                             Check that RDMA works on this host";
 
 /// Run, watch and break RDMA programs

@@ -2,7 +2,7 @@
 
 use ferrule_abi::efa::status::{self, Status};
 
-use super::{Advice, Catalogue, Entry};
+use super::catalogue::{Advice, Catalogue, Entry};
 
 fn advice(code: u8) -> Advice {
     let (causes, cure): (&[_], _) = match code {
@@ -114,14 +114,47 @@ fn advice(code: u8) -> Advice {
     Advice { causes, cure }
 }
 
+/// How the texts of libfabric's releases begin.
+fn libfabric_texts(code: u8) -> &'static [&'static str] {
+    match code {
+        status::FLUSHED => &["Flushed during"],
+        status::LOCAL_ERROR_QP_INTERNAL_ERROR => {
+            &["Internal queue pair error", "Internal QP error"]
+        }
+        status::LOCAL_ERROR_UNSUPPORTED_OP => &["Unsupported operation type"],
+        status::LOCAL_ERROR_INVALID_AH => &["Invalid address handle (local)", "Invalid AH"],
+        status::LOCAL_ERROR_INVALID_LKEY => {
+            &["Local memory registration is invalid", "Invalid LKEY"]
+        }
+        status::LOCAL_ERROR_BAD_LENGTH => &["Message too long"],
+        status::REMOTE_ERROR_BAD_ADDRESS => &["Remote memory registration is invalid"],
+        status::REMOTE_ERROR_ABORT => &["Connection was reset by remote peer"],
+        status::REMOTE_ERROR_BAD_DEST_QPN => &["Bad queue pair (QP) number"],
+        status::REMOTE_ERROR_RNR => &["Destination resource not ready", "Receiver not ready"],
+        status::REMOTE_ERROR_BAD_LENGTH => {
+            &["Remote scatter-gather list too short", "Receiver scatter-gather list"]
+        }
+        status::REMOTE_ERROR_BAD_STATUS => {
+            &["Unexpected status returned", "Unexpected status received"]
+        }
+        status::LOCAL_ERROR_UNRESP_REMOTE => &["Unresponsive remote", "Unresponsive receiver"],
+        status::REMOTE_ERROR_UNKNOWN_PEER => {
+            &["No valid address handle at remote side", "Invalid address handle on remote"]
+        }
+        status::LOCAL_ERROR_UNREACH_REMOTE => &["Unreachable remote"],
+        status::REMOTE_ERROR_FEATURE_MISMATCH => &["Remote feature mismatch"],
+        _ => &[],
+    }
+}
+
 /// Every EFA status.
 pub fn catalogue() -> Catalogue {
     let entry = |status: &Status| Entry {
-        code: status.code.into(),
+        code: Some(status.code.into()),
         name: status.name,
-        aliases: Vec::new(),
+        aliases: libfabric_texts(status.code).iter().map(|&text| text.into()).collect(),
         meaning: status.meaning,
-        advice: advice(status.code),
+        advice: Some(advice(status.code)),
         related: Some(format!(
             "Verbs programs see it as vendor_err {}, with status IBV_WC_{} ({}).",
             status.code, status.verbs, status.verbs.0

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Advice, Catalogue, Entry};
+use super::catalogue::{Advice, Catalogue, Entry};
 
 /// The number, the name, the meaning, the likely causes and the cure.
 type Facts = (i32, &'static str, &'static str, &'static [&'static str], &'static str);
@@ -196,8 +196,8 @@ pub fn catalogue() -> Catalogue {
         let message = io::Error::from_raw_os_error(errno).to_string();
         let mut aliases: Vec<_> = message.split(" (os error").take(1).map(String::from).collect();
         aliases.extend((errno == libc::ENOTSUP).then(|| "ENOTSUP".into()));
-        let advice = Advice { causes, cure };
-        Entry { code: errno.unsigned_abs(), name, aliases, meaning, advice, related: None }
+        let advice = Some(Advice { causes, cure });
+        Entry { code: Some(errno.unsigned_abs()), name, aliases, meaning, advice, related: None }
     };
     let entries = ERRNOS.iter().map(entry).collect();
     Catalogue { topic: "errno", title: "verbs errno", prefix: "", entries }

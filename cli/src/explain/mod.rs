@@ -1,7 +1,12 @@
-//! `ferrule explain`: what an error code means, what usually causes it, and what to do.
+//! `ferrule explain`: what an error, an event or a counter means, what usually causes it, and what to do.
 
+mod catalogue;
+mod counter;
 mod efa;
 mod errno;
+mod event;
+mod line;
+mod message;
 mod recent;
 mod wc;
 
@@ -12,10 +17,13 @@ use clap::{Args, Subcommand};
 use crate::Result;
 use crate::fabric::FabricArg;
 use crate::table::Table;
+use catalogue::{Catalogue, words};
 pub use errno::name as errno_name;
 
 const EXAMPLES: &str = "\
 Examples:
+  ferrule explain 'PASTED LINE'          An error from libfabric, NCCL, UCX, perftest or Open MPI
+  ferrule explain rx_drops               A counter
   ferrule explain efa 15                 The vendor_err of an EFA completion
   ferrule explain wc retry_exc_err       The status of any completion
   ferrule explain errno EOPNOTSUPP       What a verbs call returned
@@ -24,10 +32,13 @@ Examples:
 
 /// Give the meaning, likely causes and cure of an error
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true, arg_required_else_help = true)]
 pub struct ExplainArgs {
     #[command(subcommand)]
-    topic: Topic,
+    topic: Option<Topic>,
+    /// A line that a program printed, or a name or number of any kind
+    #[arg(allow_hyphen_values = true)]
+    text: Vec<String>,
 }
 
 #[derive(Subcommand)]
@@ -38,6 +49,10 @@ enum Topic {
     Wc(Query),
     /// The errno of a verbs call
     Errno(Query),
+    /// An asynchronous event
+    Event(Query),
+    /// A counter that `ferrule stat` shows
+    Counter(Query),
     /// The latest errors on a simulated fabric, each with its exact cause
     Recent(FabricArg),
 }
@@ -49,97 +64,75 @@ struct Query {
     value: Vec<String>,
 }
 
-/// Why an error happens, and how to stop it.
-#[derive(Clone, Copy)]
-struct Advice {
-    causes: &'static [&'static str],
-    cure: &'static str,
-}
-
-/// One error code.
-struct Entry {
-    code: u32,
-    name: &'static str,
-    /// What C's library prints for it, and any other name that it has.
-    aliases: Vec<String>,
-    meaning: &'static str,
-    advice: Advice,
-    /// The same error in another numbering.
-    related: Option<String>,
-}
-
-/// The codes of one kind.
-struct Catalogue {
-    /// The word after `ferrule explain`.
-    topic: &'static str,
-    title: &'static str,
-    /// What C puts before each name.
-    prefix: &'static str,
-    entries: Vec<Entry>,
-}
-
-/// Makes `Remote access error` and `remote-access-error` comparable.
-fn normalise(text: &str) -> String {
-    let words = text.split(|it: char| !it.is_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("_").to_uppercase()
-}
-
-impl Catalogue {
-    /// The entry with this number or name, or else every entry whose name contains it.
-    fn find(&self, query: &str) -> Vec<&Entry> {
-        let query = normalise(query);
-        let query = query.strip_prefix(self.prefix).unwrap_or(&query);
-        let code =
-            query.strip_prefix("0X").map_or(query.parse(), |hex| u32::from_str_radix(hex, 16));
-        let is_exact = |entry: &&Entry| {
-            code == Ok(entry.code)
-                || entry.name == query
-                || entry.aliases.iter().any(|alias| normalise(alias) == query)
-        };
-        match self.entries.iter().find(is_exact) {
-            Some(entry) => vec![entry],
-            None => self.entries.iter().filter(|entry| entry.name.contains(query)).collect(),
-        }
+fn describe(found: &[line::Found<'_>], out: &mut impl Write) -> Result<()> {
+    for (index, (kind, entry)) in found.iter().enumerate() {
+        out.write_all(if index == 0 { b"" } else { b"\n" })?;
+        kind.describe(entry, out)?;
     }
+    Ok(())
+}
 
-    fn list(&self) -> Table {
-        let mut table = Table::new(["CODE", "NAME", "MEANING"]);
-        for entry in &self.entries {
-            table.row([entry.code.to_string(), entry.name.into(), entry.meaning.into()]);
-        }
-        table
+/// Explains something of a known kind, or lists them all.
+fn look_up(kind: Catalogue, query: &Query, out: &mut impl Write) -> Result<()> {
+    let query = query.value.join(" ");
+    let line = words(&query);
+    if line.is_empty() {
+        return Ok(write!(out, "{}", kind.list())?);
     }
-
-    fn describe(&self, entry: &Entry, out: &mut impl Write) -> io::Result<()> {
-        writeln!(out, "{} {} ({:#x}): {}", self.title, entry.code, entry.code, entry.name)?;
-        writeln!(out, "{}", entry.meaning)?;
-        if let Some(related) = &entry.related {
-            writeln!(out, "{related}")?;
-        }
-        writeln!(out, "\nLikely causes:")?;
-        for cause in entry.advice.causes {
-            writeln!(out, "  - {cause}")?;
-        }
-        writeln!(out, "\nCure: {}", entry.advice.cure)
-    }
-
-    fn answer(&self, query: &Query, out: &mut impl Write) -> Result<()> {
-        let query = query.value.join(" ");
-        if normalise(&query).is_empty() {
-            return Ok(write!(out, "{}", self.list())?);
-        }
-        let Self { topic, title, .. } = self;
-        match self.find(&query).as_slice() {
-            [entry] => Ok(self.describe(entry, out)?),
+    let Catalogue { topic, title, .. } = kind;
+    match &kind.find(&line).map_or_else(|| kind.search(&line), |entry| vec![entry])[..] {
+        [entry] => Ok(kind.describe(entry, out)?),
+        [] => match &line::certain(std::slice::from_ref(&kind), &line)[..] {
             [] => {
                 Err(format!("{query:?} is no known {title}; `ferrule explain {topic}` lists them")
                     .into())
             }
-            several => {
-                let names: Vec<_> =
-                    several.iter().map(|it| format!("{} ({})", it.name, it.code)).collect();
-                Err(format!("{query:?} could be {}", names.join(" or ")).into())
+            found => describe(found, out),
+        },
+        several => {
+            let name = |it: &&catalogue::Entry| match it.code {
+                Some(code) => format!("{} ({code})", it.name),
+                None => it.name.into(),
+            };
+            let names: Vec<_> = several.iter().map(name).collect();
+            Err(format!("{query:?} could be {}", names.join(" or ")).into())
+        }
+    }
+}
+
+/// Explains whatever `text` mentions, the most exact kind first.
+fn interpret(text: &str, out: &mut impl Write) -> Result<()> {
+    let catalogues = [
+        efa::catalogue(),
+        wc::catalogue(),
+        event::catalogue(),
+        message::catalogue(),
+        errno::catalogue(),
+        counter::catalogue(),
+    ];
+    let line = words(text);
+    let certain = line::certain(&catalogues, &line);
+    if !certain.is_empty() {
+        return describe(&certain, out);
+    }
+    let guesses = if line.is_empty() { Vec::new() } else { line::guesses(&catalogues, &line) };
+    match guesses.len() {
+        0 => Err(format!(
+            "{text:?} names no status, event, errno or counter that ferrule knows; run the program \
+             under `ferrule trace`, or with VERBS_LOG_LEVEL=1"
+        )
+        .into()),
+        1 => describe(&guesses, out),
+        _ => {
+            let mut table = Table::new(["FOR MORE", "NAME", "MEANING"]);
+            for (kind, entry) in guesses {
+                let command = match entry.code {
+                    Some(code) => format!("ferrule explain {} {code}", kind.topic),
+                    None => format!("ferrule explain {}", entry.name),
+                };
+                table.row([command, entry.name.into(), entry.meaning.into()]);
             }
+            Ok(write!(out, "{text:?} has several meanings:\n\n{table}")?)
         }
     }
 }
@@ -148,9 +141,12 @@ impl Catalogue {
 pub fn run(args: &ExplainArgs) -> Result<()> {
     let out = &mut io::stdout().lock();
     match &args.topic {
-        Topic::Efa(query) => efa::catalogue().answer(query, out),
-        Topic::Wc(query) => wc::catalogue().answer(query, out),
-        Topic::Errno(query) => errno::catalogue().answer(query, out),
-        Topic::Recent(fabric) => recent::print(fabric, out),
+        None => interpret(&args.text.join(" "), out),
+        Some(Topic::Efa(query)) => look_up(efa::catalogue(), query, out),
+        Some(Topic::Wc(query)) => look_up(wc::catalogue(), query, out),
+        Some(Topic::Errno(query)) => look_up(errno::catalogue(), query, out),
+        Some(Topic::Event(query)) => look_up(event::catalogue(), query, out),
+        Some(Topic::Counter(query)) => look_up(counter::catalogue(), query, out),
+        Some(Topic::Recent(fabric)) => recent::print(fabric, out),
     }
 }

@@ -3,7 +3,7 @@
 use ferrule_abi::efa;
 use ferrule_abi::verbs::WcStatus;
 
-use super::{Advice, Catalogue, Entry};
+use super::catalogue::{Advice, Catalogue, Entry};
 
 /// The text of `ibv_wc_status_str`, the meaning, the likely causes and the cure.
 type Facts = (&'static str, &'static str, &'static [&'static str], &'static str);
@@ -174,6 +174,17 @@ fn facts(status: WcStatus) -> Facts {
     }
 }
 
+/// What UCX prints for a status that it read from the CQ by itself.
+fn ucx_text(status: WcStatus) -> Option<&'static str> {
+    match status {
+        WcStatus::RETRY_EXC_ERR => Some("Transport retry count exceeded"),
+        WcStatus::RNR_RETRY_EXC_ERR => Some("Receive-no-ready retry count exceeded"),
+        WcStatus::WR_FLUSH_ERR => Some("WR flushed because QP in error state"),
+        WcStatus::REM_ABORT_ERR => Some("Remote side aborted"),
+        _ => None,
+    }
+}
+
 fn efa_statuses(status: WcStatus) -> Option<String> {
     let sources = efa::status::ALL.iter().filter(|source| source.verbs == status);
     let codes: Vec<_> = sources.map(|source| source.code.to_string()).collect();
@@ -186,8 +197,9 @@ fn efa_statuses(status: WcStatus) -> Option<String> {
 pub fn catalogue() -> Catalogue {
     let entry = |&(status, name): &(WcStatus, &'static str)| {
         let (text, meaning, causes, cure) = facts(status);
-        let (advice, related) = (Advice { causes, cure }, efa_statuses(status));
-        Entry { code: status.0, name, aliases: vec![text.into()], meaning, advice, related }
+        let (advice, related) = (Some(Advice { causes, cure }), efa_statuses(status));
+        let aliases = [text].into_iter().chain(ucx_text(status)).map(String::from).collect();
+        Entry { code: Some(status.0), name, aliases, meaning, advice, related }
     };
     let entries = WcStatus::NAMED.iter().map(entry).collect();
     Catalogue { topic: "wc", title: "completion status", prefix: "IBV_WC_", entries }

@@ -79,6 +79,10 @@ impl Device {
         by_id.map(String::from).or_else(|| self.link("device/driver"))
     }
 
+    pub fn is_efa(&self) -> bool {
+        self.driver().as_deref() == Some("efa")
+    }
+
     /// Its address on its bus, such as `0000:81:00.0`.
     pub fn bus_address(&self) -> Option<String> {
         self.link("device")
@@ -121,6 +125,10 @@ pub struct Port {
 }
 
 impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state == "ACTIVE"
+    }
+
     /// The driver's counters, which qib keeps under another name.
     pub fn hw_counters(&self) -> Counters {
         ["hw_counters", "diag_counters"]

@@ -1,15 +1,27 @@
-//! Checks of each device that the kernel offers: its node, its provider and its ports.
+//! Checks of each device that the kernel offers: its node, its provider, its ports and its features.
 
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use super::exchange::Arrival;
+use super::finding::{Check, Finding};
 use super::libraries::{Layout, PROVIDER_PACKAGE, is_ours};
-use super::probe::Survey;
-use super::{Check, Finding};
+use super::probe::{Served, Survey};
 use crate::sysfs::{Device, Sysfs};
 
 const CHECK: Check = Check("device");
+
+/// The bits of `efadv_device_attr.device_caps`, from the lowest.
+const EFA_FEATURES: [&str; 7] = [
+    "RDMA read",
+    "RNR retry",
+    "source GIDs",
+    "RDMA write",
+    "unsolicited write receives",
+    "CQs in a dmabuf",
+    "completion counters",
+];
 
 /// The provider that takes devices of a kernel driver.
 fn provider_for(driver: &str) -> &str {
@@ -72,36 +84,99 @@ fn service(device: &Device, survey: &Survey) -> Finding {
     }
 }
 
-fn inactive_ports(device: &Device) -> impl Iterator<Item = Finding> {
-    device.ports().into_iter().filter(|port| port.state != "ACTIVE").map(|port| {
-        Check("port").warning(
+/// A port that is down is an error only if no other is up.
+fn inactive_ports(device: &Device, any_is_active: bool) -> impl Iterator<Item = Finding> {
+    let finding = if any_is_active { Check::warning } else { Check::error };
+    device.ports().into_iter().filter(|port| !port.is_active()).map(move |port| {
+        finding(
+            Check("port"),
             format!("{} port {} is {}", device.name, port.number, port.state),
             "Check the cable and the subnet manager. On the simulator, run `ferrule fault link up`.",
         )
     })
 }
 
+fn messages(served: &Served) -> impl Iterator<Item = Finding> {
+    const CHECK: Check = Check("message");
+    served.messages.iter().map(|(port, arrival)| {
+        let between = format!("between two QPs of {} port {port}", served.name);
+        match arrival {
+            Arrival::Arrived => CHECK.ok(format!("a message passes {between}")),
+            Arrival::Silence => CHECK.error(
+                format!("messages {between} are sent, but never arrive"),
+                "Read dmesg, and see which counters rise in `ferrule stat --watch`. On AWS, the security group must allow all traffic to and from itself.",
+            ),
+            Arrival::Failed(why) => CHECK.error(
+                format!("no message passes {between}: {why}"),
+                "Run `ferrule explain` on this line, or `VERBS_LOG_LEVEL=1 ferrule run -- ibv_ud_pingpong`.",
+            ),
+        }
+    })
+}
+
+fn efa_features(served: &Served) -> Option<Finding> {
+    let capabilities = served.efa_capabilities?;
+    let names = |has: bool| {
+        let bits = EFA_FEATURES
+            .iter()
+            .enumerate()
+            .filter(|(bit, _)| (capabilities >> bit & 1 == 1) == has);
+        let names: Vec<_> = bits.map(|(_, &name)| name).collect();
+        if names.is_empty() { "none".into() } else { names.join(", ") }
+    };
+    // An old C provider hides the bits that it does not know.
+    let lacks = if is_ours(&served.provider) { "lacks" } else { "it or its provider lacks" };
+    Some(Check("features").ok(format!(
+        "{} has: {}; {lacks}: {}",
+        served.name,
+        names(true),
+        names(false)
+    )))
+}
+
+fn connection_manager(devices: &[Device]) -> Finding {
+    const CHECK: Check = Check("rdma-cm");
+    const NODE: &str = "/dev/infiniband/rdma_cm";
+    if devices.iter().all(Device::is_efa) {
+        return CHECK
+            .ok("EFA has no connection manager, so rping and perftest's -R do not work on it");
+    }
+    match File::options().read(true).write(true).open(NODE) {
+        Ok(_) => CHECK.ok("the connection manager is there"),
+        Err(error) => CHECK.warning(
+            format!("programs that use librdmacm have no connection manager: {NODE}: {error}"),
+            format!("Run `modprobe rdma_ucm`, and give a container `--device {NODE}`."),
+        ),
+    }
+}
+
 /// Checks every device. Without a survey, only what needs no libibverbs is checked.
 pub fn check(survey: Option<&Survey>) -> Vec<Finding> {
     let sysfs = Sysfs::from_environment();
-    let mut findings = Vec::new();
-    for device in sysfs.devices() {
-        findings.extend(match sysfs.node_of(&device) {
+    let (devices, mut findings) = (sysfs.devices(), Vec::new());
+    let any_is_active = devices.iter().flat_map(Device::ports).any(|port| port.is_active());
+    for device in &devices {
+        findings.extend(match sysfs.node_of(device) {
             Some(node) => {
-                node_problem(&device.name, &node).or_else(|| Some(service(&device, survey?)))
+                node_problem(&device.name, &node).or_else(|| Some(service(device, survey?)))
             }
             None => Some(CHECK.error(
                 format!("{} has no interface for user programs", device.name),
                 "Run `modprobe ib_uverbs`.",
             )),
         });
-        findings.extend(inactive_ports(&device));
+        findings.extend(inactive_ports(device, any_is_active));
+        for served in survey.iter().flat_map(|it| &it.devices).filter(|it| it.name == device.name) {
+            findings.extend(messages(served).chain(efa_features(served)));
+        }
     }
-    if sysfs.devices().is_empty() {
+    if devices.is_empty() {
         findings.push(CHECK.error(
             "the kernel offers no RDMA device",
             "Load the adapter's driver with modprobe, or simulate one: `ferrule run --sim efa -- COMMAND`.",
         ));
+    } else {
+        findings.push(connection_manager(&devices));
     }
     findings
 }

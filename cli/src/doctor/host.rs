@@ -3,8 +3,8 @@
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use super::finding::{Check, Finding};
 use super::probe::{self, Failure};
-use super::{Check, Finding};
 
 /// The kernel's old default, which containers still get. It is too little for any real program.
 const HOPELESS_LIMIT: u64 = 64 << 10;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use super::finding::{Check, Finding};
 use super::probe::{Failure, Survey};
-use super::{Check, Finding};
 
 const RELEASES: std::ops::RangeInclusive<u32> = 36..=65;
 const OUR_DRIVERS: [&str; 3] = ["efa", "hfi1verbs", "ipathverbs"];

@@ -1,22 +1,26 @@
 //! `ferrule doctor`: whether RDMA will work here, and what to do about whatever is wrong.
 //!
-//! It predicts as little as it can. A child process loads the real libibverbs and opens each
-//! device, and the other checks explain what that child found.
+//! It predicts as little as it can. A child process loads the real libibverbs, opens each
+//! device and sends it a message, and the other checks explain what that child found.
 
 mod devices;
+mod exchange;
+mod finding;
 mod host;
 mod libraries;
+mod peer;
 mod probe;
+mod verbs;
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use ferrule_protocol::client::Connection;
-use serde::Serialize;
 
 use crate::Result;
 use crate::fabric::{self, FabricArg};
+use finding::{Finding, Level};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -26,7 +30,9 @@ The exit status is 0 if RDMA will work, and 1 if any finding is an error.
 Examples:
   ferrule doctor                             Check the real devices
   ferrule run -- ferrule doctor              Check them with ferrule's providers
-  ferrule run --sim efa -- ferrule doctor    Check a simulated device";
+  ferrule run --sim efa -- ferrule doctor    Check a simulated device
+  ferrule doctor --listen                    On one host, and then on another...
+  ferrule doctor --peer 10.0.0.7             ...to send messages between the two";
 
 /// Check that RDMA will work on this host
 #[derive(clap::Args)]
@@ -37,43 +43,14 @@ pub struct DoctorArgs {
     json: bool,
     #[command(flatten)]
     fabric: FabricArg,
+    #[command(flatten)]
+    peer: peer::PeerArgs,
     /// Be the child that loads libibverbs
     #[arg(long, hide = true)]
     probe: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Level {
-    Ok,
-    Warning,
-    Error,
-}
-
-#[derive(Serialize)]
-struct Finding {
-    check: &'static str,
-    level: Level,
-    message: String,
-    remedy: Option<String>,
-}
-
-/// The name of a check, from which its findings are made.
-#[derive(Clone, Copy)]
-struct Check(&'static str);
-
-impl Check {
-    fn ok(self, message: impl Into<String>) -> Finding {
-        Finding { check: self.0, level: Level::Ok, message: message.into(), remedy: None }
-    }
-
-    fn warning(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        Finding { level: Level::Warning, remedy: Some(remedy.into()), ..self.ok(message) }
-    }
-
-    fn error(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
-        Finding { level: Level::Error, ..self.warning(message, remedy) }
-    }
+    /// Be the child that exchanges messages with the peer on standard input
+    #[arg(long, hide = true, group = "meeting")]
+    probe_peer: bool,
 }
 
 fn examine() -> Vec<Finding> {
@@ -104,11 +81,11 @@ fn print(findings: &[Finding], works: bool, out: &mut impl Write) -> io::Result<
 }
 
 /// Starts again inside a run on `fabric`, since only a run can reach its devices.
-fn restart_on(fabric: &Connection, json: bool) -> Result<ExitCode> {
+fn restart_on(fabric: &Connection) -> Result<ExitCode> {
     let (ferrule, name) = (std::env::current_exe()?, fabric.name().to_string());
     let mut run = Command::new(&ferrule);
     run.args(["run", "--sim", &fabric.settings().kind, "--fabric", &name, "--"]);
-    Err(run.arg(&ferrule).arg("doctor").args(json.then_some("--json")).exec().into())
+    Err(run.arg(&ferrule).args(std::env::args_os().skip(1)).exec().into())
 }
 
 /// Prints the findings.
@@ -118,11 +95,16 @@ pub fn run(args: &DoctorArgs) -> Result<ExitCode> {
         writeln!(out, "{}", serde_json::to_string(&probe::survey())?)?;
         return Ok(ExitCode::SUCCESS);
     }
+    if args.probe_peer {
+        writeln!(out, "{}", serde_json::to_string(&probe::meet(args.peer.device.as_deref()))?)?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let chosen = args.fabric.connect_if_chosen()?;
     if let Some(other) = chosen.filter(|it| Some(it.name().to_string()) != fabric::enclosing()) {
-        return restart_on(&other, args.json);
+        return restart_on(&other);
     }
-    let findings = examine();
+    let mut findings = examine();
+    findings.extend(peer::check(&args.peer)?);
     let works = findings.iter().all(|finding| finding.level != Level::Error);
     if args.json {
         let report =

@@ -2,16 +2,18 @@
 //!
 //! This happens in a child process, so that a provider that crashes becomes a finding.
 
-#![allow(unsafe_code)]
+use std::net::TcpStream;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::{env, io};
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::{env, fs, io, mem, ptr};
-
-use ferrule_abi::verbs::driver::VerbsDevice;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use super::exchange::{self, Arrival, Link};
+use super::verbs;
+use crate::sysfs::Sysfs;
 
 /// What libibverbs does in this environment.
 #[derive(Serialize, Deserialize)]
@@ -33,6 +35,10 @@ pub struct Served {
     pub provider: PathBuf,
     /// Why `ibv_open_device` failed, if it did.
     pub open_error: Option<String>,
+    /// For each active port, what became of a message between two of its QPs.
+    pub messages: Vec<(u8, Arrival)>,
+    /// Its `device_caps`, if it is an EFA.
+    pub efa_capabilities: Option<u32>,
 }
 
 /// Why there is no survey.
@@ -44,15 +50,18 @@ pub enum Failure {
     Child(String),
 }
 
-/// Runs the survey in a child, which is started through `ferrule LAUNCHER...` if that is given.
-pub fn ask(launcher: &[&str]) -> Result<Survey, Failure> {
+fn in_a_child<T: DeserializeOwned>(
+    launcher: &[&str],
+    options: &[&str],
+    stdin: Stdio,
+) -> Result<T, Failure> {
     let failed = |error: io::Error| Failure::Child(error.to_string());
     let ferrule = env::current_exe().map_err(failed)?;
     let mut child = Command::new(&ferrule);
     if !launcher.is_empty() {
         child.args(launcher).arg("--").arg(&ferrule);
     }
-    let output = child.args(["doctor", "--probe"]).output().map_err(failed)?;
+    let output = child.arg("doctor").args(options).stdin(stdin).output().map_err(failed)?;
     serde_json::from_slice(&output.stdout).unwrap_or_else(|_| {
         let complaints = String::from_utf8_lossy(&output.stderr);
         let last = complaints.lines().last().unwrap_or_default().trim_start_matches("ferrule: ");
@@ -60,61 +69,61 @@ pub fn ask(launcher: &[&str]) -> Result<Survey, Failure> {
     })
 }
 
-fn load(name: &CStr) -> Result<(), String> {
-    // SAFETY: the name is a C string, and running the library's constructors is the purpose.
-    // After a failure, `dlerror` gives a C string; this process has one thread.
-    unsafe {
-        match libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL).is_null() {
-            true => Err(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned()),
-            false => Ok(()),
-        }
-    }
+/// Runs [`survey`] in a child, which is started through `ferrule LAUNCHER...` if that is given.
+pub fn ask(launcher: &[&str]) -> Result<Survey, Failure> {
+    in_a_child(launcher, &["--probe"], Stdio::null())
 }
 
-/// A symbol as a linked program would get it, preload libraries included.
-fn symbol(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the name is a C string.
-    Some(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) }).filter(|it| !it.is_null())
+/// Runs [`meet`] in a child.
+pub fn ask_peer(peer: TcpStream, device: Option<&str>) -> Result<Vec<Link>, Failure> {
+    let device = device.map(|name| format!("--device={name}"));
+    let options: Vec<_> = ["--probe-peer"].into_iter().chain(device.as_deref()).collect();
+    in_a_child(&[], &options, OwnedFd::from(peer).into())
 }
 
-fn file_holding(address: *const c_void) -> PathBuf {
-    // SAFETY: `Dl_info` is plain data. On success `dli_fname` is a C string of the loader's.
-    let name = unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        if libc::dladdr(address, &mut info) == 0 { c"" } else { CStr::from_ptr(info.dli_fname) }
-    };
-    let path = Path::new(OsStr::from_bytes(name.to_bytes()));
-    fs::canonicalize(path).unwrap_or_else(|_| path.into())
+fn open_devices() -> Result<Vec<verbs::Device>, Failure> {
+    verbs::load(c"libibverbs.so.1").and_then(|()| verbs::devices()).map_err(Failure::NoLibrary)
 }
 
-fn devices() -> Option<Vec<Served>> {
-    type List = unsafe extern "C" fn(*mut c_int) -> *const *mut VerbsDevice;
-    type Open = unsafe extern "C" fn(*mut VerbsDevice) -> *mut c_void;
-    let (list, open) = (symbol(c"ibv_get_device_list")?, symbol(c"ibv_open_device")?);
-    let mut served = Vec::new();
-    // SAFETY: the types are those of verbs.h. The list ends with a null pointer, and each device
-    // is the head of a `verbs_device`. The process exits soon, which closes what it opened.
-    unsafe {
-        let mut next = mem::transmute::<*mut c_void, List>(list)(ptr::null_mut());
-        while let Some(&device) = next.as_ref().filter(|device| !device.is_null()) {
-            let failed = mem::transmute::<*mut c_void, Open>(open)(device).is_null();
-            let open_error = failed.then(|| io::Error::last_os_error().to_string());
-            let name = CStr::from_ptr((&raw const (*device).device.name).cast()).to_string_lossy();
-            let provider = file_holding((*device).ops.cast());
-            served.push(Served { name: name.into_owned(), provider, open_error });
-            next = next.add(1);
-        }
-    }
-    Some(served)
+fn active_ports(device: &str) -> Vec<u8> {
+    let devices = Sysfs::from_environment().devices();
+    let ports = devices.iter().filter(|it| it.name == device).flat_map(|it| it.ports());
+    ports.filter(|port| port.is_active()).filter_map(|port| port.number.try_into().ok()).collect()
 }
 
 /// Runs the survey in this process.
 pub fn survey() -> Result<Survey, Failure> {
-    load(c"libibverbs.so.1").map_err(Failure::NoLibrary)?;
+    let devices = open_devices()?;
     let incomplete = || Failure::NoLibrary("libibverbs.so.1 lacks the verbs functions".into());
-    let libibverbs = file_holding(symbol(c"ibv_wc_status_str").ok_or_else(incomplete)?);
-    let devices = devices().ok_or_else(incomplete)?;
-    // Last, because loading a provider registers it and so changes who serves a device.
-    let libefa = load(c"libefa.so.1").ok().and_then(|()| symbol(c"efadv_query_device"));
-    Ok(Survey { libibverbs, libefa: libefa.map(|address| file_holding(address)), devices })
+    let libibverbs = verbs::file_of(c"ibv_wc_status_str").ok_or_else(incomplete)?;
+    // Only now, because loading a provider registers it and so changes who serves a device.
+    let libefa =
+        verbs::load(c"libefa.so.1").ok().and_then(|()| verbs::file_of(c"efadv_query_device"));
+    let examine = |verbs::Device { name, provider, context }| {
+        let messages = context.iter().flat_map(|context| {
+            active_ports(&name).into_iter().map(|port| (port, exchange::within(context, port)))
+        });
+        Served {
+            messages: messages.collect(),
+            efa_capabilities: context.iter().find_map(|it| it.efa_capabilities().ok()),
+            open_error: context.err(),
+            name,
+            provider,
+        }
+    };
+    Ok(Survey { libibverbs, libefa, devices: devices.into_iter().map(examine).collect() })
+}
+
+/// Exchanges messages with the doctor at the other end of standard input, from every device that
+/// can send or only from the one named.
+pub fn meet(only: Option<&str>) -> Result<Vec<Link>, Failure> {
+    let stream = io::stdin().as_fd().try_clone_to_owned();
+    let stream = TcpStream::from(stream.map_err(|error| Failure::Child(error.to_string()))?);
+    let mut devices = open_devices()?;
+    devices.retain(|device| only.is_none_or(|name| name.eq_ignore_ascii_case(&device.name)));
+    let qp = |device: verbs::Device| {
+        let qp = device.context.ok()?.datagram_qp(*active_ports(&device.name).first()?).ok()?;
+        Some((device.name, qp))
+    };
+    exchange::across(&stream, devices.into_iter().filter_map(qp).collect()).map_err(Failure::Child)
 }

@@ -1,12 +1,14 @@
 //! `ferrule doctor` on hosts that are broken in the ways that hosts really are.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ferrule_harness::steps::Lines;
-use ferrule_harness::{Device, Provider, Release, Run, Sim, paths};
+use ferrule_harness::{Device, Output, Port, Provider, Release, Run, Sim, paths};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -16,7 +18,10 @@ struct Findings(Vec<Value>);
 impl Findings {
     /// Also checks what holds for every report: the exit status, and a remedy for each problem.
     fn of(command: &mut Command) -> Self {
-        let output = command.args(["doctor", "--json"]).finishes();
+        Self::printed(&command.args(["doctor", "--json"]).finishes())
+    }
+
+    fn printed(output: &Output) -> Self {
         let report = Lines::parse(&output.stdout).0.pop().unwrap_or_else(|| panic!("{output}"));
         let findings = report["findings"].as_array().unwrap().clone();
         let works = findings.iter().all(|finding| finding["level"] != "error");
@@ -234,4 +239,77 @@ fn one_build_serves_the_newest_libibverbs_and_leaves_an_unknown_one_to_its_c_pro
         "ok",
         &["the C provider"],
     );
+}
+
+#[test]
+fn a_host_with_no_active_port_fails() {
+    let sim = Sim::new(Device::Hfi1).option("--fault", "link down");
+    Findings::of(&mut inside(&sim)).has("port", "error", &["hfi1_0 port 1 is DOWN"]);
+}
+
+#[test]
+fn it_sends_a_message_on_each_device_and_fails_if_none_arrives() {
+    for device in Device::ALL {
+        for provider in Provider::BOTH {
+            let sim = Sim::new(device).provider(provider);
+            let manager = if device == Device::Efa { "EFA has no" } else { "is there" };
+            Findings::of(&mut inside(&sim)).has("message", "ok", &[device.name()]).has(
+                "rdma-cm",
+                "ok",
+                &[manager],
+            );
+        }
+    }
+    let silent = Sim::new(Device::Efa).option("--fault", "drop");
+    Findings::of(&mut inside(&silent)).has("message", "error", &["efa_0", "never arrive"]);
+    let full = Sim::new(Device::Qib).option("--fault", "fail qp errno=ENOMEM");
+    Findings::of(&mut inside(&full)).has("message", "error", &["ibv_create_qp: Cannot allocate"]);
+}
+
+#[test]
+fn it_says_what_an_efa_has_and_lacks() {
+    let sim = Sim::new(Device::Efa).set("rdma_write", "off");
+    Findings::of(&mut inside(&sim))
+        .has("features", "ok", &["has: RDMA read", "lacks: RDMA write"])
+        .has("rdma-cm", "ok", &["EFA has no connection manager"]);
+}
+
+/// The findings of a doctor that listens on one device, and of one that calls it from another.
+fn meeting(sim: Sim, devices: [&str; 2]) -> [Findings; 2] {
+    let (sim, port) = (sim.option("--devices", 2), Port::reserve());
+    let side = |role, device| {
+        let address = format!("127.0.0.1:{}", port.number());
+        inside(&sim).args(["doctor", "--json", role, &address, "--device", device]).start()
+    };
+    let mut listener = side("--listen", devices[0]);
+    listener.wait_until("it listens", |_| port.is_listening());
+    let caller = side("--peer", devices[1]);
+    [listener, caller].map(|side| Findings::printed(&side.wait()))
+}
+
+#[test]
+fn two_doctors_exchange_messages_and_explain_silence() {
+    for side in meeting(Sim::new(Device::Hfi1), ["hfi1_0", "HFI1_1"]) {
+        side.has("peer", "ok", &["both ways", "hfi1_0", "hfi1_1"]);
+    }
+    let deaf = Sim::new(Device::Efa).option("--fault", "drop rx device=efa_1");
+    let [listener, caller] = meeting(deaf, ["efa_0", "efa_1"]);
+    listener.has("peer", "error", &["efa_0 hears efa_1", "is not heard", "security group"]);
+    caller.has("peer", "error", &["efa_1 is heard", "hears nothing", "security group"]);
+}
+
+#[test]
+fn a_peer_that_is_absent_or_no_doctor_is_an_error() {
+    let call = |port: u16| {
+        let mut command = inside(&Sim::new(Device::Efa));
+        command.args(["doctor", "--json", "--peer", &format!("127.0.0.1:{port}")]).start()
+    };
+    let closed = Port::reserve();
+    Findings::printed(&call(closed.number()).wait()).has("peer", "error", &["--listen"]);
+
+    let stranger = TcpListener::bind("127.0.0.1:0").unwrap();
+    let caller = call(stranger.local_addr().unwrap().port());
+    let (mut stream, _) = stranger.accept().unwrap();
+    stream.write_all(b"SSH-2.0\r\n").unwrap();
+    Findings::printed(&caller.wait()).has("peer", "error", &["not this version"]);
 }

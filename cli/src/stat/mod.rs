@@ -38,7 +38,7 @@ pub struct StatArgs {
     /// Print JSON, one line for each reading
     #[arg(long, conflicts_with = "prometheus")]
     json: bool,
-    /// Print Prometheus' text format, with node_exporter's names
+    /// Print Prometheus' text format
     #[arg(long)]
     prometheus: bool,
     /// Keep reading, and add each counter's rate to the table

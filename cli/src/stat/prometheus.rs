@@ -1,8 +1,9 @@
 //! A reading in Prometheus' text format.
 //!
-//! EFA's counters have the names that node_exporter's EFA collector gives them, and InfiniBand's
-//! standard ones those of its infiniband collector. Any other counter's name goes in a label,
-//! since a driver may call it anything.
+//! EFA's counters have the names that the EFA build of node_exporter gives them. InfiniBand's
+//! standard ones have those of its infiniband collector, but with our prefix: that collector is on
+//! by default, and a scrape refuses a metric from two sources. Any other counter's name goes in a
+//! label, since a driver may call it anything.
 
 use std::collections::BTreeMap;
 
@@ -68,7 +69,7 @@ impl Metrics {
 
     fn add_port(&mut self, is_efa: bool, device: &str, port: &Port) {
         let labels = format!("{device},{}", label("port", port.port));
-        let state = if is_efa { "node_amazonefa_state_id" } else { "node_infiniband_state_id" };
+        let state = if is_efa { "node_amazonefa_state_id" } else { "ferrule_infiniband_state_id" };
         self.add(
             state,
             "gauge",
@@ -82,7 +83,7 @@ impl Metrics {
         for (name, &value) in &port.counters {
             match STANDARD.iter().find(|known| known.0 == name) {
                 Some((_, metric, unit)) => self.add(
-                    &format!("node_infiniband_{metric}_total"),
+                    &format!("ferrule_infiniband_{metric}_total"),
                     "counter",
                     &format!("From the port's {name} count."),
                     &labels,

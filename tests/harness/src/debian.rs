@@ -11,13 +11,22 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::{Run, paths};
+use crate::{Run, cached, paths};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// The system's hooks tidy up the system's own caches, which are none of our business.
 const NO_HOOKS: &str =
     "#clear APT::Update::Post-Invoke;\n#clear APT::Update::Post-Invoke-Success;\n";
+
+/// The program of Debian 13's package of the same name, which must need no library but libc.
+pub fn program(name: &str) -> PathBuf {
+    let architecture = Command::new("dpkg").arg("--print-architecture").succeeds().stdout;
+    let root = cached(&paths::cache(), name, &architecture, |root| {
+        Archive::open(architecture.trim(), &["trixie"]).unpack(&[name], root);
+    });
+    root.join("usr/bin").join(name)
+}
 
 /// The package lists of some suites for one architecture, freshly downloaded.
 pub struct Archive {

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::debian::Archive;
-use crate::{CProgram, Output, Run, Sim, cached, paths};
+use crate::{CProgram, Output, Run, Sim, debian};
 use serde_json::Value;
 
 /// The step that prints the counters.
@@ -111,13 +110,9 @@ pub fn number(value: &Value) -> u64 {
 /// Asserts that Prometheus' own checker has no complaint about `metrics`.
 #[track_caller]
 pub fn assert_promtool_accepts(metrics: &str) {
-    let architecture = Command::new("dpkg").arg("--print-architecture").succeeds().stdout;
-    let root = cached(&paths::cache(), "promtool", &architecture, |root| {
-        Archive::open(architecture.trim(), &["trixie"]).unpack(&["promtool"], root);
-    });
     let file = tempfile::NamedTempFile::new().expect("create a file");
     std::fs::write(&file, metrics).expect("write the metrics");
     let mut check = Command::new("sh");
-    check.args(["-c", r#""$0" check metrics < "$1""#]).arg(root.join("usr/bin/promtool"));
+    check.args(["-c", r#""$0" check metrics < "$1""#]).arg(debian::program("promtool"));
     check.arg(file.path()).succeeds();
 }

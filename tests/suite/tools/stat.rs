@@ -1,16 +1,26 @@
 //! The forms of `ferrule stat`, on simulated devices and on a sysfs tree laid out as the kernel's.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
 use ferrule_harness::steps::{Lines, assert_promtool_accepts, with_steps};
-use ferrule_harness::{Device, Run, Sim, ferrule};
+use ferrule_harness::{Device, Port, Run, Sim, debian, ferrule};
 use tempfile::TempDir;
 
 /// Another vendor's device, with a name and a counter that need quoting.
 fn foreign_tree() -> TempDir {
     let root = TempDir::new().unwrap();
     for (file, text) in [
+        ("board_id", "1\n"),
+        ("fw_ver", "1.0\n"),
+        ("hca_type", "1\n"),
+        ("ports/1/phys_state", "5: LinkUp\n"),
+        ("ports/1/rate", "100 Gb/sec (4X EDR)\n"),
+        ("ports/2/phys_state", "3: Disabled\n"),
+        ("ports/2/rate", "10 Gb/sec (4X SDR)\n"),
+        ("ports/2/counters/port_xmit_data", "0\n"),
         ("ports/1/state", "4: ACTIVE\n"),
         ("ports/1/counters/port_xmit_data", "250\n"),
         ("ports/1/counters/port_xmit_wait", "N/A (no PMA)\n"),
@@ -63,7 +73,7 @@ fn any_drivers_names_stay_text_to_the_newest_promtool_and_what_is_no_counter_is_
     let output = stat_of(&tree, &["--prometheus"]).succeeds();
     assert_promtool_accepts(&output.stdout);
     output.says(
-        r#"node_infiniband_port_data_transmitted_bytes_total{device="odd\"name\\0",port="1"} 1000"#,
+        r#"ferrule_infiniband_port_data_transmitted_bytes_total{device="odd\"name\\0",port="1"} 1000"#,
     );
 
     let reading = &Lines::parse(&stat_of(&tree, &["--json"]).succeeds().stdout).0[0];
@@ -114,4 +124,33 @@ fn a_missing_device_is_named_and_a_host_with_none_has_empty_metrics() {
     let empty = TempDir::new().unwrap();
     stat_of(&empty, &[]).finishes().failure().says("no RDMA device");
     assert_eq!(stat_of(&empty, &["--prometheus"]).succeeds().stdout, "");
+}
+
+#[test]
+fn the_newest_node_exporter_scrapes_our_file_cleanly_beside_its_own_collector() {
+    let (tree, textfiles, port) = (foreign_tree(), TempDir::new().unwrap(), Port::reserve());
+    let ours = stat_of(&tree, &["--prometheus"]).succeeds().stdout;
+    fs::write(textfiles.path().join("rdma.prom"), &ours).unwrap();
+    let address = format!("127.0.0.1:{}", port.number());
+    let mut exporter = Command::new(debian::program("prometheus-node-exporter"));
+    exporter.args([
+        "--collector.disable-defaults",
+        "--collector.infiniband",
+        "--collector.textfile",
+    ]);
+    exporter.arg("--collector.textfile.directory").arg(textfiles.path());
+    exporter.arg("--path.sysfs").arg(tree.path()).args(["--web.listen-address", &address]);
+    let mut exporter = exporter.start();
+    exporter.wait_until("node_exporter listens", |_| port.is_listening());
+
+    let mut stream = TcpStream::connect(&address).unwrap();
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let scrape = io::read_to_string(stream).unwrap();
+    let log = exporter.stop().stderr;
+    assert!(!log.to_lowercase().contains("level=error"), "{log}");
+    let series =
+        ours.lines().filter(|it| !it.starts_with('#')).map(|it| it.split('{').next().unwrap());
+    for text in series.chain(["node_infiniband_state_id{", "node_textfile_scrape_error 0"]) {
+        assert!(scrape.contains(&format!("\n{text}")), "{text} is not in\n{scrape}");
+    }
 }

@@ -87,6 +87,14 @@ pub fn serve(folder: &Path, settings: &Settings) -> Result<(), Box<dyn Error>> {
     let mut daemon = Daemon::new(folder.path(), settings, core, faults).map_err(in_folder)?;
     epoll::add(&daemon.epoll, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
     detach::release_starter()?;
+    // Nobody reads our stderr now, and the folder goes as we unwind.
+    let mut last_words = folder.path().as_os_str().to_owned();
+    last_words.push(".crash");
+    std::panic::set_hook(Box::new(move |panic| {
+        let file = std::fs::File::create_new(&last_words);
+        let _ =
+            file.and_then(|mut file| io::Write::write_fmt(&mut file, format_args!("{panic}\n")));
+    }));
     daemon.run();
     // Removed while the socket is still open, so that a run which is waiting on it finds a clean start.
     drop(folder);

@@ -45,7 +45,7 @@ pub unsafe fn function<P: Provider>(
             "an older library that lacks this call serves the device; preload this one"
         )
     };
-    log::report(device.to_str().unwrap_or("?"), name.to_str().unwrap_or("?"), errno);
+    log::report(device.to_str().unwrap_or("?"), None, name.to_str().unwrap_or("?"), errno);
     errno.set();
     Err(errno)
 }

@@ -25,6 +25,7 @@ pub mod log;
 pub mod mapping;
 pub mod mmio;
 pub mod objects;
+mod observer;
 mod provider;
 pub mod semaphore;
 mod threads;

@@ -1,9 +1,9 @@
-//! One line for each refused call, when `VERBS_LOG_LEVEL` asks for it.
+//! One line for each refused call, for `VERBS_LOG_LEVEL` and for `ferrule trace`.
 //!
 //! Code that refuses something knows why, and the boundary knows which call on which device it
 //! was. So [`refuse!`](crate::refuse) leaves its reason with the thread, and the boundary prints
 //! it on the way out. A later reason replaces an earlier one, which lets a caller improve on the
-//! kernel's bare errno. Nothing is formatted unless logging is on, and nothing is allocated.
+//! kernel's bare errno. Nothing is formatted unless somebody listens, and nothing is allocated.
 
 use core::cell::RefCell;
 use core::fmt::{self, Write as _};
@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 use std::{env, io};
 
 use crate::Errno;
+use crate::observer::Observer;
 
 /// Gives the named errno, and says why for the log: the value, the limit and the cure.
 ///
@@ -39,6 +40,15 @@ macro_rules! explain {
         $crate::log::note(errno, move |line| write!(line, $($reason)+));
         errno
     }};
+}
+
+/// As [`explain!`], for a reason that takes work to find.
+pub(crate) fn diagnose(
+    errno: Errno,
+    find: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result,
+) -> Errno {
+    note(errno, find);
+    errno
 }
 
 /// Text of bounded length. What does not fit is left out.
@@ -79,8 +89,9 @@ thread_local! {
     static REASON: RefCell<Option<(Errno, Line)>> = const { RefCell::new(None) };
 }
 
-/// Reads `VERBS_LOG_LEVEL` and `VERBS_LOG_FILE`.
+/// Reads `VERBS_LOG_LEVEL` and `VERBS_LOG_FILE`, and looks for an observer.
 pub(crate) fn configure() {
+    Observer::find();
     if env::var("VERBS_LOG_LEVEL").is_ok_and(|level| is_on(&level)) {
         let file = env::var_os("VERBS_LOG_FILE").filter(|path| !path.is_empty());
         DESTINATION.get_or_init(|| file.map(PathBuf::from));
@@ -94,26 +105,55 @@ fn is_on(level: &str) -> bool {
     !matches!(digits.trim_start_matches('0'), "" | "none" | "off")
 }
 
+fn is_heard() -> bool {
+    DESTINATION.get().is_some() || Observer::is_any()
+}
+
 #[doc(hidden)]
 #[cold]
 #[inline(never)]
 pub fn note(errno: Errno, reason: impl FnOnce(&mut dyn fmt::Write) -> fmt::Result) {
-    if DESTINATION.get().is_some() {
+    if is_heard() {
         let mut line = Line::EMPTY;
         let _ = reason(&mut line);
         REASON.set(Some((errno, line)));
     }
 }
 
+/// Gives this thread its place for reasons now. glibc allocates it on first use, and aborts if
+/// that is when memory has run out.
+pub(crate) fn prepare() {
+    if is_heard() {
+        REASON.set(None);
+    }
+}
+
 /// Logs that `call` on `device` is about to return `errno`.
 #[cold]
-pub(crate) fn report(device: &str, call: &str, errno: Errno) {
+pub(crate) fn report(device: &str, observer: Option<Observer>, call: &str, errno: Errno) {
+    if is_heard() {
+        let mut text = Line::EMPTY;
+        let _ = write!(text, "{call}: {errno}");
+        if let Some((_, reason)) = REASON.take().filter(|(noted, _)| *noted == errno) {
+            let _ = write!(text, ": {}", reason.text());
+        }
+        publish(device, observer, errno.get(), text.text());
+    }
+}
+
+/// Logs something that is allowed, but leaves programs waiting for ever.
+#[cold]
+pub(crate) fn warn(device: &str, observer: Option<Observer>, warning: fmt::Arguments<'_>) {
+    let mut text = Line::EMPTY;
+    let _ = text.write_fmt(warning);
+    publish(device, observer, 0, text.text());
+}
+
+fn publish(device: &str, observer: Option<Observer>, errno: i32, text: &str) {
+    observer.inspect(|observer| observer.tell(errno, text));
     let Some(destination) = DESTINATION.get() else { return };
     let mut line = Line::EMPTY;
-    let _ = write!(line, "ferrule: {device}: {call}: {errno}");
-    if let Some((_, reason)) = REASON.take().filter(|(noted, _)| *noted == errno) {
-        let _ = write!(line, ": {}", reason.text());
-    }
+    let _ = write!(line, "ferrule: {device}: {text}");
     // Opened for each line: a guest in someone's process keeps no descriptor of its own.
     match destination.as_ref().map(|path| OpenOptions::new().create(true).append(true).open(path)) {
         Some(Ok(file)) => line.send(file),

@@ -9,6 +9,7 @@
 mod declare;
 
 pub mod efa;
+pub mod observer;
 pub mod rdma_cm;
 pub mod rdmavt;
 pub mod release;

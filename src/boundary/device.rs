@@ -2,6 +2,7 @@
 
 use core::ffi::c_int;
 
+use ferrule_abi::observer::CQ_OVERFLOW;
 use ferrule_abi::verbs::{self, AsyncEvent, DeviceAttr, DeviceAttrEx, EventType, PortAttr};
 use zerocopy::{Immutable, IntoBytes};
 
@@ -94,11 +95,15 @@ pub(super) unsafe extern "C" fn query_port_speed<P: Provider>(
 }
 
 pub(super) unsafe extern "C" fn async_event<P: Provider>(
-    _: *mut verbs::Context,
+    context: *mut verbs::Context,
     event: *mut AsyncEvent,
 ) {
     // SAFETY: libibverbs has just filled the event.
     let event_type = unsafe { (*event).event_type };
+    if event_type == EventType::CQ_ERR {
+        // SAFETY: by the verbs contract.
+        unsafe { Context::<P>::from_raw(context) }.kernel().warn(format_args!("{CQ_OVERFLOW}"));
+    }
     if let EventType::QP_FATAL
     | EventType::QP_REQ_ERR
     | EventType::QP_ACCESS_ERR

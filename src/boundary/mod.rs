@@ -35,7 +35,7 @@ pub use request::{InlineBuf, InlineData, InlineSge, Posted, RecvWr, Rejected, Se
 
 use crate::kernel::Kernel;
 use crate::objects::{Hold, Object};
-use crate::{Errno, Result, log, refuse};
+use crate::{Errno, Result, refuse};
 
 /// Starts the calling function on a cache line, so that its speed does not depend on what the
 /// linker puts before it. Stable Rust has no attribute for that.
@@ -59,7 +59,7 @@ fn align_function() {
 #[cold]
 #[inline(never)]
 pub fn refused(kernel: &Kernel, call: &'static str, errno: Errno) -> c_int {
-    log::report(kernel.device_name().to_str().unwrap_or("?"), call, errno);
+    kernel.report(call, errno);
     errno.set();
     errno.get()
 }

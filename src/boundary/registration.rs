@@ -117,7 +117,7 @@ unsafe extern "C" fn alloc_context<P: Provider>(
     opened.map(<*mut u8>::cast).unwrap_or_else(|errno| {
         // SAFETY: the caller's list holds the device, whose name is a C string.
         let name = unsafe { core::ffi::CStr::from_ptr((&raw const (*device).name).cast()) };
-        log::report(name.to_str().unwrap_or("?"), "ibv_open_device", errno);
+        log::report(name.to_str().unwrap_or("?"), None, "ibv_open_device", errno);
         errno.set();
         ptr::null_mut()
     })

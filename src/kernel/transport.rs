@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use core::ffi::{CStr, c_int};
+use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
@@ -16,7 +17,8 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Call, DriverData};
 use crate::library::Library;
-use crate::{Errno, Result, explain, refuse};
+use crate::observer::Observer;
+use crate::{Errno, Result, explain, log, refuse};
 
 /// The most 8-byte words that [`Kernel::submit`] takes, headers included: what an ioctl carries.
 pub const MAX_SUBMISSION_WORDS: usize = u16::MAX as usize / 8;
@@ -30,6 +32,7 @@ pub struct Kernel {
     fd: c_int,
     driver: DriverId,
     pub(crate) library: &'static Library,
+    observer: Option<Observer>,
     /// The kernel has no uverbs ioctl at all.
     no_ioctl: AtomicBool,
     /// For each kind of object, the core methods that the kernel lacks.
@@ -49,8 +52,12 @@ impl Kernel {
         driver: DriverId,
         library: &'static Library,
     ) -> Self {
+        // SAFETY: by the caller's promise.
+        let observer = unsafe { Observer::of(context) };
+        log::prepare();
         Self {
             context,
+            observer,
             // SAFETY: by the caller's promise.
             fd: unsafe { (*context.as_ptr()).cmd_fd },
             driver,
@@ -79,6 +86,21 @@ impl Kernel {
         // SAFETY: a context holds its device, whose name never changes.
         let name = unsafe { &(*(*self.context()).device).name };
         CStr::from_bytes_until_nul(name).unwrap_or_default()
+    }
+
+    /// Logs that `call` is about to return `errno`.
+    pub(crate) fn report(&self, call: &str, errno: Errno) {
+        log::report(self.device_name().to_str().unwrap_or("?"), self.observer, call, errno);
+    }
+
+    /// Logs something that fails no call, but may leave the program waiting for ever.
+    pub fn warn(&self, warning: fmt::Arguments<'_>) {
+        log::warn(self.device_name().to_str().unwrap_or("?"), self.observer, warning);
+    }
+
+    pub(crate) fn comp_vectors(&self) -> u32 {
+        // SAFETY: the context outlives us.
+        unsafe { (*self.context()).num_comp_vectors as u32 }
     }
 
     /// Records the reply to `GET_CONTEXT` where libibverbs looks for it.

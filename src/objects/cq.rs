@@ -4,9 +4,10 @@ use ferrule_abi::uverbs::ioctl::create_cq;
 use ferrule_abi::uverbs::{CreateCq, ExCreateCq, ReqNotifyCq, ResizeCq};
 use ferrule_abi::verbs::{CompChannel, CqEx, CqFlags, WcFields};
 
-use super::{New, Object, Pd};
+use super::{New, Object, Pd, diagnosis};
 use crate::kernel::{Call, DriverData, Handle, Kernel, Kind};
 use crate::lock::Sharing;
+use crate::log::diagnose;
 use crate::{Errno, Provider, Result, explain};
 
 /// A completion queue of provider `P`.
@@ -146,17 +147,12 @@ fn send_create(
 }
 
 fn explain_create(errno: Errno, kernel: &Kernel, command: ExCreateCq) -> Errno {
-    let (depth, vector) = (command.cqe as i32, command.comp_vector as i32);
+    let (depth, vector) = (command.cqe, command.comp_vector);
     match errno {
         Errno::EOPNOTSUPP if command.flags != 0 => {
             explain!(errno, "the device has no timestamps and no IGNORE_OVERRUN; leave them out")
         }
-        Errno::EINVAL => explain!(
-            errno,
-            "the kernel refused {depth} entries on vector {vector}; use 1 to max_cqe ({}) \
-             entries, and a vector below num_comp_vectors",
-            kernel.limits().max_cqe
-        ),
+        Errno::EINVAL => diagnose(errno, |out| diagnosis::create_cq(out, kernel, depth, vector)),
         Errno::ENOMEM => explain!(errno, "no room for a CQ of {depth} entries; destroy some CQs"),
         _ => errno,
     }

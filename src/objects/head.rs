@@ -13,7 +13,7 @@ use ferrule_abi::verbs::{
 
 use super::Object;
 use crate::Result;
-use crate::kernel::EventCounts;
+use crate::kernel::{EventCounts, Kernel};
 
 /// A public struct that names a kernel object.
 ///
@@ -116,7 +116,13 @@ impl<T> Object<VerbsQp, T> {
             unsafe {
                 let qp = &raw mut (*self.head()).ex.qp_base;
                 let acknowledged = move || (*qp).events_completed == events;
-                wait(&raw mut (*qp).mutex, &raw mut (*qp).cond, acknowledged);
+                wait(
+                    self.kernel(),
+                    "ibv_destroy_qp",
+                    &raw mut (*qp).mutex,
+                    &raw mut (*qp).cond,
+                    acknowledged,
+                );
             }
         }
         Ok(())
@@ -168,7 +174,13 @@ impl<T> Object<CqEx, T> {
                 let cq = &raw mut (*self.head()).cq;
                 let acknowledged =
                     move || [(*cq).comp_events_completed, (*cq).async_events_completed] == events;
-                wait(&raw mut (*cq).mutex, &raw mut (*cq).cond, acknowledged);
+                wait(
+                    self.kernel(),
+                    "ibv_destroy_cq",
+                    &raw mut (*cq).mutex,
+                    &raw mut (*cq).cond,
+                    acknowledged,
+                );
             }
         }
         Ok(())
@@ -182,7 +194,13 @@ impl<T> Object<VerbsSrq, T> {
             unsafe {
                 let srq = &raw mut (*self.head()).srq;
                 let acknowledged = move || (*srq).events_completed == events;
-                wait(&raw mut (*srq).mutex, &raw mut (*srq).cond, acknowledged);
+                wait(
+                    self.kernel(),
+                    "ibv_destroy_srq",
+                    &raw mut (*srq).mutex,
+                    &raw mut (*srq).cond,
+                    acknowledged,
+                );
             }
         }
         Ok(())
@@ -194,12 +212,25 @@ impl<T> Object<VerbsSrq, T> {
 ///
 /// # Safety
 /// `mutex` and `cond` are initialised, and `mutex` guards what `acknowledged` reads.
-unsafe fn wait(mutex: *mut PthreadMutex, cond: *mut PthreadCond, acknowledged: impl Fn() -> bool) {
+unsafe fn wait(
+    kernel: &Kernel,
+    call: &str,
+    mutex: *mut PthreadMutex,
+    cond: *mut PthreadCond,
+    acknowledged: impl Fn() -> bool,
+) {
     const { assert!(size_of::<PthreadMutex>() == size_of::<libc::pthread_mutex_t>()) };
     const { assert!(size_of::<PthreadCond>() == size_of::<libc::pthread_cond_t>()) };
     // SAFETY: by the caller's promise.
     unsafe {
         libc::pthread_mutex_lock(mutex.cast());
+        if !acknowledged() {
+            kernel.warn(format_args!(
+                "{call} waits for events that were read and not acknowledged; call \
+                 ibv_ack_cq_events for each ibv_get_cq_event, and ibv_ack_async_event for each \
+                 ibv_get_async_event"
+            ));
+        }
         while !acknowledged() {
             libc::pthread_cond_wait(cond.cast(), mutex.cast());
         }

@@ -1,13 +1,15 @@
 //! Memory regions and address handles.
 
 use ferrule_abi::uverbs::ioctl::{advise_mr, reg_dmabuf_mr};
-use ferrule_abi::uverbs::{self, CreateAh, RegMr};
+use ferrule_abi::uverbs::{self, CreateAh, QpDest, RegMr};
 use ferrule_abi::verbs::driver::{MrType, VerbsMr};
 use ferrule_abi::verbs::{self, Access, Advice, AdviseFlags, AhAttr, Sge};
 use zerocopy::FromZeros;
 
-use super::{Hold, New, Object, Pd};
-use crate::kernel::{Call, DriverData, Handle, Kind};
+use super::qp_attr::destination;
+use super::{Hold, New, Object, Pd, diagnosis};
+use crate::kernel::{Call, DriverData, Handle, Kernel, Kind};
+use crate::log::diagnose;
 use crate::{Errno, Provider, Result, copy_fields, explain, refuse};
 
 /// A memory region. libibverbs fills in its domain, address and length.
@@ -43,7 +45,8 @@ impl Pd {
             RegMr { response: 0, start, length, hca_va: iova, pd_handle, access_flags: access };
         self.new_region(MrType::MEMORY, access, || {
             let reply = self.kernel().execute(command, DriverData::none());
-            let reply = reply.map_err(|errno| explain_registration(errno, command))?;
+            let reply =
+                reply.map_err(|errno| explain_registration(errno, self.kernel(), command))?;
             Ok([reply.mr_handle, reply.lkey, reply.rkey])
         })
     }
@@ -117,15 +120,17 @@ impl Pd {
 
     /// Creates an address handle.
     pub fn create_ah<P: Provider>(&self, attr: &AhAttr) -> Result<Hold<Ah<P>>> {
-        let mut driver_reply = P::AhReply::new_zeroed();
+        let (mut driver_reply, to) = (P::AhReply::new_zeroed(), destination(attr));
         let mut ah = New::with(|head: &mut verbs::Ah, user_handle| {
             let (pd_handle, wire) = (self.handle(), wire_address(attr));
             let command = CreateAh { user_handle, pd_handle, attr: wire, ..Default::default() };
             let reply = self.kernel().execute(command, DriverData::new(&(), &mut driver_reply));
-            head.handle = reply.map_err(|errno| explain_address(errno, attr))?.ah_handle;
+            head.handle =
+                reply.map_err(|errno| explain_address(errno, self.kernel(), &to))?.ah_handle;
             Ok(Handle::new(self.kernel(), Kind::Ah, head.handle))
         })?;
         ah.pd_handle = self.handle();
+        diagnosis::check_is_somebodys(self.kernel(), "ibv_create_ah", &to);
         Ok(ah.finish(driver_reply))
     }
 }
@@ -139,46 +144,32 @@ fn wire_address(attr: &AhAttr) -> uverbs::AhAttr {
     wire
 }
 
-fn explain_address(errno: Errno, attr: &AhAttr) -> Errno {
-    let AhAttr { port_num, dlid, sl, is_global, grh, .. } = *attr;
-    let (index, gid) = (grh.sgid_index, core::net::Ipv6Addr::from(grh.dgid.0));
+fn explain_address(errno: Errno, kernel: &Kernel, to: &QpDest) -> Errno {
     match errno {
         Errno::ENOMEM => {
-            explain!(errno, "the device is out of address handles (max_ah); destroy some")
+            explain!(
+                errno,
+                "no room for another (max_ah is {}); destroy some",
+                kernel.limits().max_ah
+            )
         }
-        _ if is_global != 0 && index != 0 => {
-            explain!(errno, "GID index {index} is not in port {port_num}'s table; use GID index 0")
-        }
-        _ => explain!(
-            errno,
-            "the kernel refused port {port_num} (ports count from 1), LID {dlid}, \
-             service level {sl} (at most 15), GID {gid}"
-        ),
+        _ => diagnose(errno, |out| {
+            let gid = core::net::Ipv6Addr::from(to.dgid);
+            diagnosis::address(out, kernel, to).unwrap_or_else(|| {
+                write!(
+                    out,
+                    "the driver refused LID {}, GID {gid} or static_rate {}",
+                    to.dlid, to.static_rate
+                )
+            })
+        }),
     }
 }
 
-fn explain_registration(errno: Errno, command: RegMr) -> Errno {
+fn explain_registration(errno: Errno, kernel: &Kernel, command: RegMr) -> Errno {
     let RegMr { start, length, hca_va, access_flags: access, .. } = command;
-    let remote_writes = Access::REMOTE_WRITE | Access::REMOTE_ATOMIC;
-    let cure = match errno {
-        Errno::ENOMEM | Errno::EPERM => {
-            if let Some(limit) = crate::mapping::locked_memory_limit() {
-                return explain!(
-                    errno,
-                    "{length} more bytes can't be pinned under the locked-memory limit of {} KiB; \
-                     raise it with `ulimit -l unlimited` or memlock in /etc/security/limits.conf",
-                    limit / 1024
-                );
-            }
-            "the device or the host is out of room for regions; deregister some"
-        }
-        Errno::EFAULT => "the whole range must be mapped, and writable if the access writes",
-        Errno::EOPNOTSUPP => "the device lacks one of these access flags",
-        _ if length == 0 => "a region can't be empty",
-        _ if access.intersects(remote_writes) && !access.contains(Access::LOCAL_WRITE) => {
-            "remote write and atomic access need LOCAL_WRITE too"
-        }
-        _ => "the iova must share the address's offset in its page, and the flags be known",
-    };
-    explain!(errno, "{length} bytes at {start:#x}, iova {hca_va:#x}, access {access}: {cure}")
+    diagnose(errno, |out| {
+        write!(out, "{length} bytes at {start:#x} with access {access}: ")?;
+        diagnosis::region(out, kernel, errno, (start, length, hca_va), access)
+    })
 }

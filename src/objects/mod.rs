@@ -7,6 +7,7 @@
 mod context;
 mod counter;
 mod cq;
+mod diagnosis;
 mod domain;
 mod head;
 mod memory;

@@ -7,8 +7,9 @@ use ferrule_abi::uverbs::{AttachMcast, CreateQp, CreateQpResp, DetachMcast};
 use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{self, Gid, QpCap, QpInitMask, QpType, SendOps};
 
-use super::{Cq, New, Object, Pd};
+use super::{Cq, New, Object, Pd, diagnosis};
 use crate::kernel::{Call, DriverData, Handle, Kernel, Kind};
+use crate::log::diagnose;
 use crate::{Errno, Provider, Result, copy_fields, explain};
 
 /// A queue pair of provider `P`.
@@ -100,8 +101,9 @@ impl<T> New<VerbsQp, T> {
         let mut granted = request.cap;
         let mut qp = Self::with(|head, user_handle| {
             let (handle, number) =
-                send_create(kernel, request.command(user_handle), &mut granted, data)
-                    .map_err(|errno| explain_create(errno, kernel, request.cap))?;
+                send_create(kernel, request.command(user_handle), &mut granted, data).map_err(
+                    |errno| explain_create(errno, kernel, request.cap, request.has_srq()),
+                )?;
             let qp = &mut head.ex.qp_base;
             (qp.context, qp.qp_context) = (kernel.context(), request.qp_context);
             (qp.handle, qp.qp_num, qp.qp_type) = (handle, number, request.qp_type);
@@ -156,17 +158,9 @@ fn send_create(
     Ok((reply.qp_handle, reply.qpn))
 }
 
-fn explain_create(errno: Errno, kernel: &Kernel, cap: QpCap) -> Errno {
-    let QpCap { max_send_wr, max_recv_wr, max_send_sge, max_recv_sge, max_inline_data } = cap;
+fn explain_create(errno: Errno, kernel: &Kernel, cap: QpCap, has_srq: bool) -> Errno {
     match errno {
-        Errno::EINVAL => explain!(
-            errno,
-            "the kernel refused {max_send_wr} sends and {max_recv_wr} receives (max_qp_wr is {}) \
-             with {max_send_sge} and {max_recv_sge} SGEs (max_sge is {}) and {max_inline_data} \
-             inline bytes; ask for less",
-            kernel.limits().max_qp_wr,
-            kernel.limits().max_sge
-        ),
+        Errno::EINVAL => diagnose(errno, |out| diagnosis::create_qp(out, kernel, cap, has_srq)),
         Errno::ENOMEM => {
             explain!(
                 errno,

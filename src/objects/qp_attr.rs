@@ -4,8 +4,9 @@ use ferrule_abi::uverbs::{ModifyQp, QpDest, QueryQp, QueryQpResp};
 use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{AhAttr, Gid, QpAttr, QpAttrMask, QpState};
 
-use super::Object;
+use super::{Object, diagnosis};
 use crate::kernel::DriverData;
+use crate::log::diagnose;
 use crate::{Errno, Result, copy_fields, explain, refuse};
 
 /// The attributes that an `ibv_modify_qp` sets, in the kernel's form.
@@ -43,20 +44,17 @@ impl<T> Object<VerbsQp, T> {
         let command = ModifyQp { qp_handle: self.handle(), ..change.0 };
         let (number, qp_type, from) = (self.number(), self.qp_type(), self.qp_state());
         let to = change.state().unwrap_or(from);
-        self.kernel().execute(command, DriverData::none()).map_err(|errno| {
-            let cure = match errno {
-                Errno::EOPNOTSUPP => "the device lacks one of these attributes or values",
-                Errno::EINVAL => {
-                    "go RESET, INIT, RTR, RTS in turn, with just the attributes that \
-                     ibv_modify_qp(3) lists for each step, on port 1 and GID index 0"
-                }
-                _ => return errno,
-            };
-            explain!(
-                errno,
-                "{qp_type} QP {number} can't go from {from} to {to} with {mask}: {cure}"
-            )
+        let kernel = self.kernel();
+        kernel.execute(command, DriverData::none()).map_err(|errno| match errno {
+            Errno::EINVAL | Errno::EOPNOTSUPP | Errno::EPERM => diagnose(errno, |out| {
+                write!(out, "{qp_type} QP {number} can't go from {from} to {to}: ")?;
+                diagnosis::modify_qp(out, kernel, (qp_type, from, to), &command)
+            }),
+            _ => errno,
         })?;
+        if mask.contains(QpAttrMask::AV) {
+            diagnosis::check_is_somebodys(kernel, "ibv_modify_qp", &command.dest);
+        }
         if let Some(state) = change.state() {
             self.set_qp_state(state);
         }

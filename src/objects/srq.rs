@@ -5,8 +5,9 @@ use ferrule_abi::uverbs::{CreateSrq, ModifySrq, QuerySrq};
 use ferrule_abi::verbs::driver::VerbsSrq;
 use ferrule_abi::verbs::{SrqAttr, SrqAttrMask};
 
-use super::{New, Object, Pd};
+use super::{New, Object, Pd, diagnosis};
 use crate::kernel::{Call, DriverData, Handle, Kernel, Kind};
+use crate::log::diagnose;
 use crate::{Errno, Result, SharedReceiveQueues, explain};
 
 /// A shared receive queue of provider `P`. libibverbs fills in its owners.
@@ -26,13 +27,9 @@ impl<T> New<VerbsSrq, T> {
                 CreateSrq { response: 0, user_handle, pd_handle, max_wr, max_sge, srq_limit };
             head.srq.handle =
                 send_create(kernel, command, attr, data).map_err(|errno| match errno {
-                    Errno::EINVAL => explain!(
-                        errno,
-                        "the kernel refused {max_wr} receives with {max_sge} SGEs; use 1 to \
-                     max_srq_wr ({}) and 1 to max_srq_sge ({})",
-                        kernel.limits().max_srq_wr,
-                        kernel.limits().max_srq_sge
-                    ),
+                    Errno::EINVAL => {
+                        diagnose(errno, |out| diagnosis::create_srq(out, kernel, max_wr, max_sge))
+                    }
                     Errno::ENOMEM => {
                         explain!(errno, "no room for another SRQ (max_srq); destroy some")
                     }

@@ -200,4 +200,18 @@ events! {
     Connection = "connection" {
         id: u32, kind: Text<24>, status: i32, local: Text<72>, remote: Text<72>, remote_qpn: u32,
     }
+    /// One of ferrule's providers refused a call, which `reason` begins by naming.
+    CallRefused = "call_refused" { errno: i32, reason: Reason }
+    /// Something that fails no request, but may leave the program waiting for ever.
+    Warning = "warning" { reason: Reason }
+    /// A process that has libfabric opened the device.
+    Libfabric = "libfabric" {}
+}
+
+impl Event {
+    /// What a provider has said of a call that returns `errno`, or 0.
+    pub fn from_provider(errno: i32, text: &str) -> Self {
+        let reason = Reason::new(text);
+        if errno == 0 { Self::Warning { reason } } else { Self::CallRefused { errno, reason } }
+    }
 }

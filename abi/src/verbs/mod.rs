@@ -9,9 +9,11 @@ mod device;
 pub mod driver;
 mod objects;
 mod requests;
+mod transitions;
 
 pub use attributes::*;
 pub use constants::*;
 pub use device::*;
 pub use objects::*;
 pub use requests::*;
+pub use transitions::*;

@@ -19,6 +19,10 @@ pub fn print(fabric: &FabricArg, out: &mut impl Write) -> Result<()> {
     for RecentError { time, device, symptom, reason } in errors {
         write!(out, "{:.1} s ago, {device}: ", now.saturating_sub(time) as f64 / 1e9)?;
         match symptom {
+            Symptom::Described => {
+                writeln!(out, "{reason}")?;
+                continue;
+            }
             Symptom::Completion { qp_num, wr_id, status, vendor_err } => {
                 write!(out, "QP {qp_num} completed request {wr_id:#x} with {}", WcStatus(status))?;
                 if vendor_err != 0 {

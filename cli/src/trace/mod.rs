@@ -4,6 +4,7 @@
 //! order of time, matched up into requests, and written out as they arrive. This process owns the
 //! ring, so a program that crashes takes none of its trace with it.
 
+mod causes;
 mod child;
 mod fields;
 mod histogram;
@@ -34,6 +35,11 @@ use summary::Summary;
 use timeline::Timeline;
 
 const MAX_BUFFER: i64 = 1 << 22;
+
+/// Unless this is off, libfabric writes EFA's queues by itself, unseen.
+const DIRECT_PATH: &str = "FI_EFA_USE_DATA_PATH_DIRECT";
+const DIRECT_PATH_IS_OFF: &str = "libfabric's direct data path on EFA was turned off, to see its \
+    requests. FI_EFA_USE_DATA_PATH_DIRECT=1 keeps it, and hides them.";
 
 /// The end of the help. It is given from outside, or that of the flattened `run` would win.
 pub const EXAMPLES: &str = "\
@@ -90,12 +96,12 @@ impl Writer {
         output.flush();
     }
 
-    fn finish(mut self, lost: u64) -> Result<()> {
+    fn finish(mut self, lost: u64, succeeded: bool, libfabric: Option<&'static str>) -> Result<()> {
         self.requests.abandon_all(ferrule_trace::now(), &mut |span| {
             self.summary.count_request(&span);
             self.output.span(&span);
         });
-        self.output.finish(self.summary.report(lost))
+        self.output.finish(self.summary.report(lost, succeeded, libfabric))
     }
 }
 
@@ -132,15 +138,17 @@ pub fn run(args: &TraceArgs) -> Result<ExitCode> {
     let mut writer = Writer { requests: Requests::default(), summary: Summary::default(), output };
     let mut timeline = Timeline::new(ring.ring(), kernel);
 
-    let child = match Child::spawn(launch.command().env(RING_VARIABLE, file.path())) {
-        Ok(child) => child,
-        Err(error) => return Ok(launch.report_failure(&error)),
-    };
+    let direct_path = std::env::var_os(DIRECT_PATH).is_none().then_some((DIRECT_PATH, "0"));
+    let child =
+        match Child::spawn(launch.command().envs(direct_path).env(RING_VARIABLE, file.path())) {
+            Ok(child) => child,
+            Err(error) => return Ok(launch.report_failure(&error)),
+        };
     let status = follow(child, &mut timeline, &mut writer)?;
     timeline.close(|timeline| writer.drain(timeline, false));
     writer.drain(&mut timeline, true);
     let lost = timeline.lost();
     drop((timeline, launch));
-    writer.finish(lost)?;
+    writer.finish(lost, status.success(), direct_path.and(Some(DIRECT_PATH_IS_OFF)))?;
     Ok(child::end_like(status))
 }

@@ -1,17 +1,16 @@
-//! The summary that ends a trace: each QP's operations, and the first errors with their causes.
+//! The summary that ends a trace: each QP's operations, and the causes of what went wrong.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use ferrule_abi::verbs::WcStatus;
-use ferrule_trace::{Event, Record};
-use serde::Serialize;
+use ferrule_trace::Record;
+use serde::{Serialize, Serializer};
 
+use super::causes::{Cause, Causes};
 use super::histogram::Histogram;
 use super::requests::{Ending, Operation, QueueId, Span};
 use crate::table::Table;
-
-const MAX_CAUSES: usize = 10;
 
 #[derive(Default, Serialize)]
 struct Totals {
@@ -49,11 +48,23 @@ pub struct Report {
     qps: Vec<Row>,
     /// How many there were of each event.
     events: BTreeMap<&'static str, u64>,
-    causes: Vec<String>,
+    #[serde(flatten, serialize_with = "texts_and_counts")]
+    causes: Vec<Cause>,
+    /// Whether the program ended with status 0.
+    #[serde(skip)]
+    succeeded: bool,
+    /// What became of libfabric's direct data path, if the program has that library.
+    #[serde(skip)]
+    libfabric: Option<&'static str>,
     /// Events that never arrived.
     lost: u64,
     /// Events that arrived after the output had reached its limit.
     pub omitted: u64,
+}
+
+fn texts_and_counts<S: Serializer>(causes: &[Cause], out: S) -> Result<S::Ok, S::Error> {
+    let (texts, counts): (Vec<_>, Vec<_>) = causes.iter().map(|it| (&it.text, it.count)).unzip();
+    serde_json::json!({ "causes": texts, "cause_counts": counts }).serialize(out)
 }
 
 /// The counts so far.
@@ -61,7 +72,7 @@ pub struct Report {
 pub struct Summary {
     rows: BTreeMap<(QueueId, Operation), (Totals, Histogram)>,
     events: BTreeMap<&'static str, u64>,
-    causes: Vec<String>,
+    causes: Causes,
 }
 
 impl Summary {
@@ -82,24 +93,11 @@ impl Summary {
     /// Counts an event.
     pub fn count_event(&mut self, record: &Record) {
         *self.events.entry(record.event.name()).or_default() += 1;
-        if self.causes.len() == MAX_CAUSES {
-            return;
-        }
-        let (qpn, symptom, reason) = match &record.event {
-            Event::Cause { qpn, status, reason, .. } => {
-                (qpn, WcStatus(*status).to_string(), reason)
-            }
-            Event::Undelivered { qpn, reason, .. } => (qpn, "not delivered".into(), reason),
-            _ => return,
-        };
-        let cause = format!("{} QP {qpn}: {symptom}: {reason}", record.device);
-        if !self.causes.contains(&cause) {
-            self.causes.push(cause);
-        }
+        self.causes.count(record);
     }
 
-    /// Ends the counting.
-    pub fn report(self, lost: u64) -> Report {
+    /// Ends the counting. `libfabric` is said if the program turned out to have that library.
+    pub fn report(self, lost: u64, succeeded: bool, libfabric: Option<&'static str>) -> Report {
         let row = |((queue, operation), (totals, latencies)): (
             (QueueId, Operation),
             (Totals, Histogram),
@@ -115,7 +113,9 @@ impl Summary {
             }
         };
         let qps = self.rows.into_iter().map(row).collect();
-        Report { qps, events: self.events, causes: self.causes, lost, omitted: 0 }
+        let libfabric = libfabric.filter(|_| self.events.contains_key("libfabric"));
+        let causes = self.causes.ranked();
+        Report { qps, events: self.events, causes, succeeded, libfabric, lost, omitted: 0 }
     }
 }
 
@@ -149,8 +149,14 @@ impl fmt::Display for Report {
             false => write!(out, "\n{}", self.table())?,
         }
         writeln!(out, "Events: {}", counts(&self.events))?;
-        for cause in &self.causes {
-            writeln!(out, "Cause: {cause}")?;
+        for cause in self.causes.iter().filter(|it| !self.succeeded || it.failed_a_request()) {
+            match cause.count {
+                1 => writeln!(out, "Cause: {}", cause.text)?,
+                count => writeln!(out, "Cause: {} ({count} like this)", cause.text)?,
+            }
+        }
+        if let Some(note) = self.libfabric {
+            writeln!(out, "{note}")?;
         }
         match self.lost {
             0 => writeln!(out, "Lost events: 0")?,

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod hook;
+mod observe;
 mod registry;
 mod symbols;
 mod verbs;

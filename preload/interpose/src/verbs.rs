@@ -137,7 +137,8 @@ pub unsafe fn substitute(
 ) -> Option<*mut c_void> {
     // SAFETY: the arguments are those of a call of `next`.
     unsafe {
-        let is_verb = [&b"ibv_"[..], b"efadv_", b"mlx5dv_"].iter().any(|it| starts_with(name, it));
+        let is_verb =
+            [&b"ibv_"[..], b"efadv_", b"mlx5dv_", b"rdma_"].iter().any(|it| starts_with(name, it));
         let symbol = (is_verb && handle != RTLD_NEXT).then(|| CStr::from_ptr(name))?;
         match (own(symbol)?, loaded(symbol)) {
             // A program that asks whether it has libibverbs must not be told so by a hook.

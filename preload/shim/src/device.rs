@@ -137,6 +137,18 @@ impl Device {
         self.report(kind::ARMED, cq_handle.into(), 0).map(drop)
     }
 
+    pub fn report_drained(self, cq_handle: u32, taken: u32) -> Result<()> {
+        self.report(kind::DRAINED, cq_handle.into(), taken.into()).map(drop)
+    }
+
+    pub fn report_observation(self, errno: c_int, text: &str) -> Result<()> {
+        let (address, payload_len) = (text.as_ptr() as u64, text.len().min(PAYLOAD_LEN) as u32);
+        let request = Request { kind: kind::OBSERVED, payload_len, address, len: errno as u64 };
+        let socket = borrow(self.fd);
+        // SAFETY: the payload is the text, and the daemon lists no stores for this kind.
+        unsafe { self.own_channel()?.call(socket, request) }.map(drop)
+    }
+
     pub fn report_polling_of_blocks(self) -> Result<()> {
         self.report(kind::POLLS_BLOCKS, 0, 0).map(drop)
     }

@@ -8,7 +8,7 @@ use ferrule_abi::verbs::{
     Context, ContextOps, Cq, CqEx, CqExOps, PollCqAttr, Qp, ReadFn, RecvWr, SendWr, Sge, Srq, Wc,
     WcFields, WcOpcode, WcStatus,
 };
-use ferrule_interpose::{Wrapper, interpose};
+use ferrule_interpose::{Symbol, Wrapper, interpose};
 use ferrule_trace::{Event, now};
 
 use crate::recorder::Recorder;
@@ -24,6 +24,11 @@ impl Wrapper for Recorder {
     }
 
     fn wrap_context(&self, ops: &mut ContextOps) {
+        static LIBFABRIC: Symbol = Symbol::new("fi_getinfo\0");
+        // SAFETY: the function is not called.
+        if unsafe { LIBFABRIC.in_any_library::<*const ()>() }.is_some() {
+            self.record(now(), Event::Libfabric {});
+        }
         ops.poll_cq = ops.poll_cq.and(Some(poll_cq));
         ops.post_send = ops.post_send.and(Some(post_send));
         ops.post_recv = ops.post_recv.and(Some(post_recv));

@@ -4,6 +4,7 @@
 //! program sees doesn't change. The library does nothing in a process that can't open the ring.
 
 mod context;
+mod hazards;
 mod queue_pairs;
 mod recorder;
 mod work_requests;

@@ -47,7 +47,12 @@ impl Recorder {
     pub unsafe fn of(context: *const Context) -> Option<Self> {
         // SAFETY: an open context holds its device, whose name is a C string.
         let name = unsafe { CStr::from_ptr((&raw const (*(*context).device).name).cast()) };
-        Some(Self { ring: ring()?, device: DeviceName::new(name.to_string_lossy()) })
+        Self::named(&name.to_string_lossy())
+    }
+
+    /// The recorder for a name, unless this process is not traced.
+    pub fn named(device: &str) -> Option<Self> {
+        Some(Self { ring: ring()?, device: DeviceName::new(device) })
     }
 
     /// Records an event that happened at `time`.

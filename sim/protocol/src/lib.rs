@@ -93,6 +93,8 @@ pub mod duty {
     pub const REPORT_ARMING: u32 = 1 << 1;
     /// Report pages that the process drops.
     pub const REPORT_UNMAPPING: u32 = 1 << 2;
+    /// Report what the provider refuses, or warns of.
+    pub const REPORT_REFUSALS: u32 = 1 << 3;
 }
 
 /// A client's first message.

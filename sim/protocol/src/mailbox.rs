@@ -60,6 +60,10 @@ pub mod kind {
     pub const POLLS_BLOCKS: u32 = 9;
     /// Nothing, but for the [`stale`](super::Reply::stale) of the reply.
     pub const SETTLE: u32 = 10;
+    /// The provider has said the payload of a call that returns the errno `len`, or 0.
+    pub const OBSERVED: u32 = 11;
+    /// The CQ with the handle `address` stays empty, and has given `len` more completions.
+    pub const DRAINED: u32 = 12;
 }
 
 /// One request.

@@ -92,6 +92,8 @@ pub enum Symptom {
     Undelivered { qp_num: u32, wr_id: u64 },
     /// A call failed with this errno.
     Errno(i32),
+    /// The reason says it all.
+    Described,
 }
 
 /// The counters of one region, in the terms of `rdma statistic show mr`.
@@ -241,6 +243,9 @@ impl Fabric<'_> {
                     (Symptom::Undelivered { qp_num: qpn, wr_id }, reason)
                 }
                 Event::Refusal { errno, reason } => (Symptom::Errno(errno), reason),
+                Event::CallRefused { reason, .. } | Event::Warning { reason } => {
+                    (Symptom::Described, reason)
+                }
                 _ => return None,
             };
             let (device, reason) = (record.device.to_string(), reason.to_string());

@@ -61,6 +61,8 @@ impl Mailbox {
                 is_shared: kind == kind::MMAP_SHARED,
             },
             kind::ARMED => Request::Armed { cq_handle: address as u32 },
+            kind::DRAINED => Request::Drained { cq_handle: address as u32, taken: len as u32 },
+            kind::OBSERVED => Request::Observed { errno: len as i32, text: start },
             kind::INVALIDATE => Request::Invalidate { address, len },
             kind::UNMAP => Request::Invalidate { address, len: client.unmaps(address, len)? },
             kind::DISCARD => {

@@ -230,7 +230,7 @@ impl Daemon {
         let duties = [
             (duty::YIELD, self.settings.is_on(&YIELD)),
             (duty::REPORT_ARMING, arms_by_doorbell),
-            (duty::REPORT_UNMAPPING, self.settings.is_on(&ENGINE)),
+            (duty::REPORT_UNMAPPING | duty::REPORT_REFUSALS, self.settings.is_on(&ENGINE)),
         ];
         duties.into_iter().filter(|&(_, applies)| applies).map(|(duty, _)| duty).sum()
     }

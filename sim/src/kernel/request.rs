@@ -40,6 +40,10 @@ pub enum Request<'a> {
     Mmap { key: u64, len: usize, is_shared: bool },
     /// The provider has armed a CQ by its doorbell.
     Armed { cq_handle: u32 },
+    /// Polls find a CQ empty, and have taken this many completions since the last such request.
+    Drained { cq_handle: u32, taken: u32 },
+    /// The provider has refused a call, or with no errno has warned of something.
+    Observed { errno: i32, text: &'a [u8] },
     /// The process has dropped pages, which on-demand regions must find again.
     Invalidate { address: u64, len: u64 },
 }

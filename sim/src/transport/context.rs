@@ -182,6 +182,7 @@ impl Scope<'_> {
     fn enter(&mut self, cq: Cqn, entry: Wc, solicited: bool) -> bool {
         let entry = Wc { qp_num: self.qp.number.0, ..entry };
         let Some(entered) = self.queues.complete(cq, &entry, solicited) else {
+            self.port.hooks.overflowed();
             self.raise(Subject::Cq(cq), EventType::CQ_ERR);
             return false;
         };

@@ -12,7 +12,7 @@ use super::device::Device;
 use super::network::Network;
 use super::packet::{Address, MTU_4096, SendWr, Target};
 use super::port::{Entered, Port, Quirks, Receive, Receives, WorkQueues};
-use super::qp_state::{QpInit, attributes};
+use super::qp_state::QpInit;
 use crate::base::host::Host;
 use crate::base::ids::{Cqn, NodeId, Pdn, Qpn};
 use crate::base::region::Region;
@@ -81,7 +81,8 @@ fn send_to_self(length: u32, change: impl Fn(&mut ModifyQp)) -> Vec<WcStatus> {
     let mut network = Network::new(vec![device], true);
     for to in [QpState::INIT, QpState::RTR, QpState::RTS, QpState::SQD, QpState::RTS] {
         let mut qp = network[NODE].qp(host, number);
-        let (needed, _) = attributes(qp_type, qp.scope.qp.state, to).unwrap();
+        let (needed, _) =
+            ferrule_abi::verbs::transition_attributes(qp_type, qp.scope.qp.state, to).unwrap();
         let attr_mask = needed | ferrule_abi::verbs::QpAttrMask::STATE;
         qp.modify(&ModifyQp { attr_mask, qp_state: to.0 as u8, ..attr }).unwrap();
         if to == QpState::SQD {

@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 mod faults;
 mod manuals;
+mod mistakes;
 mod paging;
 mod posting;
 mod probes;

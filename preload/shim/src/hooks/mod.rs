@@ -6,6 +6,7 @@ mod descriptor;
 mod detour;
 mod mapping;
 mod path;
+mod reports;
 mod status;
 mod verbs;
 

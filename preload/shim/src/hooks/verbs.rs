@@ -5,6 +5,7 @@
 //! the daemon is told to look as soon as a CQ has been armed. Both apply to any provider.
 
 use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
 
 use ferrule_abi::verbs::{self, Context, ContextOps, Cq, CqEx, CqExOps, PollCqAttr, Wc};
 use ferrule_interpose::{Wrapper, interpose};
@@ -12,6 +13,7 @@ use ferrule_protocol::duty;
 use libc::{ENOENT, EOPNOTSUPP};
 use rustix::io::{Errno, Result};
 
+use super::reports::Tallies;
 use crate::descriptors::{borrow, channel_of};
 use crate::device::Device;
 use crate::mailbox::poll_succeeded;
@@ -21,6 +23,7 @@ interpose!(static WRAPPED: Interposer<Duties>);
 struct Duties {
     yields: bool,
     reports_arming: bool,
+    tallies: OnceLock<Tallies>,
 }
 
 impl Wrapper for Duties {
@@ -29,10 +32,14 @@ impl Wrapper for Duties {
         let channel = channel_of(unsafe { (*context).cmd_fd })?;
         let [yields, reports_arming] =
             [duty::YIELD, duty::REPORT_ARMING].map(|duty| channel.has_duty(duty));
-        Some(Self { yields, reports_arming })
+        Some(Self { yields, reports_arming, tallies: OnceLock::new() })
     }
 
     fn wrap_context(&self, ops: &mut ContextOps) {
+        // The devices that are armed by a doorbell are those that can't see a full CQ.
+        if self.yields && self.reports_arming {
+            self.tallies.get_or_init(Tallies::new);
+        }
         if self.yields {
             ops.poll_cq = ops.poll_cq.and(Some(poll_cq));
         }
@@ -44,6 +51,22 @@ impl Wrapper for Duties {
     fn wrap_cq(&self, ops: &mut CqExOps) {
         if self.yields {
             ops.start_poll = ops.start_poll.and(Some(start_poll));
+        }
+        if self.yields && self.reports_arming {
+            ops.next_poll = ops.next_poll.and(Some(next_poll));
+        }
+    }
+}
+
+/// # Safety
+/// `cq` has just been polled, and its context is wrapped.
+unsafe fn count(cq: *mut Cq, taken: c_int) {
+    // SAFETY: as the caller says.
+    unsafe {
+        if let Some((tallies, taken)) =
+            WRAPPED.context((*cq).context).0.tallies.get().zip(taken.try_into().ok())
+        {
+            tallies.count(cq, taken);
         }
     }
 }
@@ -58,7 +81,9 @@ unsafe extern "C" fn poll_cq(cq: *mut Cq, room: c_int, out: *mut Wc) -> c_int {
     // SAFETY: called as the provider's entry would be, on a CQ of a wrapped context.
     unsafe {
         let (_, ops) = WRAPPED.context((*cq).context);
-        match ops.poll_cq.map_or(-EOPNOTSUPP, |poll| poll(cq, room, out)) {
+        let polled = ops.poll_cq.map_or(-EOPNOTSUPP, |poll| poll(cq, room, out));
+        count(cq, polled);
+        match polled {
             0 => give_way(cq).map_or_else(|errno| -errno.raw_os_error(), |()| 0),
             polled => {
                 poll_succeeded();
@@ -72,13 +97,26 @@ unsafe extern "C" fn start_poll(cq: *mut CqEx, attr: *mut PollCqAttr) -> c_int {
     // SAFETY: called as the provider's entry would be, on a wrapped CQ.
     unsafe {
         let (_, ops) = WRAPPED.cq(cq);
-        match ops.start_poll.map_or(EOPNOTSUPP, |start| start(cq, attr)) {
+        let result = ops.start_poll.map_or(EOPNOTSUPP, |start| start(cq, attr));
+        count(cq.cast(), (result != ENOENT).into());
+        match result {
             ENOENT => give_way(cq.cast()).map_or_else(Errno::raw_os_error, |()| ENOENT),
             result => {
                 poll_succeeded();
                 result
             }
         }
+    }
+}
+
+unsafe extern "C" fn next_poll(cq: *mut CqEx) -> c_int {
+    // SAFETY: called as the provider's entry would be, on a wrapped CQ.
+    unsafe {
+        let result = WRAPPED.cq(cq).1.next_poll.map_or(EOPNOTSUPP, |next| next(cq));
+        if result != ENOENT {
+            count(cq.cast(), 1);
+        }
+        result
     }
 }
 

@@ -17,6 +17,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use engine::{Engine, Occasion};
 pub use engine::{Hit, MAX_RULES, RuleReport, TooManyRules};
+use ferrule_abi::observer::CQ_OVERFLOW;
 pub use ferrule_trace::Queue;
 use ferrule_trace::{DeviceName, Event, Reason};
 pub use parse::RuleError;
@@ -191,6 +192,17 @@ impl Hooks {
     /// Reports why a request of the sender `qpn` was dropped or is waiting, with no error to show.
     pub fn undelivered(&self, qpn: u32, wr_id: u64, why: fmt::Arguments) {
         self.record(Event::Undelivered { qpn, wr_id, reason: Reason::new(why) });
+    }
+
+    /// Reports that a CQ has lost completions.
+    pub fn overflowed(&self) {
+        self.record(Event::Warning { reason: Reason::new(CQ_OVERFLOW) });
+    }
+
+    /// Keeps what a provider has said among the recent errors. A trace hears of it by itself.
+    pub fn observed(&self, errno: i32, text: &str) {
+        let event = Event::from_provider(errno, text);
+        self.faults.update(|state| state.sink.remember(self.device, event));
     }
 
     /// Reports why a command is refused.

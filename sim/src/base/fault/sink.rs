@@ -62,12 +62,20 @@ impl Sink {
             let ring = trace.ring.ring();
             !ring.is_closed() && (ring.push(&record) || trace.path.exists())
         });
-        if matches!(event, Event::Cause { .. } | Event::Undelivered { .. } | Event::Refusal { .. })
+        if let Event::Cause { .. }
+        | Event::Undelivered { .. }
+        | Event::Refusal { .. }
+        | Event::Warning { .. } = event
         {
-            if self.errors.len() == HISTORY {
-                self.errors.pop_front();
-            }
-            self.errors.push_back(record);
+            self.remember(device, event);
         }
+    }
+
+    /// Keeps an event among the recent errors, and out of the traces.
+    pub(super) fn remember(&mut self, device: DeviceName, event: Event) {
+        if self.errors.len() == HISTORY {
+            self.errors.pop_front();
+        }
+        self.errors.push_back(Record { time: ferrule_trace::now(), pid: 0, device, event });
     }
 }

@@ -133,6 +133,9 @@ pub trait Driver {
     /// The provider's `req_notify_cq` has just returned, having armed the CQ by a doorbell that a
     /// later poll may overwrite. The client waits meanwhile, so the doorbell can be read now.
     fn cq_doorbell_rung(&mut self, call: &mut Call, cq: Cqn) {}
+    /// Polls find the CQ empty, and have `taken` more completions since the last such call. No device
+    /// is told this. It serves only to name an overflow.
+    fn cq_drained(&mut self, call: &mut Call, cq: Cqn, taken: u32) {}
     /// Destroys a CQ.
     fn destroy_cq(&mut self, call: &mut Call, cq: Cqn);
 

@@ -65,6 +65,11 @@ impl Uverbs {
             Request::Ioctl { address, start } => command.ioctl(address, start, methods::find),
             Request::Mmap { key, len, is_shared } => command.mmap(key, len, is_shared),
             Request::Armed { cq_handle } => command.cq_doorbell_rung(cq_handle),
+            Request::Drained { cq_handle, taken } => command.cq_drained(cq_handle, taken),
+            Request::Observed { errno, text } => {
+                command.device.hooks.observed(errno, &String::from_utf8_lossy(text));
+                Ok(())
+            }
             Request::Invalidate { address, len } => {
                 command.invalidate(address, len);
                 Ok(())

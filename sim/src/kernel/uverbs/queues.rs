@@ -32,6 +32,12 @@ impl Command<'_> {
         Ok(())
     }
 
+    pub fn cq_drained(&mut self, cq_handle: Handle, taken: u32) -> Result<()> {
+        let cq = self.file.handles.cq(cq_handle)?;
+        self.drive(|driver, call| driver.cq_drained(call, cq, taken));
+        Ok(())
+    }
+
     pub fn create_srq(
         &mut self,
         pd_handle: Handle,

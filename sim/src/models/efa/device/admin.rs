@@ -95,6 +95,20 @@ impl Adapter {
     /// Arms a CQ whose doorbell was written to arm it, and may have been overwritten since.
     pub fn arm_cq(&mut self, host: &mut Host, cq: Cqn) {
         self.read_cq_doorbell(host, cq, true);
+        self.name_overflow(cq, CompletionQueue::unconsumed);
+    }
+
+    /// Learns that polls find a CQ empty, having `taken` more of its entries.
+    pub fn cq_drained(&mut self, cq: Cqn, taken: u32) {
+        self.name_overflow(cq, |queue| queue.unpolled_after(taken));
+    }
+
+    fn name_overflow(&mut self, cq: Cqn, waiting: impl FnOnce(&mut CompletionQueue) -> u32) {
+        let Some(queue) = self.cqs.get_mut(cq.0) else { return };
+        let room = queue.spec.depth * u32::from(queue.spec.sub_cqs);
+        if waiting(queue) > room && !std::mem::replace(&mut queue.has_overflowed, true) {
+            self.hooks.overflowed();
+        }
     }
 
     fn read_cq_doorbell(&mut self, host: &mut Host, cq: Cqn, known_to_be_armed: bool) {

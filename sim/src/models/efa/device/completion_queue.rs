@@ -42,6 +42,10 @@ pub(super) struct CompletionQueue {
     pub spec: CqSpec,
     /// The entries ever written to each ring.
     produced: Vec<u32>,
+    /// The entries that no poll is known to have taken, or to be about to skip.
+    pub unpolled: u32,
+    /// Whether an overflow has been named.
+    pub has_overflowed: bool,
     /// The work queues that complete here.
     pub users: u32,
     next_ring: u16,
@@ -54,7 +58,29 @@ pub(super) struct CompletionQueue {
 impl CompletionQueue {
     pub fn new(spec: CqSpec) -> Self {
         let produced = vec![0; spec.sub_cqs.into()];
-        Self { spec, produced, users: 0, next_ring: 0, armed: None, answered: None }
+        let (unpolled, has_overflowed) = (0, false);
+        Self {
+            spec,
+            produced,
+            unpolled,
+            has_overflowed,
+            users: 0,
+            next_ring: 0,
+            armed: None,
+            answered: None,
+        }
+    }
+
+    pub fn unpolled_after(&mut self, taken: u32) -> u32 {
+        self.unpolled = self.unpolled.saturating_sub(taken);
+        self.unpolled
+    }
+
+    /// The entries that the doorbell has not acknowledged. It counts in 16 bits.
+    pub fn unconsumed(&mut self) -> u32 {
+        let Some(register) = &self.spec.doorbell else { return 0 };
+        let produced = self.produced.iter().fold(0u16, |sum, &ring| sum.wrapping_add(ring as u16));
+        produced.wrapping_sub(CqDoorbell::from_bits(register.load_u32(0)).consumed).into()
     }
 
     /// Adds a user, and picks its ring.
@@ -82,6 +108,7 @@ impl CompletionQueue {
             entry.base.header.flags |= CqeHeader::PHASE;
         }
         *produced = produced.wrapping_add(1);
+        self.unpolled = self.unpolled.saturating_add(1);
 
         let (rings, offset) = (slice::from_ref(rings), u64::from(slot * entry_size));
         let (announcement, rest) = entry.as_bytes()[..*entry_size as usize].split_at(ANNOUNCEMENT);

@@ -155,6 +155,7 @@ impl Adapter {
         qp.outbox = Outbox::new(shuffle);
         qp.send.reset();
         qp.receive.reset();
+        [qp.send_cq, qp.recv_cq].into_iter().for_each(|it| self.cqs[it.cq.0].unpolled = 0);
         self.send_doorbells.watch(slot, qp.send.doorbell.clone());
     }
 
@@ -171,8 +172,10 @@ impl Adapter {
         let qp = self.qps.remove(slot, |_| 0)?;
         self.send_doorbells.forget(slot);
         self.pds[qp.pd.0].users -= 1;
-        self.cqs[qp.send_cq.cq.0].users -= 1;
-        self.cqs[qp.recv_cq.cq.0].users -= 1;
+        for cq in [qp.send_cq.cq, qp.recv_cq.cq] {
+            let queue = &mut self.cqs[cq.0];
+            (queue.users, queue.unpolled) = (queue.users - 1, 0);
+        }
         for (counter, _) in qp.counters {
             self.counters[counter.0].users -= 1;
         }

@@ -167,6 +167,10 @@ impl Driver for EfaDriver {
         self.network.adapter_mut(call.node()).arm_cq(call.host, cq);
     }
 
+    fn cq_drained(&mut self, call: &mut Call, cq: Cqn, taken: u32) {
+        self.network.adapter_mut(call.node()).cq_drained(cq, taken);
+    }
+
     fn destroy_cq(&mut self, call: &mut Call, cq: Cqn) {
         self.node(call.node()).destroy_cq(call, cq);
     }

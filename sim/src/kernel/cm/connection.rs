@@ -6,21 +6,18 @@
 
 use std::time::Duration;
 
-use ferrule_abi::rdma_cm::{
-    Bytes, CmEvent, ConnParam, Ece, EventResp, IpHeader, RejectReason, UdParam,
-};
-use ferrule_abi::uverbs::AhAttr;
+use ferrule_abi::rdma_cm::{CmEvent, ConnParam, Ece, EventResp, RejectReason};
 use ferrule_abi::verbs::{EventType, QpType};
 use zerocopy::IntoBytes;
 
-use super::address::{Address, ServiceId, ip_header, read_ip_header};
-use super::id::{Handle, Id, Message, State, Terms};
+use super::address::{Address, ip_header};
+use super::id::{Handle, Message, State, Terms};
 use super::manager::Manager;
+use super::payload::{event_with, pack, rejection, room, terms};
 use super::subnet::time;
 use crate::base::fault::Answer;
 use crate::base::ids::NodeId;
 use crate::base::refusal::Result;
-use crate::kernel::driver::read_padded;
 use crate::{refusal, require};
 
 /// Linux's choices: 4 s for an answer, 15 more tries, and a minute when asked to wait.
@@ -31,99 +28,6 @@ const SERVICE_TIME: u8 = 24;
 /// The statuses with which a datagram request is refused.
 const UNSUPPORTED: i32 = 1;
 const REFUSED: i32 = 2;
-
-/// How much private data each message has, whatever was put in it.
-struct Room {
-    request: usize,
-    reply: usize,
-    reject: usize,
-}
-
-fn room(id: &Id) -> Room {
-    if id.is_datagram() {
-        Room { request: 216, reply: 136, reject: 136 }
-    } else {
-        Room { request: 92, reply: 196, reject: 148 }
-    }
-}
-
-/// `param` as a message carries it, with `header` before its private data and zeros after.
-fn pack(param: &ConnParam, header: &[u8], room: usize) -> Result<ConnParam> {
-    let (len, most) = (usize::from(param.private_data_len), room - header.len());
-    require!(len <= most, EINVAL, "there are {len} bytes of private data, and room for {most}");
-    Ok(ConnParam {
-        qp_num: param.qp_num & 0xff_ffff,
-        qkey: 0,
-        private_data: read_padded(&[header, &param.private_data.0[..len]].concat()),
-        private_data_len: room as u8,
-        srq: (param.srq != 0).into(),
-        // Each end hears what the other offers as what it may use itself.
-        responder_resources: param.initiator_depth,
-        initiator_depth: param.responder_resources,
-        flow_control: param.flow_control & 1,
-        retry_count: param.retry_count.min(7),
-        rnr_retry_count: param.rnr_retry_count.min(7),
-        valid: 0,
-    })
-}
-
-/// A rejection with nothing in its private data.
-fn rejection(id: &Id, reason: RejectReason) -> Message {
-    let private_data_len = room(id).reject as u8;
-    Message::Reject(reason, ConnParam { private_data_len, ..Default::default() })
-}
-
-/// The event in which `id` shows what a message carried.
-fn event_with(id: &Id, event: CmEvent, param: &ConnParam, ece: Ece) -> EventResp {
-    let &ConnParam { qp_num, qkey, private_data, private_data_len, .. } = param;
-    if !id.is_datagram() {
-        let ece = Ece { vendor_id: ece.vendor_id & 0xff_ffff, ..ece };
-        return EventResp {
-            event,
-            param: read_padded(param.as_bytes()),
-            ece,
-            ..Default::default()
-        };
-    }
-    let (qp_num, ah_attr) = match id.path {
-        Some(path) if event == CmEvent::ESTABLISHED => (qp_num, path.ah_attr()),
-        _ => (0, AhAttr::default()),
-    };
-    let param = UdParam { qp_num, qkey, ah_attr, private_data, private_data_len, reserved: [0; 7] };
-    EventResp { event, param: read_padded(param.as_bytes()), ..Default::default() }
-}
-
-fn terms(param: &ConnParam, send_psn: u32) -> Terms {
-    let &ConnParam { responder_resources, initiator_depth, retry_count, rnr_retry_count, .. } =
-        param;
-    let remote_qpn = param.qp_num;
-    Terms {
-        remote_qpn,
-        send_psn,
-        responder_resources,
-        initiator_depth,
-        retry_count,
-        rnr_retry_count,
-    }
-}
-
-/// Whether a listener takes a request with this start to its private data.
-fn takes(listener: &Id, header: &IpHeader) -> bool {
-    let local = listener.local.expect("a listener has an address");
-    match (local, read_ip_header(header)) {
-        // The kernel looks for its header even in a request between two GIDs.
-        _ if header.version != 0 => false,
-        (Address::Ib(_), _) => true,
-        (Address::Ip(_), None) => false,
-        (Address::Ip(own), Some((_, wanted))) if local.is_wildcard() => {
-            own.is_ipv4() == wanted.is_ipv4() || !listener.has_one_family()
-        }
-        (Address::Ip(own), Some((_, wanted))) if wanted.is_unspecified() => {
-            own.is_ipv4() == wanted.is_ipv4() && own.ip().is_loopback()
-        }
-        (Address::Ip(own), Some((_, wanted))) => own.ip() == wanted,
-    }
-}
 
 impl Manager {
     pub fn connect(&mut self, handle: Handle, param: &ConnParam, ece: Ece) -> Result<()> {
@@ -422,25 +326,6 @@ impl Manager {
         true
     }
 
-    fn find_listener(
-        &self,
-        (node, service): (NodeId, ServiceId),
-        qp_type: QpType,
-        header: &IpHeader,
-    ) -> std::result::Result<Handle, RejectReason> {
-        let holders = self.services.get(&service).into_iter().flatten().copied();
-        let listeners = holders.filter(|&holder| {
-            let id = &self.ids[holder];
-            id.state == State::Listening && id.node.is_none_or(|own| own == node)
-        });
-        let mut listeners = listeners.peekable();
-        listeners.peek().ok_or(RejectReason::INVALID_SERVICE_ID)?;
-        let found = listeners.find(|&listener| takes(&self.ids[listener], header));
-        // A listener of no type takes every type.
-        let suits = |&listener: &Handle| [qp_type, QpType(0)].contains(&self.ids[listener].qp_type);
-        found.filter(suits).ok_or(RejectReason::CONSUMER_DEFINED)
-    }
-
     /// Brings a request to `node`, and returns the reason if that rejects it at once.
     fn offer(
         &mut self,
@@ -450,7 +335,7 @@ impl Manager {
         ece: Ece,
     ) -> Option<RejectReason> {
         let (from, hooks) = (&self.ids[sender], self.subnet[node].hooks.clone());
-        let (wanted, path) = (from.remote?, from.path?);
+        let wanted = from.remote?;
         let (qpn, service) = (param.qp_num, wanted.service(from.space));
         let explain = |why: &dyn std::fmt::Display| {
             hooks.undelivered(qpn, 0, format_args!("a request to connect to {wanted} {why}"))
@@ -468,8 +353,7 @@ impl Manager {
             return Some(RejectReason::STALE_CONN);
         }
         let from = &self.ids[sender];
-        let header: IpHeader = read_padded(&param.private_data.0);
-        let owner = match self.find_listener((node, service), from.qp_type, &header) {
+        let owner = match self.find_listener((node, service), from.qp_type, param) {
             Ok(owner) => owner,
             Err(reason) => {
                 explain(&"found no listener with that address, port space and QP type");
@@ -477,46 +361,12 @@ impl Manager {
             }
         };
 
-        let (listener, path) = (&self.ids[owner], path.reversed(service));
-        let (own, pkey) = (listener.local?, path.0.pkey.get());
-        let by_gid = |gid| Address::Ib(Address::ib(gid, pkey, 0));
-        let (local, remote, skipped) = match (own, read_ip_header(&header)) {
-            (Address::Ip(_), Some((source, destination))) => {
-                (Address::Ip((destination, 0).into()), Address::Ip(source), size_of::<IpHeader>())
-            }
-            _ if is_datagram => (own, own.wildcard(), 0),
-            _ => (by_gid(path.0.sgid), by_gid(path.0.dgid), 0),
-        };
-        let new = Id {
-            file: listener.file,
-            space: listener.space,
-            qp_type: from.qp_type,
-            state: State::RequestReceived,
-            is_unannounced: true,
-            local: Some(local.with_service(service)),
-            remote: Some(remote),
-            node: Some(node),
-            pkey,
-            remote_gid: if is_datagram { [0; 16] } else { path.0.dgid },
-            path: Some(path).filter(|_| !is_datagram),
-            terms: terms(param, from.receive_psn),
-            peer: Some(sender),
-            ..Id::default()
-        };
-        let shown = ConnParam {
-            private_data: read_padded::<Bytes<256>>(&param.private_data.0[skipped..]),
-            private_data_len: param.private_data_len - skipped as u8,
-            ..*param
-        };
-        let response = event_with(&new, CmEvent::CONNECT_REQUEST, &shown, ece);
-        let response = EventResp { uid: listener.uid, ..response };
-        match self.admit(owner, new) {
-            Ok(id) => {
-                self.ids[sender].peer = Some(id);
+        match self.admit(owner, sender, node, param, ece) {
+            Ok(new) => {
+                self.ids[sender].peer = Some(new);
                 if !is_datagram {
-                    self.note_remote_qp(id, sender, qpn);
+                    self.note_remote_qp(new, sender, qpn);
                 }
-                self.announce(owner, id, EventResp { id, ..response });
                 None
             }
             // A connected sender tries again later.
@@ -525,12 +375,5 @@ impl Manager {
                 is_datagram.then_some(RejectReason::CONSUMER_DEFINED)
             }
         }
-    }
-
-    fn admit(&mut self, listener: Handle, new: Id) -> Result<Handle> {
-        let Id { backlog, ref unread, .. } = self.ids[listener];
-        require!(unread.len() < backlog, ENOMEM, "the listener's backlog of {backlog} is full");
-        self.require_room_for_events(new.file)?;
-        self.create(new)
     }
 }

@@ -9,7 +9,9 @@ mod command;
 mod connection;
 mod groups;
 mod id;
+mod listener;
 mod manager;
+mod payload;
 mod query;
 mod subnet;
 #[cfg(test)]

@@ -35,8 +35,11 @@ impl Rig {
         let (local, node, qp_type) = (Some(address), Some(NodeId(0)), QpType::RC);
         let id =
             |file, state| Id { file, state, uid: 1, space, qp_type, local, node, ..Id::default() };
-        let listener = manager.create(Id { backlog: 1, ..id(SERVER, State::Listening) }).unwrap();
-        manager.services.insert(service_id(space, 5000), [listener].into());
+        let service = service_id(space, 5000);
+        let listener = manager
+            .create(Id { backlog: 1, service: Some(service), ..id(SERVER, State::Listening) })
+            .unwrap();
+        manager.services.insert(service, [listener].into());
         let client = manager.create(Id { remote: local, path, ..id(CLIENT, State::RouteResolved) });
         Self { manager, faults, client: client.unwrap() }
     }

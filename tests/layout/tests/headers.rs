@@ -50,7 +50,10 @@ fn command_structs_are_the_kernels() {
     let layouts = uverbs::LAYOUTS.iter().copied().flatten().chain(rdma_cm::C_LAYOUTS);
     let claims = layouts.flat_map(|layout| {
         let offsets = layout.fields.iter().map(|(field, offset)| {
-            (format!("offsetof(struct {}, {})", layout.name, field.trim_start_matches("r#")), *offset as u64)
+            (
+                format!("offsetof(struct {}, {})", layout.name, field.trim_start_matches("r#")),
+                *offset as u64,
+            )
         });
         offsets.chain([(format!("sizeof(struct {})", layout.name), layout.size as u64)])
     });

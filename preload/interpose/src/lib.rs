@@ -14,7 +14,7 @@ mod verbs;
 pub use hook::{Failure, fail, keeping_errno, set_errno};
 pub use registry::Registry;
 pub use symbols::{Symbol, of_libc};
-pub use verbs::{CreateCqEx, Interposer, Wrapper, substitute};
+pub use verbs::{CreateCqEx, Interposer, Wrapper, extended_qp, substitute};
 
 // Otherwise the system's libgcc_s would be loaded with us, in place of the newer one that a
 // program's own libraries may need.

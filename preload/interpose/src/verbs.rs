@@ -7,20 +7,56 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 
-use ferrule_abi::verbs::{Context, ContextOps, CqEx, CqExOps, CqInitAttrEx, WcFields};
+use ferrule_abi::verbs::{Context, ContextOps, CqEx, CqExOps, CqInitAttrEx, Qp, QpEx, WcFields};
 use libc::{RTLD_DEFAULT, RTLD_NEXT};
 
 use crate::registry::Registry;
-use crate::symbols::{is_defined_earlier, loaded, own, starts_with};
+use crate::symbols::{Symbol, is_defined_earlier, loaded, own, starts_with};
 
 /// The entry of a `verbs_context` that creates an extended CQ.
 pub type CreateCqEx = unsafe extern "C" fn(*mut Context, *mut CqInitAttrEx) -> *mut CqEx;
 
-/// `verbs_context` grows at its front, so this distance is the same in every release.
-const CREATE_CQ_EX_WORDS_BEFORE_CONTEXT: usize = 15;
+// How many words before the context an entry is. `verbs_context` grows at its front, so these are
+// the same in every release.
+const CREATE_QP_EX: usize = 7;
+const CREATE_CQ_EX: usize = 15;
 
-/// The `abi_compat` of a context that a `verbs_context` precedes.
-const EXTENDED: usize = usize::MAX;
+/// The place of an entry of the `verbs_context`, if one precedes the open `context`.
+unsafe fn extended_entry<F>(context: *mut Context, words_before: usize) -> Option<*mut Option<F>> {
+    const EXTENDED: usize = usize::MAX;
+    // SAFETY: a context with this mark lies at the end of a `verbs_context`.
+    unsafe {
+        let is_extended = (*context).abi_compat.addr() == EXTENDED;
+        is_extended.then(|| context.cast::<usize>().sub(words_before).cast())
+    }
+}
+
+/// What `ibv_qp_to_qp_ex` would give, on any provider.
+///
+/// That call reads past the end of the QPs of a provider which has no extended ones, such as the C
+/// provider of hfi1. Such a provider leaves libibverbs' own stand-in as its `create_qp_ex`.
+///
+/// # Safety
+/// `qp` is alive.
+pub unsafe fn extended_qp(qp: *mut Qp) -> Option<*mut QpEx> {
+    static EXTEND: Symbol = Symbol::new("ibv_qp_to_qp_ex\0");
+    // SAFETY: the function has this type, and is called only on a QP that has room for its answer.
+    unsafe {
+        let extend = EXTEND.in_any_library::<unsafe extern "C" fn(*mut Qp) -> *mut QpEx>()?;
+        let create = (*extended_entry::<extern "C" fn()>((*qp).context, CREATE_QP_EX)?)?;
+        let is_providers = library_of(create as _) != library_of(extend as _);
+        is_providers.then(|| extend(qp)).filter(|extended| !extended.is_null())
+    }
+}
+
+/// The address of the library in which `function` lies.
+fn library_of(function: *const c_void) -> Option<*mut c_void> {
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: any address may be asked about, and success fills in the answer.
+    unsafe {
+        (libc::dladdr(function, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase)
+    }
+}
 
 /// What a library keeps for each object that it wraps, and what it wraps there.
 pub trait Wrapper: Sized + Send + Sync {
@@ -80,9 +116,7 @@ impl<W: Wrapper> Interposer<W> {
             let Some(wrapper) = (!context.is_null()).then(|| W::of(context)).flatten() else {
                 return context;
             };
-            let slot = ((*context).abi_compat.addr() == EXTENDED).then(|| {
-                context.cast::<Option<CreateCqEx>>().sub(CREATE_CQ_EX_WORDS_BEFORE_CONTEXT)
-            });
+            let slot = extended_entry::<CreateCqEx>(context, CREATE_CQ_EX);
             let create = slot.and_then(|slot| slot.replace((*slot).and(Some(create_cq_ex))));
             let ops = (*context).ops;
             wrapper.wrap_context(&mut (*context).ops);

@@ -4,8 +4,8 @@
 
 use std::ffi::c_int;
 
-use ferrule_abi::verbs::{Qp, QpAttr, QpAttrMask, QpEx, QpState};
-use ferrule_interpose::{Symbol, hooks};
+use ferrule_abi::verbs::{Qp, QpAttr, QpAttrMask, QpState};
+use ferrule_interpose::{extended_qp, hooks};
 use ferrule_trace::{Event, now};
 
 use crate::recorder::Recorder;
@@ -14,14 +14,11 @@ use crate::work_requests;
 /// # Safety
 /// `qp` has just moved to `state`.
 unsafe fn moved(qp: *mut Qp, state: QpState, time: u64) {
-    static EXTEND: Symbol = Symbol::new("ibv_qp_to_qp_ex\0");
-    type Extend = unsafe extern "C" fn(*mut Qp) -> *mut QpEx;
     // SAFETY: the QP is alive, and nobody may post sends to one that is in INIT.
     unsafe {
         let Some(recorder) = Recorder::of((*qp).context) else { return };
         // Every QP comes through here on its way to INIT, whichever vendor's call created it.
-        let extend = EXTEND.in_any_library::<Extend>().filter(|_| state == QpState::INIT);
-        if let Some(extended) = extend.map(|extend| extend(qp)).filter(|it| !it.is_null()) {
+        if let Some(extended) = extended_qp(qp).filter(|_| state == QpState::INIT) {
             work_requests::wrap(extended, recorder);
         }
         let srq = (*qp).srq;

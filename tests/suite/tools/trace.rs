@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use ferrule_harness::steps::{Lines, json_tracer, number, trace_steps, with_steps};
+use ferrule_harness::steps::{Lines, json_tracer, number, steps_program, trace_steps, with_steps};
 use ferrule_harness::{CProgram, Device, Pair, Provider, Release, Run, Sim};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -52,6 +52,21 @@ fn every_post_and_completion_is_recorded_through_each_api_and_provider() {
             "{case}"
         );
         assert!(trace.numbers("time_ns", "time_ns").is_sorted(), "{case}");
+    }
+}
+
+#[test]
+fn the_tracer_stays_within_each_providers_objects() {
+    for (device, provider, kind) in [
+        (Device::Hfi1, Provider::System, "rc+srq"),
+        (Device::Efa, Provider::System, "srd+ex"),
+        (Device::Qib, Provider::Ferrule, "rc+ex"),
+    ] {
+        let sim = Sim::new(device).provider(provider);
+        let mut tracer = json_tracer(&sim);
+        // The C providers leave parts of their commands undefined.
+        tracer.args(["--", "valgrind", "-q", "--error-exitcode=9", "--undef-value-errors=no"]);
+        tracer.arg(steps_program()).args([kind, "recv 1 8", "send 1 8", "received 1"]).succeeds();
     }
 }
 

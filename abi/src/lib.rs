@@ -13,6 +13,7 @@ pub mod observer;
 pub mod rdma_cm;
 pub mod rdmavt;
 pub mod release;
+pub mod rxe;
 pub mod uverbs;
 pub mod verbs;
 pub mod wire;

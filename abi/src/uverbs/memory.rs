@@ -1,6 +1,6 @@
 //! Commands on protection domains, memory regions and address handles.
 
-use crate::verbs::Access;
+use crate::verbs::{Access, MwType};
 
 wire_structs! {
     /// Makes a protection domain.
@@ -22,6 +22,17 @@ wire_structs! {
 
     /// Deregisters a region.
     DeregMr = "ib_uverbs_dereg_mr", 4 { mr_handle: u32 }
+
+    /// Makes a memory window.
+    AllocMw = "ib_uverbs_alloc_mw", 16 {
+        response: u64, pd_handle: u32, mw_type: MwType, reserved: [u8; 3],
+    }
+
+    /// The reply to [`AllocMw`].
+    AllocMwResp = "ib_uverbs_alloc_mw_resp", 8 { mw_handle: u32, rkey: u32 }
+
+    /// Frees a memory window.
+    DeallocMw = "ib_uverbs_dealloc_mw", 4 { mw_handle: u32 }
 
     /// The routing header of an address.
     GlobalRoute = "ib_uverbs_global_route", 24 {

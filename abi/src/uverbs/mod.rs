@@ -48,7 +48,7 @@ impl Cmd {
 
 c_enum! {
     /// A kernel driver, as in `enum rdma_driver_id`.
-    DriverId: u32 { UNKNOWN = 0, HFI1 = 15, QIB = 16, EFA = 17 }
+    DriverId: u32 { UNKNOWN = 0, RXE = 14, HFI1 = 15, QIB = 16, EFA = 17 }
 }
 
 /// The body of a `write()` command.
@@ -78,6 +78,8 @@ commands! {
     DESTROY_AH: DestroyAh => (),
     REG_MR: RegMr => RegMrResp,
     DEREG_MR: DeregMr => (),
+    ALLOC_MW: AllocMw => AllocMwResp,
+    DEALLOC_MW: DeallocMw => (),
     CREATE_COMP_CHANNEL: CreateCompChannel => CreateCompChannelResp,
     CREATE_CQ: CreateCq => CreateCqResp,
     RESIZE_CQ: ResizeCq => ResizeCqResp,

@@ -61,6 +61,11 @@ c_enum! {
 }
 
 c_enum! {
+    /// How a memory window is bound: by `ibv_bind_mw`, or by a send request.
+    MwType: u8 { TYPE_1 = 1, TYPE_2 = 2 }
+}
+
+c_enum! {
     /// What `ibv_advise_mr` asks for.
     Advice: u32 { PREFETCH = 0, PREFETCH_WRITE = 1, PREFETCH_NO_FAULT = 2 }
 }

@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use ferrule_abi::rdma_cm;
 use ferrule_abi::uverbs::{self, Cmd, DriverId};
 use ferrule_abi::verbs::*;
+use ferrule_abi::{rdma_cm, rxe};
 
 /// Newer than the headers of the oldest supported distribution. The comparisons with the C
 /// provider 65 use each of them.
@@ -25,7 +25,7 @@ fn complaints(claims: impl Iterator<Item = (String, u64)>) -> String {
         "#include <stddef.h>\n#include <infiniband/verbs.h>\n\
          #include <rdma/ib_user_ioctl_cmds.h>\n#include <rdma/rdma_user_ioctl_cmds.h>\n\
          #include <netinet/in.h>\n#include <infiniband/ib.h>\n#include <infiniband/sa.h>\n\
-         #include <rdma/rdma_user_cm.h>\n",
+         #include <rdma/rdma_user_cm.h>\n#include <rdma/rdma_user_rxe.h>\n",
     );
     for (claim, value) in claims.filter(|(claim, _)| !NEWER.iter().any(|new| claim.contains(new))) {
         source += &format!("_Static_assert({claim} == {value}ull, \"{claim}\");\n");
@@ -47,7 +47,7 @@ fn a_wrong_claim_is_noticed() {
 
 #[test]
 fn command_structs_are_the_kernels() {
-    let layouts = uverbs::LAYOUTS.iter().copied().flatten().chain(rdma_cm::C_LAYOUTS);
+    let layouts = uverbs::LAYOUTS.iter().copied().flatten().chain(rdma_cm::C_LAYOUTS).chain(rxe::C_LAYOUTS);
     let claims = layouts.flat_map(|layout| {
         let offsets = layout.fields.iter().map(|(field, offset)| {
             (
@@ -84,7 +84,7 @@ fn constants_have_cs_values() {
     enums!(Advice = "IBV_ADVISE_MR_ADVICE_", DriverId = "RDMA_DRIVER_");
     enums!(rdma_cm::Cmd = "RDMA_USER_CM_CMD_", rdma_cm::PortSpace = "RDMA_PS_");
     enums!(rdma_cm::QueryOption = "RDMA_USER_CM_QUERY_", rdma_cm::JoinFlag = "RDMA_MC_JOIN_FLAG_");
-    enums!(uverbs::ioctl::Object = "UVERBS_OBJECT_");
+    enums!(uverbs::ioctl::Object = "UVERBS_OBJECT_", MwType = "IBV_MW_");
     flags!(SendFlags = "IBV_SEND_", WcFlags = "IBV_WC_", WcFields = "IBV_WC_EX_WITH_");
     flags!(CqInitMask = "IBV_CQ_INIT_ATTR_MASK_", CqFlags = "IBV_CREATE_CQ_ATTR_");
     flags!(QpInitMask = "IBV_QP_INIT_ATTR_", SendOps = "IBV_QP_EX_WITH_", QpAttrMask = "IBV_QP_");

@@ -3,7 +3,7 @@
 use std::env;
 
 use ferrule_protocol::client::{Connection, FABRIC_VARIABLE};
-use ferrule_sim::daemon::control::Request;
+use ferrule_protocol::control::Request;
 use ferrule_sim::models::KINDS;
 use serde::de::DeserializeOwned;
 

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::{Args, Subcommand, ValueEnum};
 use ferrule_abi::wire::WireOpcode;
 use ferrule_protocol::client::Connection;
-use ferrule_sim::daemon::control::{FaultReport, Request};
+use ferrule_protocol::control::{FaultReport, Request};
 use ferrule_sim::models::parse_rule;
 
 use crate::Result;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use ferrule_abi::verbs::WcStatus;
-use ferrule_sim::daemon::control::{RecentError, Request, Symptom};
+use ferrule_protocol::control::{RecentError, Request, Symptom};
 
 use super::errno_name;
 use crate::Result;

@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use ferrule_protocol::client::Connection;
-use ferrule_sim::daemon::control::{RegionCounters, Request};
+use ferrule_protocol::control::{RegionCounters, Request};
 use serde::Serialize;
 
 use crate::Result;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
-use ferrule_sim::daemon::control::RegionCounters;
+use ferrule_protocol::control::RegionCounters;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 /// Message types: the client `RDMA_NL_NLDEV`, and a command.

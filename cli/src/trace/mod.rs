@@ -21,7 +21,7 @@ use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 
 use ferrule_protocol::client::Connection;
-use ferrule_sim::daemon::control::Request;
+use ferrule_protocol::control::Request;
 use ferrule_trace::{RING_VARIABLE, SharedRing};
 
 use crate::Result;

@@ -6,6 +6,8 @@
 
 #[cfg(feature = "control")]
 pub mod client;
+#[cfg(feature = "control")]
+pub mod control;
 pub mod folder;
 pub mod mailbox;
 #[cfg(feature = "control")]

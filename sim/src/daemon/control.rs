@@ -1,17 +1,17 @@
-//! Requests from the `ferrule` command to a running fabric, as JSON.
+//! Answers the requests of the `ferrule` command.
 //!
 //! A request that is refused changes nothing. Rules that came with a run last as long as that run.
 
 use std::error::Error;
-use std::path::PathBuf;
 
+use ferrule_protocol::control::{FaultReport, RecentError, RegionCounters, Request, Symptom};
 use ferrule_trace::{Event, Record};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::base::fault::{Action, Faults, Hit, Rule, RuleReport};
+use crate::base::fault::{Action, Faults, Rule};
 use crate::base::host::Host;
 use crate::base::ids::NodeId;
 use crate::base::page_table::Paging;
@@ -29,86 +29,6 @@ pub struct Fabric<'a> {
     pub host: &'a mut Host,
     /// Its faults and trace sink.
     pub faults: &'a Faults,
-}
-
-/// What the command asks. The answer is a `Result` of the type named here, or of a message.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Request {
-    /// Adds all of the rules or none. Answers their ids, as `Vec<u32>`.
-    AddRules {
-        /// The rules, in the language of `ferrule fault add`.
-        rules: Vec<String>,
-        /// The process with which the rules end.
-        owner: Option<u32>,
-    },
-    /// Answers a [`FaultReport`].
-    ListFaults,
-    /// Removes these rules; with none named, every rule and the hit counts. Answers `()`.
-    ClearRules(Vec<u32>),
-    /// Takes a link down or brings it back. Answers `()`.
-    SetLink {
-        /// The device, or all of them.
-        device: Option<String>,
-        /// The new state.
-        up: bool,
-    },
-    /// Sends events to the ring at this path. Answers `()`.
-    Trace(PathBuf),
-    /// Answers the latest errors, oldest first, as `Vec<RecentError>`.
-    RecentErrors,
-    /// Answers the on-demand regions, as `Vec<RegionCounters>`.
-    Regions,
-}
-
-/// The rules in force, and what they have dropped.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct FaultReport {
-    /// The rules.
-    pub rules: Vec<RuleReport>,
-    /// The dropped packets.
-    pub drops: Vec<Hit>,
-}
-
-/// An error completion or a refused command, with its cause.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RecentError {
-    /// When, in nanoseconds of `CLOCK_MONOTONIC`.
-    pub time: u64,
-    /// On which device.
-    pub device: String,
-    /// What the program saw.
-    pub symptom: Symptom,
-    /// Why.
-    pub reason: String,
-}
-
-/// How an error showed.
-#[derive(Debug, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "fields are named as in `ibv_wc`")]
-pub enum Symptom {
-    /// A request completed in error.
-    Completion { qp_num: u32, wr_id: u64, status: u32, vendor_err: u32 },
-    /// A request was dropped or is waiting, and the program saw nothing.
-    Undelivered { qp_num: u32, wr_id: u64 },
-    /// A call failed with this errno.
-    Errno(i32),
-    /// The reason says it all.
-    Described,
-}
-
-/// The counters of one region, in the terms of `rdma statistic show mr`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RegionCounters {
-    /// The device that it is registered with.
-    pub device: String,
-    /// The kernel's number for the region; on the simulator, its key.
-    pub mrn: u32,
-    /// The process that registered it, if known.
-    pub pid: Option<u32>,
-    /// Its length in bytes, if known.
-    pub length: Option<u64>,
-    /// Each counter's name and value.
-    pub counters: Vec<(String, u64)>,
 }
 
 type Outcome<T> = Result<T, Box<dyn Error>>;

@@ -2,7 +2,7 @@
 
 mod closing;
 mod cm;
-pub mod control;
+mod control;
 mod descendants;
 mod detach;
 mod mailbox;

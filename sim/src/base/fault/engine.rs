@@ -7,8 +7,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::Instant;
 
+use ferrule_protocol::control::{Hit, RuleReport};
 use ferrule_trace::DeviceName;
-use serde::{Deserialize, Serialize};
 
 use super::rule::CERTAIN;
 use super::{Action, Call, Direction, Queue, Rule, active};
@@ -58,34 +58,6 @@ impl Occasion {
             _ => false,
         }
     }
-}
-
-/// A rule and what it has done.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RuleReport {
-    /// The number by which to clear it.
-    pub id: u32,
-    /// The rule, in its standard spelling.
-    pub rule: String,
-    /// How many packets, requests or calls it applied to.
-    pub matches: u64,
-    /// How many of them it spoiled.
-    pub hits: u64,
-    /// Whether it will never fire again.
-    pub spent: bool,
-}
-
-/// How many packets of one opcode a device has dropped.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hit {
-    /// The device.
-    pub device: String,
-    /// On receive or on transmit.
-    pub direction: Direction,
-    /// The packets' opcode.
-    pub opcode: u8,
-    /// How many.
-    pub count: u64,
 }
 
 /// The finalizer of SplitMix64. Unlike the standard hasher, it is the same in every release.

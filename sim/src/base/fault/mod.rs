@@ -16,12 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use engine::{Engine, Occasion};
-pub use engine::{Hit, MAX_RULES, RuleReport, TooManyRules};
+pub use engine::{MAX_RULES, TooManyRules};
 use ferrule_abi::observer::CQ_OVERFLOW;
+pub use ferrule_protocol::control::Direction;
 pub use ferrule_trace::Queue;
 use ferrule_trace::{DeviceName, Event, Reason};
 pub use parse::RuleError;
-pub use rule::{Action, Answer, Call, Direction, Rule};
+pub use rule::{Action, Answer, Call, Rule};
 use sink::Sink;
 pub use sink::TraceError;
 

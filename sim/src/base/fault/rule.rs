@@ -4,22 +4,12 @@ use std::fmt;
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use ferrule_protocol::control::Direction;
 
 use super::Queue;
 
 /// A probability of one, in the parts that [`Rule::probability`] counts.
 pub(super) const CERTAIN: u32 = 1_000_000_000;
-
-/// Which way a packet is going, seen from the device that drops it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Direction {
-    /// Arriving.
-    Rx,
-    /// Leaving.
-    Tx,
-}
 
 /// A call that a rule can make fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,12 +98,6 @@ impl From<Action> for Rule {
             probability: CERTAIN,
             times: None,
         }
-    }
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(if *self == Self::Rx { "rx" } else { "tx" })
     }
 }
 

@@ -1,5 +1,7 @@
 //! The rule language and the engine, driven through the hooks as a model drives them.
 
+use ferrule_protocol::control::Hit;
+
 use super::*;
 
 fn parse(text: &str) -> Result<Rule, RuleError> {

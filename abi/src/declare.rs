@@ -1,8 +1,8 @@
-//! Macros that declare C types: open enums, flag words and padding-free wire structs.
+//! Macros that declare C types: open enums, flag words, and structs with their layouts asserted.
 
-/// A C enum. C may pass any value, so this is an integer with names and not a Rust `enum`.
+/// C enums. C may pass any value, so each is an integer with names and not a Rust `enum`.
 macro_rules! c_enum {
-    ($(#[$doc:meta])* $name:ident: $int:ty { $($variant:ident = $value:expr),* $(,)? }) => {
+    ($($(#[$doc:meta])* $name:ident: $int:ty { $($variant:ident = $value:expr),* $(,)? })*) => {$(
         $(#[$doc])*
         #[repr(transparent)]
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,12 +36,12 @@ macro_rules! c_enum {
                 core::fmt::Display::fmt(self, f)
             }
         }
-    };
+    )*};
 }
 
-/// A C flag word. Unknown bits are kept, so that they can be refused or passed on.
+/// C flag words. Unknown bits are kept, so that they can be refused or passed on.
 macro_rules! c_flags {
-    ($(#[$doc:meta])* $name:ident: $int:ty { $($flag:ident = $value:expr),* $(,)? }) => {
+    ($($(#[$doc:meta])* $name:ident: $int:ty { $($flag:ident = $value:expr),* $(,)? })*) => {$(
         $(#[$doc])*
         #[repr(transparent)]
         #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -65,7 +65,22 @@ macro_rules! c_flags {
                 core::fmt::Display::fmt(self, f)
             }
         }
-    };
+    )*};
+}
+
+/// `repr(C)` structs with public fields, which all derive the traits named first. A struct's size
+/// follows its name and a field's offset follows `@`. Both are asserted at compile time.
+macro_rules! c_structs {
+    (derive $traits:tt; $($(#[$meta:meta])* struct $name:ident, $size:tt {
+        $($(#[$field_doc:meta])* $field:ident $(@ $offset:tt)?: $type:ty,)*
+    } $(impl $constants:tt)?)*) => {$(
+        $(#[$meta])*
+        #[repr(C)]
+        #[derive $traits]
+        pub struct $name { $($(#[$field_doc])* pub $field: $type),* }
+        $crate::assert_layout!($name, $size $($(, $field: $offset)?)*);
+        $(impl $name $constants)?
+    )*};
 }
 
 /// A struct's layout in C's terms, so that a test can put it to a C compiler.

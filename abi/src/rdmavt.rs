@@ -6,7 +6,6 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::assert_layout;
 use crate::uverbs::DriverId;
 use crate::verbs::{QpType, SendOps, Sge, WcFlags, WcOpcode, WrOpcode};
 
@@ -24,41 +23,36 @@ pub const RING_ENTRIES: usize = 8;
 /// kernel's own numbering, in which user space has `IBV_WC_IP_CSUM_OK` and not `IBV_WC_WITH_INV`.
 pub const WC_WITH_INVALIDATE: WcFlags = WcFlags(1 << 2);
 
-/// The fixed part of a receive ring's slot. The queue's `max_sge` [`Sge`]s follow it.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct RecvEntry {
-    /// The caller's tag, returned in the completion.
-    pub wr_id: u64,
-    /// How many buffers follow. The kernel does not compare this with `max_sge`.
-    pub num_sge: u8,
-    /// Unused.
-    pub padding: [u8; 7],
-}
-assert_layout!(RecvEntry, 16, wr_id: 0, num_sge: 8);
-
 /// Bytes in one slot of a receive ring.
 pub const fn recv_slot_bytes(max_sge: u32) -> usize {
     size_of::<RecvEntry>() + max_sge as usize * size_of::<Sge>()
 }
 
-/// The driver's part of the response to `create_cq`, `resize_cq`, `create_qp` and `create_srq`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct RingResponse {
-    /// The `mmap` offset of the ring, good for one mapping. Zero for a QP that has an SRQ.
-    pub offset: u64,
-}
-assert_layout!(RingResponse, 8, offset: 0);
+c_structs! {
+    derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout);
 
-/// The driver's part of the `modify_srq` command, which has no response.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct ModifySrqCommand {
-    /// The address of a `u64` to which a resize writes the new ring's `mmap` offset.
-    pub offset_addr: u64,
+    /// The fixed part of a receive ring's slot. The queue's `max_sge` [`Sge`]s follow it.
+    struct RecvEntry, 16 {
+        /// The caller's tag, returned in the completion.
+        wr_id @ 0: u64,
+        /// How many buffers follow. The kernel does not compare this with `max_sge`.
+        num_sge @ 8: u8,
+        /// Unused.
+        padding: [u8; 7],
+    }
+
+    /// The driver's part of the response to `create_cq`, `resize_cq`, `create_qp` and `create_srq`.
+    struct RingResponse, 8 {
+        /// The `mmap` offset of the ring, good for one mapping. Zero for a QP that has an SRQ.
+        offset @ 0: u64,
+    }
+
+    /// The driver's part of the `modify_srq` command, which has no response.
+    struct ModifySrqCommand, 8 {
+        /// The address of a `u64` to which a resize writes the new ring's `mmap` offset.
+        offset_addr @ 0: u64,
+    }
 }
-assert_layout!(ModifySrqCommand, 8, offset_addr: 0);
 
 /// A driver built on rdmavt.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
@@ -69,30 +63,6 @@ pub enum Driver {
     Qib,
 }
 
-/// The transports of rdmavt, numbered as `ibv_qp_type`.
-#[derive(Clone, Copy, Debug, Eq, PartialEq)]
-#[repr(u32)]
-pub enum Transport {
-    /// Reliable connection.
-    Rc = 2,
-    /// Unreliable connection.
-    Uc = 3,
-    /// Unreliable datagram.
-    Ud = 4,
-}
-
-impl Transport {
-    /// The transport with this `ibv_qp_type`.
-    pub const fn from_qp_type(qp_type: QpType) -> Option<Self> {
-        match qp_type {
-            QpType::RC => Some(Self::Rc),
-            QpType::UC => Some(Self::Uc),
-            QpType::UD => Some(Self::Ud),
-            _ => None,
-        }
-    }
-}
-
 /// A request that user space may post.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 pub struct Operation {
@@ -101,7 +71,7 @@ pub struct Operation {
     /// What it completes as.
     pub completion: WcOpcode,
     /// The transports that carry it.
-    pub transports: &'static [Transport],
+    pub transports: &'static [QpType],
 }
 
 /// The request with which hfi1 negotiates features when an RC QP enters RTS. Drivers keep the
@@ -110,10 +80,10 @@ pub const OPFN_OPCODE: u32 = 0xf2;
 
 /// Every operation of hfi1. qib lacks the last.
 const OPERATIONS: &[Operation] = {
-    const RELIABLE: &[Transport] = &[Transport::Rc];
-    const CONNECTED: &[Transport] = &[Transport::Rc, Transport::Uc];
-    const ALL: &[Transport] = &[Transport::Rc, Transport::Uc, Transport::Ud];
-    const fn row(request: WrOpcode, completion: WcOpcode, on: &'static [Transport]) -> Operation {
+    const RELIABLE: &[QpType] = &[QpType::RC];
+    const CONNECTED: &[QpType] = &[QpType::RC, QpType::UC];
+    const ALL: &[QpType] = &[QpType::RC, QpType::UC, QpType::UD];
+    const fn row(request: WrOpcode, completion: WcOpcode, on: &'static [QpType]) -> Operation {
         Operation { request, completion, transports: on }
     }
     &[
@@ -168,7 +138,7 @@ impl Driver {
     }
 
     /// The operation with this `ibv_wr_opcode`, if the driver has it on `transport`.
-    pub fn operation(self, transport: Transport, request: WrOpcode) -> Option<&'static Operation> {
+    pub fn operation(self, transport: QpType, request: WrOpcode) -> Option<&'static Operation> {
         self.operations()
             .iter()
             .find(|op| op.request == request && op.transports.contains(&transport))
@@ -176,7 +146,7 @@ impl Driver {
 
     /// A mask with bit `opcode` set for each request allowed on `transport`. These are also the
     /// `send_ops_flags` that such a QP may ask for.
-    pub fn opcode_mask(self, transport: Transport) -> SendOps {
+    pub fn opcode_mask(self, transport: QpType) -> SendOps {
         let allowed = self.operations().iter().filter(|op| op.transports.contains(&transport));
         SendOps(allowed.fold(0, |mask, op| mask | 1 << op.request.0))
     }
@@ -188,20 +158,20 @@ mod tests {
 
     #[test]
     fn only_hfi1_sends_with_invalidate() {
-        assert_eq!(Driver::Hfi1.opcode_mask(Transport::Rc).0, 0x27f);
-        assert_eq!(Driver::Qib.opcode_mask(Transport::Rc).0, 0x07f);
+        assert_eq!(Driver::Hfi1.opcode_mask(QpType::RC).0, 0x27f);
+        assert_eq!(Driver::Qib.opcode_mask(QpType::RC).0, 0x07f);
     }
 
     #[test]
     fn unreliable_transports_neither_read_nor_do_atomics() {
         for driver in [Driver::Hfi1, Driver::Qib] {
-            assert_eq!(driver.opcode_mask(Transport::Uc).0, 0b1111);
-            assert_eq!(driver.opcode_mask(Transport::Ud).0, 0b1100);
+            assert_eq!(driver.opcode_mask(QpType::UC).0, 0b1111);
+            assert_eq!(driver.opcode_mask(QpType::UD).0, 0b1100);
         }
     }
 
     #[test]
     fn reserved_opcodes_are_not_operations() {
-        assert_eq!(Driver::Hfi1.operation(Transport::Rc, WrOpcode(OPFN_OPCODE)), None);
+        assert_eq!(Driver::Hfi1.operation(QpType::RC, WrOpcode(OPFN_OPCODE)), None);
     }
 }

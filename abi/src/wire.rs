@@ -5,9 +5,7 @@ use core::fmt::{self, Write};
 c_enum! {
     /// A transport service, in the bits that it has in an opcode.
     Service: u8 { RC = 0x00, UC = 0x20, RD = 0x40, UD = 0x60 }
-}
 
-c_enum! {
     /// What a packet does, and where it stands in its message.
     Operation: u8 {
         SEND_FIRST = 0x00, SEND_MIDDLE = 0x01, SEND_LAST = 0x02, SEND_LAST_WITH_IMM = 0x03,

@@ -5,80 +5,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use crate::assert_layout;
-
-/// Input to `GET_CONTEXT`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct AllocContext {
-    /// The device limits that the provider obeys. The kernel refuses one that would break a limit.
-    pub supported_caps: u32,
-    /// Ignored.
-    pub reserved: [u8; 4],
-}
-assert_layout!(AllocContext, 8, supported_caps: 0, reserved: 4);
-
-impl AllocContext {
-    /// The provider obeys [`AllocContextResponse::max_tx_batch`].
-    pub const TX_BATCH: u32 = 1 << 0;
-    /// The provider obeys [`AllocContextResponse::min_sq_wr`].
-    pub const MIN_SQ_WR: u32 = 1 << 1;
-}
-
-/// Reply to `GET_CONTEXT`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct AllocContextResponse {
-    /// Zero.
-    pub comp_mask: u32,
-    /// The commands whose replies carry driver data.
-    pub cmds_supp_udata_mask: u32,
-    /// How many rings make up each CQ.
-    pub sub_cqs_per_cq: u16,
-    /// The most inline bytes in a 64-byte WQE.
-    pub inline_buf_size: u16,
-    /// The largest send ring, in bytes.
-    pub max_llq_size: u32,
-    /// The most 64-byte units that may be written between doorbells, or 0 for no limit.
-    pub max_tx_batch: u16,
-    /// The shallowest send ring, or 0 for no limit.
-    pub min_sq_wr: u16,
-    /// The most inline bytes in a 128-byte WQE, or 0 from a kernel that has none.
-    pub inline_buf_size_ex: u16,
-    /// Zero.
-    pub reserved: [u8; 2],
-}
-assert_layout!(AllocContextResponse, 24, comp_mask: 0, cmds_supp_udata_mask: 4, sub_cqs_per_cq: 8,
-    inline_buf_size: 10, max_llq_size: 12, max_tx_batch: 16, min_sq_wr: 18, inline_buf_size_ex: 20);
-
-impl AllocContextResponse {
-    /// The extended device query returns a [`QueryDeviceResponse`].
-    pub const UDATA_QUERY_DEVICE: u32 = 1 << 0;
-    /// `CREATE_AH` returns a [`CreateAhResponse`].
-    pub const UDATA_CREATE_AH: u32 = 1 << 1;
-}
-
-/// Reply to the extended `QUERY_DEVICE`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct QueryDeviceResponse {
-    /// Zero.
-    pub comp_mask: u32,
-    /// The deepest send queue.
-    pub max_sq_wr: u32,
-    /// The most descriptors in a receive ring.
-    pub max_rq_wr: u32,
-    /// The most buffers in a send.
-    pub max_sq_sge: u16,
-    /// The most buffers in a receive.
-    pub max_rq_sge: u16,
-    /// The longest RDMA read or write, in bytes.
-    pub max_rdma_size: u32,
-    /// The bits of [`DeviceCaps`].
-    pub device_caps: u32,
-}
-assert_layout!(QueryDeviceResponse, 24, comp_mask: 0, max_sq_wr: 4, max_rq_wr: 8, max_sq_sge: 12,
-    max_rq_sge: 14, max_rdma_size: 16, device_caps: 20);
+use crate::uverbs::ioctl::DRIVER_NAMESPACE;
 
 bitflags::bitflags! {
     /// What the kernel and the device can do together.
@@ -107,153 +34,184 @@ bitflags::bitflags! {
     }
 }
 
-/// Reply to `ALLOC_PD`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct AllocPdResponse {
-    /// Zero.
-    pub comp_mask: u32,
-    /// The device's number for the PD.
-    pub pdn: u16,
-    /// Zero.
-    pub reserved: [u8; 2],
-}
-assert_layout!(AllocPdResponse, 8, comp_mask: 0, pdn: 4);
+c_structs! {
+    derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout);
 
-/// Input to `CREATE_CQ`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct CreateCq {
-    /// Must be zero.
-    pub comp_mask: u32,
-    /// 16 or 32 bytes.
-    pub cq_entry_size: u32,
-    /// Must equal [`AllocContextResponse::sub_cqs_per_cq`].
-    pub num_sub_cqs: u16,
-    /// The `WITH_` constants.
-    pub flags: u8,
-    /// Must be zero.
-    pub reserved: [u8; 5],
-}
-assert_layout!(CreateCq, 16, comp_mask: 0, cq_entry_size: 4, num_sub_cqs: 8, flags: 10, reserved: 11);
+    /// Input to `GET_CONTEXT`.
+    struct AllocContext, 8 {
+        /// The device limits that the provider obeys. The kernel refuses one that would break a limit.
+        supported_caps @ 0: u32,
+        /// Ignored.
+        reserved @ 4: [u8; 4],
+    } impl {
+        /// The provider obeys [`AllocContextResponse::max_tx_batch`].
+        pub const TX_BATCH: u32 = 1 << 0;
+        /// The provider obeys [`AllocContextResponse::min_sq_wr`].
+        pub const MIN_SQ_WR: u32 = 1 << 1;
+    }
 
-impl CreateCq {
-    /// The CQ raises events, and has a doorbell.
-    pub const WITH_COMPLETION_CHANNEL: u8 = 1 << 0;
-    /// Receives from a peer that has no address handle carry its GID.
-    pub const WITH_SGID: u8 = 1 << 1;
-    /// Send completions may carry 64-bit request ids.
-    pub const WITH_SQ_COMP_64_BIT_REQ_ID: u8 = 1 << 2;
-}
+    /// Reply to `GET_CONTEXT`.
+    struct AllocContextResponse, 24 {
+        /// Zero.
+        comp_mask @ 0: u32,
+        /// The commands whose replies carry driver data.
+        cmds_supp_udata_mask @ 4: u32,
+        /// How many rings make up each CQ.
+        sub_cqs_per_cq @ 8: u16,
+        /// The most inline bytes in a 64-byte WQE.
+        inline_buf_size @ 10: u16,
+        /// The largest send ring, in bytes.
+        max_llq_size @ 12: u32,
+        /// The most 64-byte units that may be written between doorbells, or 0 for no limit.
+        max_tx_batch @ 16: u16,
+        /// The shallowest send ring, or 0 for no limit.
+        min_sq_wr @ 18: u16,
+        /// The most inline bytes in a 128-byte WQE, or 0 from a kernel that has none.
+        inline_buf_size_ex @ 20: u16,
+        /// Zero.
+        reserved: [u8; 2],
+    } impl {
+        /// The extended device query returns a [`QueryDeviceResponse`].
+        pub const UDATA_QUERY_DEVICE: u32 = 1 << 0;
+        /// `CREATE_AH` returns a [`CreateAhResponse`].
+        pub const UDATA_CREATE_AH: u32 = 1 << 1;
+    }
 
-/// Reply to `CREATE_CQ`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct CreateCqResponse {
-    /// [`Self::HAS_DOORBELL`] or zero.
-    pub comp_mask: u32,
-    /// Zero.
-    pub reserved: [u8; 4],
-    /// The mmap cookie of the rings.
-    pub q_mmap_key: u64,
-    /// The length of that mapping.
-    pub q_mmap_size: u64,
-    /// The device's number for the CQ.
-    pub cq_idx: u16,
-    /// Zero.
-    pub reserved2: [u8; 2],
-    /// The doorbell's offset in its page.
-    pub db_off: u32,
-    /// The mmap cookie of the doorbell's page.
-    pub db_mmap_key: u64,
-}
-assert_layout!(CreateCqResponse, 40, comp_mask: 0, q_mmap_key: 8, q_mmap_size: 16, cq_idx: 24,
-    db_off: 28, db_mmap_key: 32);
+    /// Reply to the extended `QUERY_DEVICE`.
+    struct QueryDeviceResponse, 24 {
+        /// Zero.
+        comp_mask @ 0: u32,
+        /// The deepest send queue.
+        max_sq_wr @ 4: u32,
+        /// The most descriptors in a receive ring.
+        max_rq_wr @ 8: u32,
+        /// The most buffers in a send.
+        max_sq_sge @ 12: u16,
+        /// The most buffers in a receive.
+        max_rq_sge @ 14: u16,
+        /// The longest RDMA read or write, in bytes.
+        max_rdma_size @ 16: u32,
+        /// The bits of [`DeviceCaps`].
+        device_caps @ 20: u32,
+    }
 
-impl CreateCqResponse {
-    /// `db_off` and `db_mmap_key` are valid.
-    pub const HAS_DOORBELL: u32 = 1 << 0;
-}
+    /// Reply to `ALLOC_PD`.
+    struct AllocPdResponse, 8 {
+        /// Zero.
+        comp_mask @ 0: u32,
+        /// The device's number for the PD.
+        pdn @ 4: u16,
+        /// Zero.
+        reserved: [u8; 2],
+    }
 
-/// Input to `CREATE_QP`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct CreateQp {
-    /// Must be zero.
-    pub comp_mask: u32,
-    /// The receive ring's size in bytes.
-    pub rq_ring_size: u32,
-    /// The send ring's size in bytes.
-    pub sq_ring_size: u32,
-    /// [`Self::DRIVER_TYPE_SRD`]; read only when the verbs type is "driver".
-    pub driver_qp_type: u32,
-    /// The `WITH_` constants.
-    pub flags: u16,
-    /// The service level.
-    pub sl: u8,
-    /// Must be zero.
-    pub reserved: [u8; 5],
-}
-assert_layout!(CreateQp, 24, comp_mask: 0, rq_ring_size: 4, sq_ring_size: 8, driver_qp_type: 12,
-    flags: 16, sl: 18, reserved: 19);
+    /// Input to `CREATE_CQ`.
+    struct CreateCq, 16 {
+        /// Must be zero.
+        comp_mask @ 0: u32,
+        /// 16 or 32 bytes.
+        cq_entry_size @ 4: u32,
+        /// Must equal [`AllocContextResponse::sub_cqs_per_cq`].
+        num_sub_cqs @ 8: u16,
+        /// The `WITH_` constants.
+        flags @ 10: u8,
+        /// Must be zero.
+        reserved @ 11: [u8; 5],
+    } impl {
+        /// The CQ raises events, and has a doorbell.
+        pub const WITH_COMPLETION_CHANNEL: u8 = 1 << 0;
+        /// Receives from a peer that has no address handle carry its GID.
+        pub const WITH_SGID: u8 = 1 << 1;
+        /// Send completions may carry 64-bit request ids.
+        pub const WITH_SQ_COMP_64_BIT_REQ_ID: u8 = 1 << 2;
+    }
 
-impl CreateQp {
-    /// Scalable reliable datagram.
-    pub const DRIVER_TYPE_SRD: u32 = 0;
-    /// Incoming RDMA writes with immediate data consume no receive.
-    pub const WITH_UNSOLICITED_WRITE_RECV: u16 = 1 << 0;
-    /// WQEs carry 64-bit request ids.
-    pub const WITH_SQ_64_BIT_REQ_ID: u16 = 1 << 1;
-}
+    /// Reply to `CREATE_CQ`.
+    struct CreateCqResponse, 40 {
+        /// [`Self::HAS_DOORBELL`] or zero.
+        comp_mask @ 0: u32,
+        /// Zero.
+        reserved: [u8; 4],
+        /// The mmap cookie of the rings.
+        q_mmap_key @ 8: u64,
+        /// The length of that mapping.
+        q_mmap_size @ 16: u64,
+        /// The device's number for the CQ.
+        cq_idx @ 24: u16,
+        /// Zero.
+        reserved2: [u8; 2],
+        /// The doorbell's offset in its page.
+        db_off @ 28: u32,
+        /// The mmap cookie of the doorbell's page.
+        db_mmap_key @ 32: u64,
+    } impl {
+        /// `db_off` and `db_mmap_key` are valid.
+        pub const HAS_DOORBELL: u32 = 1 << 0;
+    }
 
-/// Reply to `CREATE_QP`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct CreateQpResponse {
-    /// Zero.
-    pub comp_mask: u32,
-    /// The receive doorbell's offset in its page.
-    pub rq_db_offset: u32,
-    /// The send doorbell's offset in its page.
-    pub sq_db_offset: u32,
-    /// The send ring's offset in its first page.
-    pub llq_desc_offset: u32,
-    /// The mmap cookie of the receive ring.
-    pub rq_mmap_key: u64,
-    /// The length of that mapping.
-    pub rq_mmap_size: u64,
-    /// The mmap cookie of the receive doorbell's page.
-    pub rq_db_mmap_key: u64,
-    /// The mmap cookie of the send doorbell's page.
-    pub sq_db_mmap_key: u64,
-    /// The mmap cookie of the send ring.
-    pub llq_desc_mmap_key: u64,
-    /// The sub-CQ that gets this QP's send completions.
-    pub send_sub_cq_idx: u16,
-    /// The sub-CQ that gets its receive completions.
-    pub recv_sub_cq_idx: u16,
-    /// Zero.
-    pub reserved: [u8; 4],
-}
-assert_layout!(CreateQpResponse, 64, comp_mask: 0, rq_db_offset: 4, sq_db_offset: 8,
-    llq_desc_offset: 12, rq_mmap_key: 16, rq_mmap_size: 24, rq_db_mmap_key: 32, sq_db_mmap_key: 40,
-    llq_desc_mmap_key: 48, send_sub_cq_idx: 56, recv_sub_cq_idx: 58);
+    /// Input to `CREATE_QP`.
+    struct CreateQp, 24 {
+        /// Must be zero.
+        comp_mask @ 0: u32,
+        /// The receive ring's size in bytes.
+        rq_ring_size @ 4: u32,
+        /// The send ring's size in bytes.
+        sq_ring_size @ 8: u32,
+        /// [`Self::DRIVER_TYPE_SRD`]; read only when the verbs type is "driver".
+        driver_qp_type @ 12: u32,
+        /// The `WITH_` constants.
+        flags @ 16: u16,
+        /// The service level.
+        sl @ 18: u8,
+        /// Must be zero.
+        reserved @ 19: [u8; 5],
+    } impl {
+        /// Scalable reliable datagram.
+        pub const DRIVER_TYPE_SRD: u32 = 0;
+        /// Incoming RDMA writes with immediate data consume no receive.
+        pub const WITH_UNSOLICITED_WRITE_RECV: u16 = 1 << 0;
+        /// WQEs carry 64-bit request ids.
+        pub const WITH_SQ_64_BIT_REQ_ID: u16 = 1 << 1;
+    }
 
-/// Reply to `CREATE_AH`.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
-#[repr(C)]
-pub struct CreateAhResponse {
-    /// Zero.
-    pub comp_mask: u32,
-    /// The number that names the handle in WQEs and CQEs.
-    pub efa_address_handle: u16,
-    /// Zero.
-    pub reserved: [u8; 2],
-}
-assert_layout!(CreateAhResponse, 8, comp_mask: 0, efa_address_handle: 4);
+    /// Reply to `CREATE_QP`.
+    struct CreateQpResponse, 64 {
+        /// Zero.
+        comp_mask @ 0: u32,
+        /// The receive doorbell's offset in its page.
+        rq_db_offset @ 4: u32,
+        /// The send doorbell's offset in its page.
+        sq_db_offset @ 8: u32,
+        /// The send ring's offset in its first page.
+        llq_desc_offset @ 12: u32,
+        /// The mmap cookie of the receive ring.
+        rq_mmap_key @ 16: u64,
+        /// The length of that mapping.
+        rq_mmap_size @ 24: u64,
+        /// The mmap cookie of the receive doorbell's page.
+        rq_db_mmap_key @ 32: u64,
+        /// The mmap cookie of the send doorbell's page.
+        sq_db_mmap_key @ 40: u64,
+        /// The mmap cookie of the send ring.
+        llq_desc_mmap_key @ 48: u64,
+        /// The sub-CQ that gets this QP's send completions.
+        send_sub_cq_idx @ 56: u16,
+        /// The sub-CQ that gets its receive completions.
+        recv_sub_cq_idx @ 58: u16,
+        /// Zero.
+        reserved: [u8; 4],
+    }
 
-/// The first method or attribute id in the driver's namespace.
-const DRIVER_NAMESPACE: u16 = 1 << 12;
+    /// Reply to `CREATE_AH`.
+    struct CreateAhResponse, 8 {
+        /// Zero.
+        comp_mask @ 0: u32,
+        /// The number that names the handle in WQEs and CQEs.
+        efa_address_handle @ 4: u16,
+        /// Zero.
+        reserved: [u8; 2],
+    }
+}
 
 /// The driver's query method on the MR object. Its four outputs are mandatory and 16 bits wide.
 pub mod query_mr {

@@ -1,8 +1,5 @@
 //! Doorbell values. Each doorbell is one 32-bit register that is only ever written.
 
-/// The bits of a send or receive doorbell that count the WQEs or descriptors posted so far.
-pub const PRODUCER_MASK: u32 = 0xffff;
-
 /// The bytes in one unit of `max_tx_batch`.
 pub const TX_BATCH_UNIT: usize = 64;
 

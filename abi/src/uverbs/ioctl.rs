@@ -19,9 +19,7 @@ c_flags! {
     /// [`Attr::flags`]. The kernel refuses a `MANDATORY` attribute that it does not know, and
     /// marks each output that it wrote.
     AttrFlags: u16 { MANDATORY = 1, VALID_OUTPUT = 2 }
-}
 
-c_flags! {
     /// What the kernel's core supports, from [`get_context`].
     CoreSupport: u64 { OPTIONAL_MR_ACCESS = 1, ROBUST_UDATA = 2 }
 }
@@ -32,19 +30,13 @@ c_enum! {
         DEVICE = 0, PD = 1, COMP_CHANNEL = 2, CQ = 3, QP = 4, SRQ = 5, AH = 6, MR = 7,
         ASYNC_EVENT = 16, COMP_CNTR = 19,
     }
-}
 
-c_enum! {
     /// What [`BufferDesc::addr`] is: an offset in a dmabuf, or a virtual address.
     BufferType: u32 { DMABUF = 0, VA = 1 }
-}
 
-c_enum! {
     /// One of a completion counter's two values.
     CounterEntry: u8 { COMPLETIONS = 0, ERRORS = 1 }
-}
 
-c_enum! {
     /// How [`modify_comp_cntr`] changes a value.
     CounterChange: u8 { SET = 0, INCREMENT = 1 }
 }

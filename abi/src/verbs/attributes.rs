@@ -12,7 +12,6 @@ use super::{
     Access, CompChannel, CompCntrType, CountedOps, Cq, CqFlags, CqInitMask, Pd, QpInitMask,
     QpState, QpType, SendOps, Srq, Td, WcFields,
 };
-use crate::assert_layout;
 pub use crate::uverbs::QpCap;
 
 /// A port's global address.
@@ -26,161 +25,138 @@ impl core::fmt::Display for Gid {
     }
 }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
-pub struct GlobalRoute {
-    pub dgid: Gid,
-    pub flow_label: u32,
-    pub sgid_index: u8,
-    pub hop_limit: u8,
-    pub traffic_class: u8,
-}
-assert_layout!(GlobalRoute, 24, flow_label: 16, sgid_index: 20, hop_limit: 21, traffic_class: 22);
+c_structs! {
+    derive(Clone, Copy, Debug);
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
-pub struct AhAttr {
-    pub grh: GlobalRoute,
-    pub dlid: u16,
-    pub sl: u8,
-    pub src_path_bits: u8,
-    pub static_rate: u8,
-    pub is_global: u8,
-    pub port_num: u8,
-}
-assert_layout!(AhAttr, 32, dlid: 24, sl: 26, src_path_bits: 27, static_rate: 28, is_global: 29, port_num: 30);
+    #[derive(Default, FromZeros)]
+    struct GlobalRoute, 24 {
+        dgid: Gid,
+        flow_label @ 16: u32,
+        sgid_index @ 20: u8,
+        hop_limit @ 21: u8,
+        traffic_class @ 22: u8,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, FromZeros)]
-pub struct CqInitAttrEx {
-    pub cqe: u32,
-    pub cq_context: *mut c_void,
-    pub channel: *mut CompChannel,
-    pub comp_vector: u32,
-    pub wc_flags: WcFields,
-    pub comp_mask: CqInitMask,
-    pub flags: CqFlags,
-    pub parent_domain: *mut Pd,
-}
-assert_layout!(CqInitAttrEx, 56, cq_context: 8, channel: 16, comp_vector: 24, wc_flags: 32, comp_mask: 40,
-    flags: 44, parent_domain: 48);
+    #[derive(Default, FromZeros)]
+    struct AhAttr, 32 {
+        grh: GlobalRoute,
+        dlid @ 24: u16,
+        sl @ 26: u8,
+        src_path_bits @ 27: u8,
+        static_rate @ 28: u8,
+        is_global @ 29: u8,
+        port_num @ 30: u8,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, FromZeros)]
-pub struct QpInitAttr {
-    pub qp_context: *mut c_void,
-    pub send_cq: *mut Cq,
-    pub recv_cq: *mut Cq,
-    pub srq: *mut Srq,
-    pub cap: QpCap,
-    pub qp_type: QpType,
-    pub sq_sig_all: c_int,
-}
-assert_layout!(QpInitAttr, 64, send_cq: 8, recv_cq: 16, srq: 24, cap: 32, qp_type: 52, sq_sig_all: 56);
+    #[derive(FromZeros)]
+    struct CqInitAttrEx, 56 {
+        cqe: u32,
+        cq_context @ 8: *mut c_void,
+        channel @ 16: *mut CompChannel,
+        comp_vector @ 24: u32,
+        wc_flags @ 32: WcFields,
+        comp_mask @ 40: CqInitMask,
+        flags @ 44: CqFlags,
+        parent_domain @ 48: *mut Pd,
+    }
 
-/// Begins with the fields of a [`QpInitAttr`].
-#[repr(C)]
-#[derive(Clone, Copy, Debug, FromZeros)]
-pub struct QpInitAttrEx {
-    pub qp_context: *mut c_void,
-    pub send_cq: *mut Cq,
-    pub recv_cq: *mut Cq,
-    pub srq: *mut Srq,
-    pub cap: QpCap,
-    pub qp_type: QpType,
-    pub sq_sig_all: c_int,
-    pub comp_mask: QpInitMask,
-    pub pd: *mut Pd,
-    pub xrcd: *mut c_void,
-    pub create_flags: u32,
-    pub max_tso_header: u16,
-    pub rwq_ind_tbl: *mut c_void,
-    pub rx_hash_conf: [u64; 3],
-    pub source_qpn: u32,
-    pub send_ops_flags: SendOps,
-}
-assert_layout!(QpInitAttrEx, 136, cap: 32, qp_type: 52, sq_sig_all: 56, comp_mask: 60, pd: 64, create_flags: 80,
-    source_qpn: 120, send_ops_flags: 128);
+    #[derive(FromZeros)]
+    struct QpInitAttr, 64 {
+        qp_context: *mut c_void,
+        send_cq @ 8: *mut Cq,
+        recv_cq @ 16: *mut Cq,
+        srq @ 24: *mut Srq,
+        cap @ 32: QpCap,
+        qp_type @ 52: QpType,
+        sq_sig_all @ 56: c_int,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, FromZeros)]
-pub struct QpAttr {
-    pub qp_state: QpState,
-    pub cur_qp_state: QpState,
-    pub path_mtu: u32,
-    pub path_mig_state: u32,
-    pub qkey: u32,
-    pub rq_psn: u32,
-    pub sq_psn: u32,
-    pub dest_qp_num: u32,
-    pub qp_access_flags: Access,
-    pub cap: QpCap,
-    pub ah_attr: AhAttr,
-    pub alt_ah_attr: AhAttr,
-    pub pkey_index: u16,
-    pub alt_pkey_index: u16,
-    pub en_sqd_async_notify: u8,
-    pub sq_draining: u8,
-    pub max_rd_atomic: u8,
-    pub max_dest_rd_atomic: u8,
-    pub min_rnr_timer: u8,
-    pub port_num: u8,
-    pub timeout: u8,
-    pub retry_cnt: u8,
-    pub rnr_retry: u8,
-    pub alt_port_num: u8,
-    pub alt_timeout: u8,
-    pub rate_limit: u32,
-}
-assert_layout!(QpAttr, 144, qkey: 16, cap: 36, ah_attr: 56, alt_ah_attr: 88, pkey_index: 120, port_num: 129,
-    alt_timeout: 134, rate_limit: 136);
+    /// Begins with the fields of a [`QpInitAttr`].
+    #[derive(FromZeros)]
+    struct QpInitAttrEx, 136 {
+        qp_context: *mut c_void,
+        send_cq: *mut Cq,
+        recv_cq: *mut Cq,
+        srq: *mut Srq,
+        cap @ 32: QpCap,
+        qp_type @ 52: QpType,
+        sq_sig_all @ 56: c_int,
+        comp_mask @ 60: QpInitMask,
+        pd @ 64: *mut Pd,
+        xrcd: *mut c_void,
+        create_flags @ 80: u32,
+        max_tso_header: u16,
+        rwq_ind_tbl: *mut c_void,
+        rx_hash_conf: [u64; 3],
+        source_qpn @ 120: u32,
+        send_ops_flags @ 128: SendOps,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromZeros)]
-pub struct SrqAttr {
-    pub max_wr: u32,
-    pub max_sge: u32,
-    pub srq_limit: u32,
-}
-assert_layout!(SrqAttr, 12, max_sge: 4, srq_limit: 8);
+    #[derive(Default, FromZeros)]
+    struct QpAttr, 144 {
+        qp_state: QpState,
+        cur_qp_state: QpState,
+        path_mtu: u32,
+        path_mig_state: u32,
+        qkey @ 16: u32,
+        rq_psn: u32,
+        sq_psn: u32,
+        dest_qp_num: u32,
+        qp_access_flags: Access,
+        cap @ 36: QpCap,
+        ah_attr @ 56: AhAttr,
+        alt_ah_attr @ 88: AhAttr,
+        pkey_index @ 120: u16,
+        alt_pkey_index: u16,
+        en_sqd_async_notify: u8,
+        sq_draining: u8,
+        max_rd_atomic: u8,
+        max_dest_rd_atomic: u8,
+        min_rnr_timer: u8,
+        port_num @ 129: u8,
+        timeout: u8,
+        retry_cnt: u8,
+        rnr_retry: u8,
+        alt_port_num: u8,
+        alt_timeout @ 134: u8,
+        rate_limit @ 136: u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, FromZeros)]
-pub struct SrqInitAttr {
-    pub srq_context: *mut c_void,
-    pub attr: SrqAttr,
-}
-assert_layout!(SrqInitAttr, 24, attr: 8);
+    #[derive(Default, PartialEq, Eq, FromZeros)]
+    struct SrqAttr, 12 {
+        max_wr: u32,
+        max_sge @ 4: u32,
+        srq_limit @ 8: u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct TdInitAttr {
-    pub comp_mask: u32,
-}
+    #[derive(FromZeros)]
+    struct SrqInitAttr, 24 {
+        srq_context: *mut c_void,
+        attr @ 8: SrqAttr,
+    }
 
-/// Without the allocator fields that follow `comp_mask`, which no provider here supports.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct ParentDomainInitAttr {
-    pub pd: *mut Pd,
-    pub td: *mut Td,
-    pub comp_mask: u32,
-}
-assert_layout!(ParentDomainInitAttr, 24, td: 8, comp_mask: 16);
+    #[derive(Default)]
+    struct TdInitAttr, 4 {
+        comp_mask: u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CompCntrInitAttr {
-    pub comp_mask: u32,
-    pub r#type: CompCntrType,
-    pub flags: u32,
-}
-assert_layout!(CompCntrInitAttr, 12, r#type: 4, flags: 8);
+    /// Without the allocator fields that follow `comp_mask`, which no provider here supports.
+    struct ParentDomainInitAttr, 24 {
+        pd: *mut Pd,
+        td @ 8: *mut Td,
+        comp_mask @ 16: u32,
+    }
 
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct AttachCompCntrAttr {
-    pub comp_mask: u32,
-    pub op_mask: CountedOps,
+    #[derive(Default)]
+    struct CompCntrInitAttr, 12 {
+        comp_mask: u32,
+        r#type @ 4: CompCntrType,
+        flags @ 8: u32,
+    }
+
+    #[derive(Default)]
+    struct AttachCompCntrAttr, 8 {
+        comp_mask: u32,
+        op_mask @ 4: CountedOps,
+    }
 }
-assert_layout!(AttachCompCntrAttr, 8, op_mask: 4);

@@ -3,41 +3,29 @@
 c_enum! {
     /// The transport of a QP. EFA's SRD is a `DRIVER` type.
     QpType: u32 { RC = 2, UC = 3, UD = 4, RAW_PACKET = 8, XRC_SEND = 9, XRC_RECV = 10, DRIVER = 0xff }
-}
 
-c_enum! {
     /// The state of a QP.
     QpState: u32 { RESET = 0, INIT = 1, RTR = 2, RTS = 3, SQD = 4, SQE = 5, ERR = 6, UNKNOWN = 7 }
-}
 
-c_enum! {
     /// The logical state of a port.
     PortState: u32 { NOP = 0, DOWN = 1, INIT = 2, ARMED = 3, ACTIVE = 4, ACTIVE_DEFER = 5 }
-}
 
-c_enum! {
     /// What a port is cabled to.
     LinkLayer: u8 { UNSPECIFIED = 0, INFINIBAND = 1, ETHERNET = 2 }
-}
 
-c_enum! {
     /// What a send request asks for.
     WrOpcode: u32 {
         RDMA_WRITE = 0, RDMA_WRITE_WITH_IMM = 1, SEND = 2, SEND_WITH_IMM = 3, RDMA_READ = 4,
         ATOMIC_CMP_AND_SWP = 5, ATOMIC_FETCH_AND_ADD = 6, LOCAL_INV = 7, BIND_MW = 8,
         SEND_WITH_INV = 9, TSO = 10, DRIVER1 = 11, FLUSH = 14, ATOMIC_WRITE = 15,
     }
-}
 
-c_enum! {
     /// What a completion completes.
     WcOpcode: u32 {
         SEND = 0, RDMA_WRITE = 1, RDMA_READ = 2, COMP_SWAP = 3, FETCH_ADD = 4, BIND_MW = 5,
         LOCAL_INV = 6, TSO = 7, FLUSH = 8, ATOMIC_WRITE = 9, RECV = 128, RECV_RDMA_WITH_IMM = 129,
     }
-}
 
-c_enum! {
     /// How a request ended.
     WcStatus: u32 {
         SUCCESS = 0, LOC_LEN_ERR = 1, LOC_QP_OP_ERR = 2, LOC_EEC_OP_ERR = 3, LOC_PROT_ERR = 4,
@@ -47,9 +35,7 @@ c_enum! {
         INV_EECN_ERR = 17, INV_EEC_STATE_ERR = 18, FATAL_ERR = 19, RESP_TIMEOUT_ERR = 20,
         GENERAL_ERR = 21, TM_ERR = 22, TM_RNDV_INCOMPLETE = 23,
     }
-}
 
-c_enum! {
     /// An asynchronous event.
     EventType: u32 {
         CQ_ERR = 0, QP_FATAL = 1, QP_REQ_ERR = 2, QP_ACCESS_ERR = 3, COMM_EST = 4, SQ_DRAINED = 5,
@@ -58,19 +44,13 @@ c_enum! {
         QP_LAST_WQE_REACHED = 16, CLIENT_REREGISTER = 17, GID_CHANGE = 18, WQ_FATAL = 19,
         DEVICE_SPEED_CHANGE = 20,
     }
-}
 
-c_enum! {
     /// How a memory window is bound: by `ibv_bind_mw`, or by a send request.
     MwType: u8 { TYPE_1 = 1, TYPE_2 = 2 }
-}
 
-c_enum! {
     /// What `ibv_advise_mr` asks for.
     Advice: u32 { PREFETCH = 0, PREFETCH_WRITE = 1, PREFETCH_NO_FAULT = 2 }
-}
 
-c_enum! {
     /// What a completion counter counts.
     CompCntrType: u32 { WRS = 0, BYTES = 1 }
 }
@@ -78,9 +58,7 @@ c_enum! {
 c_flags! {
     /// Flags of `ibv_advise_mr`.
     AdviseFlags: u32 { FLUSH = 1 }
-}
 
-c_flags! {
     /// Rights to a region or through a QP. A driver may ignore bits in the `OPTIONAL` range.
     Access: u32 {
         LOCAL_WRITE = 1, REMOTE_WRITE = 1 << 1, REMOTE_READ = 1 << 2, REMOTE_ATOMIC = 1 << 3,
@@ -88,19 +66,13 @@ c_flags! {
         FLUSH_GLOBAL = 1 << 8, FLUSH_PERSISTENT = 1 << 9, RELAXED_ORDERING = 1 << 20,
         OPTIONAL = 0x3ff << 20,
     }
-}
 
-c_flags! {
     /// Flags of a send request.
     SendFlags: u32 { FENCE = 1, SIGNALED = 1 << 1, SOLICITED = 1 << 2, INLINE = 1 << 3, IP_CSUM = 1 << 4 }
-}
 
-c_flags! {
     /// Flags of a completion.
     WcFlags: u32 { GRH = 1, WITH_IMM = 1 << 1, IP_CSUM_OK = 1 << 2, WITH_INV = 1 << 3 }
-}
 
-c_flags! {
     /// The fields that an extended CQ's reader will ask for.
     WcFields: u64 {
         BYTE_LEN = 1, IMM = 1 << 1, QP_NUM = 1 << 2, SRC_QP = 1 << 3, SLID = 1 << 4, SL = 1 << 5,
@@ -117,22 +89,16 @@ impl WcFields {
 c_flags! {
     /// The optional fields of a [`CqInitAttrEx`](super::CqInitAttrEx) that are set.
     CqInitMask: u32 { FLAGS = 1, PD = 1 << 1 }
-}
 
-c_flags! {
     /// Flags of an extended CQ.
     CqFlags: u32 { SINGLE_THREADED = 1, IGNORE_OVERRUN = 1 << 1 }
-}
 
-c_flags! {
     /// The optional fields of a [`QpInitAttrEx`](super::QpInitAttrEx) that are set.
     QpInitMask: u32 {
         PD = 1, XRCD = 1 << 1, CREATE_FLAGS = 1 << 2, MAX_TSO_HEADER = 1 << 3, IND_TABLE = 1 << 4,
         RX_HASH = 1 << 5, SEND_OPS_FLAGS = 1 << 6,
     }
-}
 
-c_flags! {
     /// The `ibv_wr_*` calls that a QP will be given.
     SendOps: u64 {
         RDMA_WRITE = 1, RDMA_WRITE_WITH_IMM = 1 << 1, SEND = 1 << 2, SEND_WITH_IMM = 1 << 3,
@@ -140,9 +106,7 @@ c_flags! {
         LOCAL_INV = 1 << 7, BIND_MW = 1 << 8, SEND_WITH_INV = 1 << 9, TSO = 1 << 10,
         FLUSH = 1 << 11, ATOMIC_WRITE = 1 << 12,
     }
-}
 
-c_flags! {
     /// The fields of a [`QpAttr`](super::QpAttr) that a call reads or fills.
     QpAttrMask: u32 {
         STATE = 1, CUR_STATE = 1 << 1, EN_SQD_ASYNC_NOTIFY = 1 << 2, ACCESS_FLAGS = 1 << 3,
@@ -152,19 +116,13 @@ c_flags! {
         MAX_DEST_RD_ATOMIC = 1 << 17, PATH_MIG_STATE = 1 << 18, CAP = 1 << 19, DEST_QPN = 1 << 20,
         RATE_LIMIT = 1 << 25,
     }
-}
 
-c_flags! {
     /// The fields of an [`SrqAttr`](super::SrqAttr) that `ibv_modify_srq` reads.
     SrqAttrMask: u32 { MAX_WR = 1, LIMIT = 1 << 1 }
-}
 
-c_flags! {
     /// How much of a message is written to memory in order.
     DataInOrder: u32 { WHOLE_MSG = 1, ALIGNED_128_BYTES = 1 << 1 }
-}
 
-c_flags! {
     /// The operations that a completion counter counts.
     CountedOps: u32 {
         SEND = 1, RECV = 1 << 1, RDMA_READ = 1 << 2, REMOTE_RDMA_READ = 1 << 3,

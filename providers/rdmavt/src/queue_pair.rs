@@ -1,8 +1,8 @@
 //! Queue pairs: their parts, and what concerns both of their queues.
 
-use ferrule_abi::rdmavt::{Driver, RingResponse, Transport};
+use ferrule_abi::rdmavt::{Driver, RingResponse};
 use ferrule_abi::verbs::driver::VerbsQp;
-use ferrule_abi::verbs::{QpCap, QpState, QpType, SendOps, Wc, WcOpcode, WcStatus};
+use ferrule_abi::verbs::{QpCap, QpState, QpType, Wc, WcOpcode, WcStatus};
 use ferrule_core::boundary::{Batch, Posted, RecvWr};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
@@ -68,8 +68,7 @@ where
     P: Provider<Qp = QueuePair, Cq = CompletionQueue> + Batch<Provider = P>,
 {
     let qp_type = request.qp_type();
-    let transport = Transport::from_qp_type(qp_type);
-    let offered = transport.map_or(SendOps::empty(), |transport| driver.opcode_mask(transport));
+    let offered = driver.opcode_mask(qp_type);
     let missing = request.send_ops.unwrap_or_default().difference(offered);
     if !missing.is_empty() {
         let driver = driver.name();
@@ -92,11 +91,9 @@ where
     let request = &request.with_cap(QpCap { max_send_sge, ..request.cap });
     let mut reply = RingResponse::default();
     let (mut qp, mut cap) =
-        New::create_qp(request, DriverData::new(&(), &mut reply)).map_err(|errno| {
-            match (errno, transport) {
-                (Errno::EOPNOTSUPP, None) => no_such_transport(qp_type),
-                _ => errno,
-            }
+        New::create_qp(request, DriverData::new(&(), &mut reply)).map_err(|errno| match errno {
+            Errno::EOPNOTSUPP if offered.is_empty() => no_such_transport(qp_type),
+            _ => errno,
         })?;
     let info = MmapInfo { offset: reply.offset, depth: cap.max_recv_wr };
     let map = || ReceiveRing::map(request.pd.kernel(), info, cap.max_recv_sge);

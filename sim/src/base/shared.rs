@@ -211,13 +211,6 @@ impl SharedMemory {
         load_u64, store_u64, u64, AtomicU64;
     }
 
-    /// Replaces an aligned word and returns what it held, in one step.
-    #[inline]
-    pub fn swap_u32(&self, offset: usize, value: u32) -> u32 {
-        // SAFETY: `word` checked bounds and alignment, and the mapping outlives the call.
-        unsafe { AtomicU32::from_ptr(self.word(offset)) }.swap(value, Ordering::SeqCst)
-    }
-
     /// Wakes whoever waits on the futex at an aligned word.
     pub fn wake(&self, offset: usize) {
         // SAFETY: `word` checked bounds and alignment, and the mapping outlives the call.

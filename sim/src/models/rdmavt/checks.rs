@@ -1,6 +1,6 @@
 //! What rdmavt refuses in a QP, an address or a send request, in rdmavt's order.
 
-use ferrule_abi::rdmavt::{Driver, Transport};
+use ferrule_abi::rdmavt::Driver;
 use ferrule_abi::uverbs::{ModifyQp, QpDest, QueryDeviceResp};
 use ferrule_abi::verbs::{QpAttrMask, QpType, WcOpcode};
 
@@ -63,8 +63,8 @@ pub fn send(
     let (context, &SendWr { opcode, sg_list, .. }) = (&qp.scope.qp, request);
     let (attr, kind, message) = (&context.attr, context.transport, Message::new(request, MAX_MTU));
     check_range("num_sge", sg_list.len() as u32, 0..=attr.max_send_sge)?;
-    let operation = Transport::from_qp_type(kind)
-        .and_then(|transport| driver.operation(transport, opcode))
+    let operation = driver
+        .operation(kind, opcode)
         .ok_or_else(|| refusal!(EINVAL, "{} has no {opcode} on a {kind} QP", driver.name()))?;
     require!(
         !message.is_atomic()

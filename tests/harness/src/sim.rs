@@ -25,6 +25,8 @@ pub enum Device {
     Hfi1,
     /// TrueScale.
     Qib,
+    /// Soft-RoCE.
+    Rxe,
 }
 
 impl Device {
@@ -39,6 +41,7 @@ impl Device {
             Self::Efa => "efa",
             Self::Hfi1 => "hfi1",
             Self::Qib => "qib",
+            Self::Rxe => "rxe",
         }
     }
 
@@ -48,6 +51,7 @@ impl Device {
             Self::Efa => "efa_0",
             Self::Hfi1 => "hfi1_0",
             Self::Qib => "qib0",
+            Self::Rxe => "rxe0",
         }
     }
 
@@ -57,6 +61,7 @@ impl Device {
             Self::Efa => "efa",
             Self::Hfi1 => "hfi1verbs",
             Self::Qib => "ipathverbs",
+            Self::Rxe => "rxe",
         }
     }
 
@@ -66,6 +71,7 @@ impl Device {
             Self::Efa => "libefa.so.1",
             Self::Hfi1 => "libferrule-hfi1verbs.so",
             Self::Qib => "libipathverbs.so",
+            Self::Rxe => "libferrule-rxe.so",
         }
     }
 }

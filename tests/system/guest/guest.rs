@@ -42,7 +42,8 @@ impl Guest {
 
     /// Chooses the kernel. The rdmavt module is written for [`Kernel::Stable`] only.
     pub fn kernel(mut self, kernel: Kernel) -> Self {
-        assert!(self.device == Device::Efa || kernel == Kernel::Stable, "rdmavt runs on 6.12 only");
+        let is_rdmavt = Device::RDMAVT.contains(&self.device);
+        assert!(!is_rdmavt || kernel == Kernel::Stable, "rdmavt runs on 6.12 only");
         self.kernel = kernel;
         self
     }
@@ -91,10 +92,10 @@ impl Guest {
     fn qemu(&self, folder: &Path) -> Command {
         let tree = Tree::of(self.kernel);
         let kind = if self.device == Device::Qib { "qib=1" } else { "" };
-        let (modules, subnet) = if self.has_connection_manager {
-            ("rdma_ucm ib_umad ib_ipoib", "sm_lid=1")
-        } else {
-            ("", "")
+        let (modules, subnet) = match self.device {
+            Device::Rxe => ("rdma_ucm crc32_generic dummy veth", ""),
+            _ if self.has_connection_manager => ("rdma_ucm ib_umad ib_ipoib", "sm_lid=1"),
+            _ => ("", ""),
         };
         let share = "local,security_model=none,multidevs=remap";
 

@@ -15,6 +15,7 @@ pub fn build(tree: &Tree, device: Device, modules: &str) -> PathBuf {
     let driver = match device {
         Device::Efa => tree.efa(),
         Device::Hfi1 | Device::Qib => tree.rvtloop(),
+        Device::Rxe => tree.rxe(),
     };
     let folder = cached(&paths::cache(), "initramfs", (&driver, INIT, PACK, modules), |folder| {
         fs::write(folder.join("init"), INIT).expect("write init");

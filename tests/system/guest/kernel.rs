@@ -100,6 +100,15 @@ impl Tree {
         folder.join("rvtloop.ko")
     }
 
+    /// `rdma_rxe.ko`, as Debian ships it.
+    pub fn rxe(&self) -> PathBuf {
+        let folder = cached(&paths::cache(), "rxe", self, |folder| {
+            let modules = "/usr/lib/modules/$RELEASE/kernel/drivers/infiniband/sw/rxe";
+            self.shell(folder, &format!("cp {modules}/* . && unxz --force *.xz")).succeeds();
+        });
+        folder.join("rdma_rxe.ko")
+    }
+
     fn build(&self, folder: &Path, variables: &str) {
         // Type information for a module would need the kernel's own, which the headers lack.
         let script = format!(

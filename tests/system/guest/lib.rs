@@ -2,7 +2,8 @@
 //!
 //! The guest sees the host's files through a private, writable overlay, so a command means the
 //! same there as here. `efa.ko` drives the simulator's EFA model as a PCI device; rdmavt gets a
-//! device with no hardware behind it from `rvtloop.c`. Nothing is installed or loaded on the host.
+//! device with no hardware behind it from `rvtloop.c`; Soft-RoCE's `rxe0` is on a dummy interface
+//! with the address 192.0.2.1. Nothing is installed or loaded on the host.
 //!
 //! ```no_run
 //! use ferrule_harness::{Device, Provider};

@@ -6,7 +6,7 @@ use std::process::{Command, ExitCode};
 use ferrule_guest::{Guest, Job, Kernel};
 use ferrule_harness::Device;
 
-const USAGE: &str = "usage: guest efa|hfi1|qib [--newest] [--set KEY=VALUE]... SCRIPT";
+const USAGE: &str = "usage: guest efa|hfi1|qib|rxe [--newest] [--set KEY=VALUE]... SCRIPT";
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -24,7 +24,9 @@ fn main() -> ExitCode {
 
 fn parse(arguments: &[String]) -> Option<(Guest, &str)> {
     let [kind, options @ .., script] = arguments else { return None };
-    let mut guest = Guest::new(Device::ALL.into_iter().find(|device| device.kind() == kind)?);
+    let mut guest = Guest::new(
+        Device::ALL.into_iter().chain([Device::Rxe]).find(|device| device.kind() == kind)?,
+    );
     let mut options = options.iter();
     while let Some(option) = options.next() {
         guest = match option.as_str() {

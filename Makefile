@@ -45,15 +45,18 @@ all: providers preloads tools
 
 # No file is named libhfi1verbs.so: libfabric's OPX provider opens that for the vendor's library.
 providers:
-	$(CARGO) build --profile library -p ferrule-efa -p ferrule-hfi1verbs -p ferrule-ipathverbs
+	$(CARGO) build --profile library -p ferrule-efa -p ferrule-hfi1verbs -p ferrule-ipathverbs \
+		-p ferrule-rxe
 	@$(call place,target/library/libefa.so,$(LIB)/libefa.so.1)
 	@$(call place,target/library/libhfi1verbs.so,$(LIB)/libferrule-hfi1verbs.so)
 	@$(call place,target/library/libipathverbs.so,$(LIB)/libipathverbs.so)
+	@$(call place,target/library/librxe.so,$(LIB)/libferrule-rxe.so)
 	@rm -f $(LIB)/libhfi1verbs.so
 	@ln -sfn libefa.so.1 $(LIB)/libefa.so
 	@$(call plugin_links,libefa,libefa.so.1)
 	@$(call plugin_links,libhfi1verbs,libferrule-hfi1verbs.so)
 	@$(call plugin_links,libipathverbs,libipathverbs.so)
+	@$(call plugin_links,librxe,libferrule-rxe.so)
 
 preloads:
 	$(CARGO) build --profile library -p ferrule-shim -p ferrule-tracer -p ferrule-relay

@@ -26,8 +26,11 @@ pub mod mapping;
 pub mod mmio;
 pub mod objects;
 mod observer;
+mod probes;
 mod provider;
+pub mod ring;
 pub mod semaphore;
+pub mod table;
 mod threads;
 
 pub use errno::{Errno, Result};

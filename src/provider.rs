@@ -8,8 +8,8 @@ use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::uverbs::ioctl::CounterEntry;
 use ferrule_abi::verbs::driver::MatchEntry;
 use ferrule_abi::verbs::{
-    CompCntrInitAttr, DataInOrder, DeviceAttrEx, EventType, QpAttr, QpCap, QpInitMask, QpType,
-    SendOps, SrqAttr, SrqAttrMask, Wc, WrOpcode,
+    AhAttr, CompCntrInitAttr, DataInOrder, DeviceAttrEx, EventType, QpAttr, QpCap, QpInitMask,
+    QpType, SendOps, SrqAttr, SrqAttrMask, Wc, WrOpcode,
 };
 
 use crate::boundary::{Ops, Posted, RecvWr, SendWr};
@@ -61,7 +61,9 @@ pub trait Provider: Sized + Sync + 'static {
     fn add_ops(_ops: &mut Ops<Self>) {}
 
     /// Writes the firmware's version as people know it.
-    fn firmware_version(raw: u64, text: &mut dyn fmt::Write) -> fmt::Result;
+    fn firmware_version(raw: u64, text: &mut dyn fmt::Write) -> fmt::Result {
+        write!(text, "{}.{}.{}", (raw >> 32) as u16, (raw >> 16) as u16, raw as u16)
+    }
 
     /// Lowers limits that the kernel reports but the provider can't reach.
     fn adjust_limits(&self, _attr: &mut DeviceAttrEx) {}
@@ -84,6 +86,11 @@ pub trait Provider: Sized + Sync + 'static {
 
     /// `ibv_dereg_mr` has succeeded.
     fn region_deregistered(&self, _lkey: u32) {}
+
+    /// `ibv_create_ah` is about to return an address handle. An error destroys it.
+    fn address_created(_kernel: &Kernel, _attr: &AhAttr, _reply: &mut Self::AhReply) -> Result<()> {
+        Ok(())
+    }
 
     /// Refuses features that an extended CQ asks for, before its parent domain is examined.
     fn check_cq_features(&self, _request: &CqRequest<'_>) -> Result<()> {
@@ -186,6 +193,11 @@ pub trait SharedReceiveQueues: Provider {
 
     /// `ibv_modify_srq`.
     fn modify_srq(srq: &Srq<Self>, attr: SrqAttr, mask: SrqAttrMask) -> Result<()>;
+
+    /// The short cut for [`post_srq_recv`](Self::post_srq_recv). Posts the whole list, or nothing.
+    fn try_post_srq_recv(_srq: &Srq<Self>, _first: RecvWr<'_>) -> bool {
+        false
+    }
 
     /// `ibv_post_srq_recv`.
     fn post_srq_recv<'a>(srq: &Srq<Self>, first: RecvWr<'a>) -> Posted<RecvWr<'a>>;

@@ -8,10 +8,12 @@ use core::ffi::{c_int, c_void};
 use core::mem::{ManuallyDrop, forget};
 
 use ferrule_abi::verbs::driver::VerbsQp;
-use ferrule_abi::verbs::{self, AtomicTarget, DataBuf, QpEx, QpExOps, RdmaTarget, Sge, WrOpcode};
+use ferrule_abi::verbs::{
+    self, AtomicTarget, BindMw, DataBuf, MwBindInfo, QpEx, QpExOps, RdmaTarget, Sge, WrOpcode,
+};
 
 use super::request::list;
-use super::{InlineBuf, align_function, refused};
+use super::{Binding, InlineBuf, align_function, refused, required};
 use crate::lock::{Guard, Lock};
 use crate::objects::{Ah, New, Qp};
 use crate::{Errno, Provider, Result, refuse};
@@ -81,7 +83,53 @@ pub trait Batch {
     );
 }
 
+/// The requests on memory windows and persistent memory, which few devices have.
+pub trait MemoryBatch: Batch {
+    /// Adds a `BIND_MW`.
+    fn bind(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, binding: Binding);
+    /// Adds a `LOCAL_INV`.
+    fn invalidate(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, rkey: u32);
+    /// Adds an `ATOMIC_WRITE`.
+    fn atomic_write(
+        qp: &Qp<Self::Provider>,
+        draft: &mut Self::Draft,
+        to: RdmaTarget,
+        data: [u8; 8],
+    );
+    /// Adds a `FLUSH`.
+    fn flush(qp: &Qp<Self::Provider>, draft: &mut Self::Draft, flush: Flush);
+}
+
+/// The arguments of `ibv_wr_flush`.
+#[derive(Clone, Copy, Debug)]
+pub struct Flush {
+    /// Where the range starts.
+    pub target: RdmaTarget,
+    /// Its size in bytes.
+    pub length: usize,
+    /// Bits of `enum ibv_placement_type`.
+    pub placement: u8,
+    /// An `enum ibv_selectivity_level`.
+    pub level: u8,
+}
+
 impl<T> New<VerbsQp, T> {
+    /// As [`set_batch`](Self::set_batch), with the calls of [`MemoryBatch`] too.
+    pub fn set_memory_batch<B>(&mut self)
+    where
+        B: MemoryBatch<Provider: Provider<Qp = T>>,
+    {
+        self.set_batch::<B>();
+        let mask_word = self.kernel().library.layout.qp_mask_word;
+        let head = self.head_mut();
+        head.ex.ops.wr_bind_mw = Some(bind_mw::<B>);
+        head.ex.ops.wr_local_inv = Some(local_inv::<B>);
+        let added = [atomic_write::<B> as *const (), flush::<B> as *const ()];
+        for (word, entry) in head.tail.iter_mut().take(mask_word).zip(added) {
+            *word = entry.expose_provenance();
+        }
+    }
+
     /// Gives the QP the `ibv_wr_*` calls.
     ///
     /// All of them are set, so that one which the QP can't do fails the batch and not the process.
@@ -108,8 +156,8 @@ impl<T> New<VerbsQp, T> {
             wr_set_inline_data: Some(set_inline_data::<B>),
             wr_set_inline_data_list: Some(set_inline_data_list::<B>),
             wr_set_ud_addr: Some(set_ud_addr::<B>),
-            wr_bind_mw: Some(unsupported::<B>),
-            wr_local_inv: Some(unsupported::<B>),
+            wr_bind_mw: Some(no_bind_mw::<B>),
+            wr_local_inv: Some(no_local_inv::<B>),
             wr_send_tso: Some(unsupported::<B>),
             wr_set_xrc_srqn: Some(unsupported::<B>),
         };
@@ -173,8 +221,8 @@ unsafe extern "C" fn abort<B: Batch>(qp: *mut QpEx) {
 
 /// Declares entries that add to a batch, with `$qp` and `$draft` bound in their bodies.
 macro_rules! steps {
-    ($qp:ident, $draft:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
-        unsafe extern "C" fn $name<B: Batch>(qp: *mut QpEx, $($argument: $type),*) {
+    ($batch:ident, $qp:ident, $draft:ident; $(fn $name:ident($($argument:ident: $type:ty),*) $body:block)*) => {$(
+        unsafe extern "C" fn $name<B: $batch>(qp: *mut QpEx, $($argument: $type),*) {
             align_function();
             // SAFETY: by the verbs contract, these calls come between a start and an end.
             let ($qp, mut guard) = unsafe { building::<B>(qp) };
@@ -185,7 +233,7 @@ macro_rules! steps {
 }
 
 steps! {
-    qp, draft;
+    Batch, qp, draft;
 
     fn send() {
         B::send(qp, draft, WrOpcode::SEND, 0)
@@ -242,9 +290,48 @@ steps! {
         }
     }
     fn unsupported() {
-        let number = qp.number();
-        B::fail(draft, refuse!(EOPNOTSUPP, "QP {number} can't do an ibv_wr_* call of this batch"))
+        lacks::<B>(qp, draft)
     }
+    fn no_bind_mw(_mw: *mut verbs::Mw, _rkey: u32, _info: *const MwBindInfo) {
+        lacks::<B>(qp, draft)
+    }
+    fn no_local_inv(_rkey: u32) {
+        lacks::<B>(qp, draft)
+    }
+}
+
+steps! {
+    MemoryBatch, qp, draft;
+
+    fn bind_mw(mw: *mut verbs::Mw, rkey: u32, info: *const MwBindInfo) {
+        // SAFETY: by the verbs contract.
+        let binding = required("bind_info", info)
+            .and_then(|info| unsafe { Binding::read(BindMw { mw, rkey, bind_info: info.read() }) });
+        match binding {
+            Ok(binding) => B::bind(qp, draft, binding),
+            Err(errno) => B::fail(draft, errno),
+        }
+    }
+    fn local_inv(rkey: u32) {
+        B::invalidate(qp, draft, rkey)
+    }
+    fn atomic_write(rkey: u32, remote_addr: u64, data: *const [u8; 8]) {
+        // SAFETY: by the verbs contract.
+        match unsafe { data.as_ref() } {
+            Some(data) => B::atomic_write(qp, draft, RdmaTarget { remote_addr, rkey }, *data),
+            None => null::<B>(draft, "atomic_wr"),
+        }
+    }
+    fn flush(rkey: u32, remote_addr: u64, length: usize, placement: u8, level: u8) {
+        let target = RdmaTarget { remote_addr, rkey };
+        B::flush(qp, draft, Flush { target, length, placement, level })
+    }
+}
+
+#[cold]
+fn lacks<B: Batch>(qp: &Qp<B::Provider>, draft: &mut B::Draft) {
+    let number = qp.number();
+    B::fail(draft, refuse!(EOPNOTSUPP, "QP {number} can't do an ibv_wr_* call of this batch"))
 }
 
 #[cold]

@@ -21,17 +21,19 @@ mod qp;
 mod registration;
 mod request;
 mod srq;
+mod window;
 
 use core::ffi::c_int;
 use core::fmt;
 use core::ptr::{self, NonNull};
 
-pub use batch::Batch;
+pub use batch::{Batch, Flush, MemoryBatch};
 use ferrule_abi::verbs;
 pub use iterator::{CqIterator, Quick};
 pub use ops::Ops;
 pub use registration::Registration;
 pub use request::{InlineBuf, InlineData, InlineSge, Posted, RecvWr, Rejected, SendWr};
+pub use window::Binding;
 
 use crate::kernel::Kernel;
 use crate::objects::{Hold, Object};

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use super::{counter, cq, device, memory, post, qp, srq};
+use super::{counter, cq, device, memory, post, qp, srq, window};
 use crate::library::{Library, MAX_SLOTS, Op};
 use crate::{CompletionCounters, Provider, SharedReceiveQueues};
 
@@ -76,6 +76,15 @@ impl<P: Provider> Ops<P> {
         &self.slots
     }
 
+    /// Adds memory windows. `ibv_bind_mw` reaches the provider as a `BIND_MW` request.
+    pub fn memory_windows(&mut self) {
+        fill!(self, {
+            AllocMw: window::alloc,
+            DeallocMw: window::dealloc,
+            BindMw: window::bind::<P>,
+        });
+    }
+
     /// Adds multicast, which is all in the kernel.
     pub fn multicast(&mut self) {
         fill!(self, {
@@ -90,10 +99,11 @@ impl<P: SharedReceiveQueues> Ops<P> {
     pub fn shared_receive_queues(&mut self) {
         fill!(self, {
             CreateSrq: srq::create::<P>,
+            CreateSrqEx: srq::create_ex::<P>,
             ModifySrq: srq::modify::<P>,
             QuerySrq: srq::query::<P>,
             DestroySrq: srq::destroy::<P>,
-            PostSrqRecv: srq::post_recv::<P>,
+            PostSrqRecv: post::post_srq_recv::<P>,
         });
     }
 }

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use ferrule_abi::verbs::{self, AtomicTarget, DataBuf, RdmaTarget, SendFlags, Sge, WrOpcode};
 
-use super::refused;
+use super::{Binding, refused};
 use crate::objects::{Ah, Datagrams, Object};
 use crate::{Errno, Provider};
 
@@ -211,6 +211,15 @@ impl<'a, P: Provider> SendWr<'a, P> {
     pub fn ah(self, _: Datagrams) -> Option<&'a Ah<P>> {
         // SAFETY: a request on a datagram QP names an address handle of the same device.
         unsafe { (*self.0.as_ptr()).wr.ud.ah.cast::<Ah<P>>().as_ref() }
+    }
+
+    /// The operands of a `BIND_MW`, which no other request has.
+    pub fn binding(self) -> Result<Binding, Errno> {
+        if self.opcode() != WrOpcode::BIND_MW {
+            return Err(Errno::EINVAL);
+        }
+        // SAFETY: a valid `BIND_MW` names a live window and region.
+        unsafe { Binding::read((*self.0.as_ptr()).bind_mw) }
     }
 
     /// The data of an inline request. `None` if it is not one, or as for [`sges`](Self::sges).

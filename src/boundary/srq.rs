@@ -2,10 +2,9 @@
 
 use core::ffi::c_int;
 
-use ferrule_abi::verbs::{self, SrqAttr, SrqAttrMask, SrqInitAttr};
+use ferrule_abi::verbs::{self, SrqAttr, SrqAttrMask, SrqInitAttr, SrqInitAttrEx, SrqInitMask};
 
-use super::request::posted;
-use super::{RecvWr, answer, pointer, required, status};
+use super::{answer, pointer, related, required, status};
 use crate::objects::{Context, Hold, Pd, Srq};
 use crate::{Result, SharedReceiveQueues, refuse};
 
@@ -28,6 +27,39 @@ pub(super) unsafe extern "C" fn create<P: SharedReceiveQueues>(
             P::create_srq(context, pd, &mut attr).inspect(|_| (*init_attr).attr = attr)
         });
         pointer(pd.kernel(), "ibv_create_srq", outcome)
+    }
+}
+
+/// `verbs.h` takes the plainest requests to [`create`] itself.
+pub(super) unsafe extern "C" fn create_ex<P: SharedReceiveQueues>(
+    context: *mut verbs::Context,
+    init: *mut SrqInitAttrEx,
+) -> *mut verbs::Srq {
+    // SAFETY: by the verbs contract. Optional fields are read only if the mask has them.
+    unsafe {
+        let context = Context::<P>::from_raw(context);
+        let outcome = required("srq_init_attr_ex", init).and_then(|_| {
+            let (mask, mut attr) = ((*init).comp_mask, (*init).attr);
+            if !SrqInitMask::all().contains(mask) {
+                return Err(refuse!(EOPNOTSUPP, "comp_mask is {mask}; clear its unknown bits"));
+            }
+            if !mask.contains(SrqInitMask::PD) {
+                return Err(refuse!(
+                    EINVAL,
+                    "comp_mask is {mask}; set IBV_SRQ_INIT_ATTR_PD and pd"
+                ));
+            }
+            if mask.contains(SrqInitMask::TYPE) && (*init).srq_type != 0 {
+                let kind = (*init).srq_type;
+                return Err(refuse!(EOPNOTSUPP, "srq_type is {kind}; use IBV_SRQT_BASIC"));
+            }
+            let srq =
+                P::create_srq(context, related(context.kernel(), "pd", (*init).pd)?, &mut attr)?;
+            srq.adopt((*init).pd, (*init).srq_context);
+            (*init).attr = attr;
+            Ok(srq)
+        });
+        pointer(context.kernel(), "ibv_create_srq_ex", outcome)
     }
 }
 
@@ -62,17 +94,4 @@ pub(super) unsafe extern "C" fn query<P: SharedReceiveQueues>(
 pub(super) unsafe extern "C" fn destroy<P: SharedReceiveQueues>(srq: *mut verbs::Srq) -> c_int {
     // SAFETY: by the verbs contract.
     unsafe { super::destroy("ibv_destroy_srq", srq, Srq::<P>::destroy) }
-}
-
-pub(super) unsafe extern "C" fn post_recv<P: SharedReceiveQueues>(
-    srq: *mut verbs::Srq,
-    first: Option<RecvWr<'_>>,
-    bad_wr: *mut RecvWr<'_>,
-) -> c_int {
-    let Some(first) = first else { return 0 };
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let srq = Srq::<P>::from_raw(srq);
-        posted(srq, "ibv_post_srq_recv", bad_wr.cast(), P::post_srq_recv(srq, first))
-    }
 }

@@ -4,10 +4,12 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::uverbs::ioctl::{
-    Method, destroy_ah, destroy_comp_cntr, destroy_cq, destroy_mr, destroy_pd, destroy_qp,
-    destroy_srq,
+    Method, destroy_ah, destroy_comp_cntr, destroy_cq, destroy_mr, destroy_mw, destroy_pd,
+    destroy_qp, destroy_srq,
 };
-use ferrule_abi::uverbs::{DeallocPd, DeregMr, DestroyAh, DestroyCq, DestroyQp, DestroySrq};
+use ferrule_abi::uverbs::{
+    DeallocMw, DeallocPd, DeregMr, DestroyAh, DestroyCq, DestroyQp, DestroySrq,
+};
 use zerocopy::IntoBytes;
 
 use super::{Call, DriverData, Kernel};
@@ -21,6 +23,7 @@ const RESP: u16 = destroy_cq::RESP;
 pub(crate) enum Kind {
     Pd,
     Mr,
+    Mw,
     Ah,
     Cq,
     Qp,
@@ -34,6 +37,7 @@ impl Kind {
         match self {
             Self::Pd => (destroy_pd::METHOD, 0),
             Self::Mr => (destroy_mr::METHOD, 0),
+            Self::Mw => (destroy_mw::METHOD, 0),
             Self::Ah => (destroy_ah::METHOD, 0),
             Self::Cq => (destroy_cq::METHOD, 2),
             Self::Qp => (destroy_qp::METHOD, 1),
@@ -44,10 +48,10 @@ impl Kind {
 
     fn users(self) -> &'static str {
         match self {
-            Self::Pd => "its QPs, SRQs, regions and address handles",
+            Self::Pd => "its QPs, SRQs, regions, windows and address handles",
             Self::Qp => "its multicast attachments",
             Self::Cq | Self::Srq | Self::Counter => "the QPs that use it",
-            Self::Mr | Self::Ah => "the requests that use it",
+            Self::Mr | Self::Mw | Self::Ah => "the requests that use it",
         }
     }
 }
@@ -116,6 +120,7 @@ impl Handle {
         match self.kind {
             Kind::Pd => kernel.execute(DeallocPd { pd_handle: id }, none).map(|()| [0; 2]),
             Kind::Mr => kernel.execute(DeregMr { mr_handle: id }, none).map(|()| [0; 2]),
+            Kind::Mw => kernel.execute(DeallocMw { mw_handle: id }, none).map(|()| [0; 2]),
             Kind::Ah => kernel.execute(DestroyAh { ah_handle: id }, none).map(|()| [0; 2]),
             Kind::Cq => kernel
                 .execute(DestroyCq { cq_handle: id, ..Default::default() }, none)

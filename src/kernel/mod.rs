@@ -8,6 +8,7 @@
 mod call;
 mod device;
 mod handle;
+mod roce;
 mod transport;
 
 pub use call::Call;

@@ -36,6 +36,7 @@ macro_rules! heads {
 heads! {
     verbs::Pd: handle,
     verbs::Ah: handle,
+    verbs::Mw: handle,
     VerbsMr: mr.handle,
     CqEx: cq.handle,
     VerbsQp: ex.qp_base.handle,
@@ -188,6 +189,15 @@ impl<T> Object<CqEx, T> {
 }
 
 impl<T> Object<VerbsSrq, T> {
+    /// Does what libibverbs does for `ibv_create_srq`, and not for `ibv_create_srq_ex`.
+    ///
+    /// # Safety
+    /// The application does not have the SRQ yet.
+    pub(crate) unsafe fn adopt(&self, pd: *mut verbs::Pd, srq_context: *mut c_void) {
+        // SAFETY: by the caller's promise.
+        unsafe { ((*self.head()).srq.pd, (*self.head()).srq.srq_context) = (pd, srq_context) };
+    }
+
     pub(crate) fn destroy(&self) -> Result<()> {
         if let Some([events, _]) = self.destroy_in_kernel()? {
             // SAFETY: these are the SRQ's own mutex, condition and count.

@@ -129,6 +129,7 @@ impl Pd {
                 reply.map_err(|errno| explain_address(errno, self.kernel(), &to))?.ah_handle;
             Ok(Handle::new(self.kernel(), Kind::Ah, head.handle))
         })?;
+        P::address_created(self.kernel(), attr, &mut driver_reply)?;
         ah.pd_handle = self.handle();
         diagnosis::check_is_somebodys(self.kernel(), "ibv_create_ah", &to);
         Ok(ah.finish(driver_reply))

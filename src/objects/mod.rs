@@ -15,6 +15,7 @@ mod object;
 mod qp;
 mod qp_attr;
 mod srq;
+mod window;
 
 pub(crate) use context::CONTEXT_HEADROOM;
 pub use context::Context;
@@ -28,3 +29,4 @@ pub use qp::{Datagrams, Qp, QpRequest};
 pub use qp_attr::QpChange;
 pub(crate) use qp_attr::destination;
 pub use srq::Srq;
+pub use window::Mw;

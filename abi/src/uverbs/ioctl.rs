@@ -27,7 +27,7 @@ c_flags! {
 c_enum! {
     /// A kind of kernel object.
     Object: u16 {
-        DEVICE = 0, PD = 1, COMP_CHANNEL = 2, CQ = 3, QP = 4, SRQ = 5, AH = 6, MR = 7,
+        DEVICE = 0, PD = 1, COMP_CHANNEL = 2, CQ = 3, QP = 4, SRQ = 5, AH = 6, MR = 7, MW = 8,
         ASYNC_EVENT = 16, COMP_CNTR = 19,
     }
 
@@ -157,6 +157,9 @@ methods! {
 
     /// Deregisters a region.
     destroy_mr = MR[1] { HANDLE = 0 }
+
+    /// Frees a memory window.
+    destroy_mw = MW[0] { HANDLE = 0 }
 
     /// Prefetches pages of on-demand regions.
     advise_mr = MR[2] { PD_HANDLE = 0, ADVICE = 1, FLAGS = 2, SGE_LIST = 3 }

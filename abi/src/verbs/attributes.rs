@@ -135,6 +135,15 @@ c_structs! {
         attr @ 8: SrqAttr,
     }
 
+    /// As far as an SRQ that is neither XRC nor tag matching needs it.
+    struct SrqInitAttrEx, 40 {
+        srq_context: *mut c_void,
+        attr @ 8: SrqAttr,
+        comp_mask @ 20: super::SrqInitMask,
+        srq_type @ 24: u32,
+        pd @ 32: *mut Pd,
+    }
+
     #[derive(Default)]
     struct TdInitAttr, 4 {
         comp_mask: u32,

@@ -117,6 +117,9 @@ c_flags! {
         RATE_LIMIT = 1 << 25,
     }
 
+    /// The optional fields of an [`SrqInitAttrEx`](super::SrqInitAttrEx) that are set.
+    SrqInitMask: u32 { TYPE = 1, PD = 1 << 1, XRCD = 1 << 2, CQ = 1 << 3, TM = 1 << 4 }
+
     /// The fields of an [`SrqAttr`](super::SrqAttr) that `ibv_modify_srq` reads.
     SrqAttrMask: u32 { MAX_WR = 1, LIMIT = 1 << 1 }
 

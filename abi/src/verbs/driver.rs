@@ -16,16 +16,18 @@ use crate::uverbs::ioctl::CoreSupport;
 #[derive(Clone, Copy, Debug)]
 pub struct MatchEntry {
     driver_data: usize,
-    driver_id: u64,
+    /// A driver id, or a pattern for the modalias.
+    key: *const c_char,
     vendor: u16,
     device: u16,
     kind: u8,
 }
-assert_layout!(MatchEntry, 24, driver_id: 8, vendor: 16, device: 18, kind: 20);
+assert_layout!(MatchEntry, 24, key: 8, vendor: 16, device: 18, kind: 20);
 
 impl MatchEntry {
     /// Ends a table.
-    pub const END: Self = Self { driver_data: 0, driver_id: 0, vendor: 0, device: 0, kind: 0 };
+    pub const END: Self =
+        Self { driver_data: 0, key: core::ptr::null(), vendor: 0, device: 0, kind: 0 };
 
     /// Matches by PCI id.
     pub const fn pci(vendor: u16, device: u16) -> Self {
@@ -34,7 +36,12 @@ impl MatchEntry {
 
     /// Matches by kernel driver. libibverbs tries this kind first, across all providers.
     pub const fn driver(id: DriverId) -> Self {
-        Self { driver_id: id.0 as u64, kind: 3, ..Self::END }
+        Self { key: core::ptr::without_provenance(id.0 as usize), kind: 3, ..Self::END }
+    }
+
+    /// Matches by a shell pattern. `rdma_device:*N` comes before the device's name.
+    pub const fn modalias(pattern: &'static core::ffi::CStr) -> Self {
+        Self { key: pattern.as_ptr(), kind: 2, ..Self::END }
     }
 }
 

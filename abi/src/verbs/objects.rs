@@ -7,8 +7,8 @@ use core::ffi::{c_int, c_void};
 use zerocopy::FromZeros;
 
 use super::{
-    DataBuf, EventType, PollCqAttr, QpState, QpType, RecvWr, SendFlags, SendWr, Sge, Wc, WcFlags,
-    WcOpcode, WcStatus,
+    DataBuf, EventType, MwBindInfo, PollCqAttr, QpState, QpType, RecvWr, SendFlags, SendWr, Sge,
+    Wc, WcFlags, WcOpcode, WcStatus,
 };
 
 /// How much larger glibc's `pthread_mutex_t` is than on x86-64.
@@ -94,6 +94,14 @@ c_structs! {
         handle @ 32: u32,
         lkey @ 36: u32,
         rkey @ 40: u32,
+    }
+
+    struct Mw, 32 {
+        context: *mut Context,
+        pd @ 8: *mut Pd,
+        rkey @ 16: u32,
+        handle @ 20: u32,
+        r#type @ 24: u32,
     }
 
     struct Ah, 24 {
@@ -184,8 +192,8 @@ c_structs! {
     struct QpExOps, 160 {
         wr_atomic_cmp_swp: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u64, u64)>,
         wr_atomic_fetch_add: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u64)>,
-        wr_bind_mw: UnsupportedWrFn,
-        wr_local_inv: UnsupportedWrFn,
+        wr_bind_mw: Option<unsafe extern "C" fn(*mut QpEx, *mut Mw, u32, *const MwBindInfo)>,
+        wr_local_inv: Option<unsafe extern "C" fn(*mut QpEx, u32)>,
         wr_rdma_read: Option<unsafe extern "C" fn(*mut QpEx, u32, u64)>,
         wr_rdma_write: Option<unsafe extern "C" fn(*mut QpEx, u32, u64)>,
         wr_rdma_write_imm: Option<unsafe extern "C" fn(*mut QpEx, u32, u64, u32)>,

@@ -6,7 +6,7 @@ use core::ffi::{c_int, c_void};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-use super::{Ah, SendFlags, WcFlags, WcOpcode, WcStatus, WrOpcode};
+use super::{Access, Ah, Mr, Mw, SendFlags, WcFlags, WcOpcode, WcStatus, WrOpcode};
 
 /// Where a send request goes.
 #[repr(C)]
@@ -46,8 +46,31 @@ c_structs! {
         /// Big-endian immediate data, or the key to invalidate.
         imm_data @ 36: u32,
         wr @ 40: WrTarget,
-        /// For XRC, memory windows and TSO.
-        unused: [u64; 7],
+        /// For XRC.
+        remote_srqn: u32,
+        bind_mw @ 80: BindMw,
+    }
+
+    /// The operands of a `BIND_MW` request.
+    struct BindMw, 48 {
+        mw: *mut Mw,
+        rkey @ 8: u32,
+        bind_info @ 16: MwBindInfo,
+    }
+
+    /// The argument of `ibv_bind_mw`.
+    struct MwBind, 48 {
+        wr_id: u64,
+        send_flags @ 8: SendFlags,
+        bind_info @ 16: MwBindInfo,
+    }
+
+    /// The part of a region that a window is to show.
+    struct MwBindInfo, 32 {
+        mr: *mut Mr,
+        addr @ 8: u64,
+        length @ 16: u64,
+        mw_access_flags @ 24: Access,
     }
 
     #[derive(Debug)]

@@ -2,13 +2,14 @@
 
 use core::mem::MaybeUninit;
 
-use ferrule_abi::rdmavt::{RingResponse, WC_WITH_INVALIDATE};
-use ferrule_abi::verbs::{CqEx, CqFlags, Wc, WcFields, WcFlags};
+use ferrule_abi::rdmavt::RingResponse;
+use ferrule_abi::verbs::{CqEx, Wc};
 use ferrule_core::boundary::CqIterator;
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{CqRequest, Hold, New, Object, Pd};
-use ferrule_core::{Provider, Result, refuse};
+use ferrule_core::ring::{are_plain, translate_flags};
+use ferrule_core::{Provider, Result};
 
 use crate::probes;
 use crate::ring::{CompletionRing, CqRing, LockedCqRing, MmapInfo};
@@ -36,21 +37,7 @@ pub fn create<I: CqIterator<Provider: Provider<Cq = CompletionQueue>>>(
     observer: &'static dyn Observer,
     request: &CqRequest<'_>,
 ) -> Result<Hold<Cq>> {
-    let fields = request.fields.unwrap_or_default().difference(WcFields::STANDARD);
-    if !fields.is_empty() {
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "completions have no {fields}; ask for the standard fields"
-        ));
-    }
-    let flags = request.flags.difference(CqFlags::SINGLE_THREADED);
-    if !flags.is_empty() {
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "CQ flag {flags} is not supported; only SINGLE_THREADED is"
-        ));
-    }
-
+    request.check_is_standard()?;
     let mut reply = RingResponse::default();
     let mut cq =
         New::create_cq(kernel, request, request.depth, None, DriverData::new(&(), &mut reply))?;
@@ -59,7 +46,7 @@ pub fn create<I: CqIterator<Provider: Provider<Cq = CompletionQueue>>>(
         cq.set_iterator::<I>(fields);
     }
     Ok(cq.finish(CompletionQueue {
-        ring: CqRing::new(ring),
+        ring: CqRing::new(ring)?,
         current: Lock::new(Wc::default()),
         observer,
         _domain: request.domain.and_then(Pd::hold_parent),
@@ -69,16 +56,8 @@ pub fn create<I: CqIterator<Provider: Provider<Cq = CompletionQueue>>>(
 impl CompletionQueue {
     /// From now on the observer sees every completion, and not just errors.
     pub(crate) fn observe_all(&self) {
-        self.ring.lock().set_observed();
+        self.ring.rings().lock().last_mut().set_observed();
     }
-}
-
-/// Whether none reports an error or an invalidated key.
-#[inline]
-fn are_plain(completions: &[Wc]) -> bool {
-    let merge = |(status, flags), wc: &Wc| (status | wc.status.0, flags | wc.wc_flags.0);
-    let (status, flags) = completions.iter().fold((0, 0), merge);
-    status | flags & WC_WITH_INVALIDATE.0 == 0
 }
 
 /// Answers a poll that finds nothing, or one plain completion.
@@ -104,7 +83,8 @@ pub fn take_plain(cq: &Cq, keep: impl FnOnce(&Wc)) -> bool {
 #[inline(always)]
 pub fn poll<'a>(cq: &Cq, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a [Wc]> {
     let mut locked = cq.ring.lock();
-    let (taken, is_observed) = (locked.current(cq.kernel())?.take(out)?, locked.is_observed());
+    let ring = locked.current(cq.kernel())?;
+    let (taken, is_observed) = (ring.take(out)?, ring.is_observed());
     drop(locked);
     if is_observed || probes::COMPLETION.is_raised() || !are_plain(taken) {
         examine(cq, taken);
@@ -115,10 +95,7 @@ pub fn poll<'a>(cq: &Cq, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a [Wc]> {
 #[inline(never)]
 fn examine(cq: &Cq, taken: &mut [Wc]) {
     for wc in taken {
-        // The kernel leaves its own bit in the ring, which means "checksum is good" to a program.
-        if wc.wc_flags.contains(WC_WITH_INVALIDATE) {
-            wc.wc_flags = wc.wc_flags.difference(WC_WITH_INVALIDATE) | WcFlags::WITH_INV;
-        }
+        translate_flags(wc);
         cq.observer.polled(wc);
         if probes::COMPLETION.is_raised() {
             probes::process_completion(cq.kernel(), wc);

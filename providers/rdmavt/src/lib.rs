@@ -13,7 +13,6 @@ mod draft;
 mod iterator;
 mod occupancy;
 mod pinning;
-mod probes;
 mod queue_pair;
 mod receive_queue;
 mod ring;
@@ -21,11 +20,9 @@ mod send_queue;
 mod shared_receive_queue;
 mod stale_count;
 mod submission;
-mod table;
 mod validation;
 
 use core::ffi::CStr;
-use core::fmt;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
@@ -37,12 +34,14 @@ use ferrule_abi::verbs::{EventType, QpAttr, QpCap, QpState, QpType, SrqAttr, Srq
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::objects::{Context, CqRequest, Hold, Pd, QpChange, QpRequest, Region};
+use ferrule_core::table::Table;
 use ferrule_core::{Provider, Result, SharedReceiveQueues};
 
 use crate::completion_queue::{CompletionQueue, Cq};
 use crate::queue_pair::{Qp, QueuePair};
 use crate::shared_receive_queue::{SharedReceiveQueue, Srq};
-use crate::table::Table;
+
+ferrule_core::probes!(ferrule_rdmavt);
 
 /// The driver id, each PCI id, then as many end markers as there is room for.
 const fn matches(driver: Driver) -> [MatchEntry; 8] {
@@ -72,16 +71,12 @@ impl<A: Adapter> Provider for Rdmavt<A> {
 
     fn open(kernel: &'static Kernel) -> Result<Self> {
         kernel.get_context(DriverData::none())?;
-        Ok(Self { qps: Table::new(), regions: Table::new(), adapter: PhantomData })
+        Ok(Self { qps: Table::default(), regions: Table::default(), adapter: PhantomData })
     }
 
     fn add_ops(ops: &mut Ops<Self>) {
         ops.multicast();
         ops.shared_receive_queues();
-    }
-
-    fn firmware_version(raw: u64, text: &mut dyn fmt::Write) -> fmt::Result {
-        write!(text, "{}.{}.{}", (raw >> 32) as u16, (raw >> 16) as u16, raw as u16)
     }
 
     fn release_pinned_memory() -> bool {
@@ -178,6 +173,10 @@ impl<A: Adapter> SharedReceiveQueues for Rdmavt<A> {
     }
 
     #[inline]
+    fn try_post_srq_recv(srq: &Srq, first: RecvWr<'_>) -> bool {
+        shared_receive_queue::try_post(srq, first)
+    }
+
     fn post_srq_recv<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
         shared_receive_queue::post(srq, first)
     }

@@ -7,6 +7,7 @@ use ferrule_core::boundary::{Batch, Posted, RecvWr};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{Hold, New, Object, Pd, QpChange, QpRequest};
+use ferrule_core::table::Table;
 use ferrule_core::{Errno, Provider, Result, heap, refuse};
 
 use crate::completion_queue::{CompletionQueue, Observer};
@@ -17,7 +18,6 @@ use crate::receive_queue::ReceiveQueue;
 use crate::ring::{BounceRing, MmapInfo, ReceiveRing};
 use crate::send_queue::SendRules;
 use crate::submission::MAX_REQUESTS;
-use crate::table::Table;
 use crate::validation::{RegionTable, Validator};
 
 /// Programs such as libfabric find the limit by asking for more until they are refused.

@@ -36,12 +36,14 @@ pub fn create(pd: &Pd, attr: &mut SrqAttr) -> Result<Hold<Srq>> {
 }
 
 #[inline]
+pub fn try_post(srq: &Srq, first: RecvWr<'_>) -> bool {
+    let Some(mut current) = srq.ring.lock_at_once() else { return false };
+    !probes::POST_RECV.is_raised() && current.as_mut().is_ok_and(|ring| ring.try_post(first))
+}
+
 pub fn post<'a>(srq: &Srq, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let mut current = srq.ring.lock();
     let ring = open(srq, &mut current).map_err(|errno| first.reject(errno))?;
-    if !probes::POST_RECV.is_raised() && ring.try_post(first) {
-        return Ok(());
-    }
     ring.post(first, |request| probes::post_recv(srq.kernel(), 0, request))
 }
 

@@ -221,7 +221,8 @@ fn pair_up<'a>(
 #[inline(never)]
 fn show<T>(qp: &Object<VerbsQp, T>, parts: (&[SendWr], &[Sge])) {
     for (request, sges) in pair_up(parts) {
-        probes::post_send(qp.kernel(), qp.number(), request.wr_id, request.opcode, sges);
+        let length = sges.iter().map(|sge| u64::from(sge.length)).sum();
+        probes::post_send(qp.kernel(), qp.number(), request.wr_id, request.opcode, length);
     }
 }
 

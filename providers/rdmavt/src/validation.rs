@@ -7,9 +7,8 @@ use ferrule_abi::uverbs::SendWr;
 use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{Access, QpAttrMask, QpType, Sge, WrOpcode};
 use ferrule_core::objects::{Object, QpChange, Region};
+use ferrule_core::table::Table;
 use ferrule_core::{Result, refuse};
-
-use crate::table::Table;
 
 /// A device's regions by local key.
 pub type RegionTable = Table<Region>;

@@ -7,7 +7,7 @@
 
 macro_rules! models {
     ($name:ident, $acquire:ident, $release:ident $(, #[$expectation:meta])?) => {
-        #[path = "../src/ring"]
+        #[path = "../../../src/ring"]
         mod $name {
             mod atomic {
                 pub use loom::sync::atomic::{AtomicPtr, AtomicU32};
@@ -22,7 +22,8 @@ macro_rules! models {
             }
             mod indexes;
 
-            use indexes::{Indexes, ShownIndexes};
+            type Indexes = indexes::Indexes<0>;
+            type ShownIndexes = indexes::ShownIndexes<0>;
 
             const OLD: usize = 0;
             const NEW: usize = 1;
@@ -31,7 +32,7 @@ macro_rules! models {
             /// Runs `others` beside one look at a CQ that always has a completion.
             fn never_looks_empty(others: fn(&ShownIndexes, &[Indexes; 3])) {
                 loom::model(move || {
-                    let ring = |(head, tail)| Indexes { head: atomic::AtomicU32::new(head), tail: atomic::AtomicU32::new(tail) };
+                    let ring = |(head, tail)| Indexes::new(head, tail);
                     let rings = std::sync::Arc::new([(3, 2), (0, 0), (0, 1)].map(ring));
                     let shown = std::sync::Arc::new(ShownIndexes::new(&rings[OLD]));
                     let poller = loom::thread::spawn({

@@ -88,7 +88,7 @@ fn constants_have_cs_values() {
     flags!(SendFlags = "IBV_SEND_", WcFlags = "IBV_WC_", WcFields = "IBV_WC_EX_WITH_");
     flags!(CqInitMask = "IBV_CQ_INIT_ATTR_MASK_", CqFlags = "IBV_CREATE_CQ_ATTR_");
     flags!(QpInitMask = "IBV_QP_INIT_ATTR_", SendOps = "IBV_QP_EX_WITH_", QpAttrMask = "IBV_QP_");
-    flags!(SrqAttrMask = "IBV_SRQ_", Access = "IBV_ACCESS_");
+    flags!(SrqAttrMask = "IBV_SRQ_", SrqInitMask = "IBV_SRQ_INIT_ATTR_", Access = "IBV_ACCESS_");
     for (cmd, name) in Cmd::NAMED {
         let name = match name.strip_prefix("EX_") {
             Some(name) => format!("IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_{name}"),

@@ -7,7 +7,9 @@ use ferrule_abi::verbs::Wc;
 use ferrule_core::Result;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
+use ferrule_core::ring::Replaceable;
 
+use super::Indexes;
 use super::memory::{MmapInfo, Ring, mapper};
 
 /// The consumer's end of a completion ring.
@@ -16,7 +18,34 @@ pub struct CompletionRing {
     /// The slot to read next. Always less than the number of slots.
     tail: u32,
     /// The short cut takes slots before this one. It is the last slot, or 0 if there is no short cut.
-    pub(super) short_cut_end: u32,
+    short_cut_end: u32,
+    /// Whether every completion needs a look, so that there is no short cut.
+    is_observed: bool,
+}
+
+// SAFETY: the indexes start the mapping.
+unsafe impl Replaceable<0> for CompletionRing {
+    type Offer = MmapInfo;
+
+    fn indexes(&self) -> &Indexes {
+        self.ring.indexes()
+    }
+
+    fn abandon(&mut self) {
+        self.short_cut_end = 0;
+    }
+
+    fn successor(&self, kernel: &Kernel, info: MmapInfo) -> Result<Self> {
+        let mut next = Self::map(kernel, info)?;
+        if self.is_observed {
+            next.set_observed();
+        }
+        Ok(next)
+    }
+
+    fn into_mapping(self) -> Mapping {
+        self.ring.memory
+    }
 }
 
 impl CompletionRing {
@@ -26,7 +55,16 @@ impl CompletionRing {
     }
 
     pub(super) fn new(depth: u32, map: impl FnOnce(usize) -> Result<Mapping>) -> Result<Self> {
-        Ok(Self { ring: Ring::new(depth, size_of::<Wc>(), map)?, tail: 0, short_cut_end: depth })
+        let ring = Ring::new(depth, size_of::<Wc>(), map)?;
+        Ok(Self { ring, tail: 0, short_cut_end: depth, is_observed: false })
+    }
+
+    pub fn is_observed(&self) -> bool {
+        self.is_observed
+    }
+
+    pub fn set_observed(&mut self) {
+        (self.is_observed, self.short_cut_end) = (true, 0);
     }
 
     /// How many completions it can hold.

@@ -5,7 +5,7 @@ use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::{Errno, Result, refuse};
 
-use super::indexes::Indexes;
+use super::Indexes;
 
 /// A ring that the kernel has made, and that can be mapped once.
 #[derive(Clone, Copy, Debug)]

@@ -8,17 +8,17 @@
 
 mod bounce;
 mod completions;
-mod indexes;
 mod memory;
 mod receives;
-mod resizable;
 #[cfg(test)]
 mod tests;
-
-use core::sync::atomic;
 
 pub use bounce::BounceRing;
 pub use completions::CompletionRing;
 pub use memory::MmapInfo;
 pub use receives::{ReceiveRing, bad_sges};
-pub use resizable::{CqRing, LockedCqRing};
+
+/// The two indexes are neighbours.
+type Indexes = ferrule_core::ring::Indexes<0>;
+pub type CqRing = ferrule_core::ring::CqRing<CompletionRing, 0>;
+pub type LockedCqRing<'a> = ferrule_core::ring::LockedCqRing<'a, CompletionRing, 0>;

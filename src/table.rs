@@ -3,18 +3,21 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
 
-use ferrule_core::Result;
-use ferrule_core::heap::out_of_memory;
-use ferrule_core::lock::Lock;
+use crate::Result;
+use crate::heap::out_of_memory;
+use crate::lock::Lock;
 
 /// The kernel picks the keys, so the hash needs no seed, nor the system call that would fetch one.
 pub struct Table<V>(Lock<HashMap<u32, V, BuildHasherDefault<DefaultHasher>>>);
 
-impl<V> Table<V> {
-    pub fn new() -> Self {
+impl<V> Default for Table<V> {
+    fn default() -> Self {
         Self(Lock::new(HashMap::default()))
     }
+}
 
+impl<V> Table<V> {
+    /// Adds an entry, in place of any that has the key.
     pub fn insert(&self, key: u32, value: V) -> Result<()> {
         let mut entries = self.0.lock();
         entries.try_reserve(1).map_err(out_of_memory)?;
@@ -22,6 +25,7 @@ impl<V> Table<V> {
         Ok(())
     }
 
+    /// Removes the entry with this key, if it meets `condition`.
     pub fn remove_if(&self, key: u32, condition: impl FnOnce(&V) -> bool) {
         let mut entries = self.0.lock();
         if entries.get(&key).is_some_and(condition) {
@@ -29,6 +33,7 @@ impl<V> Table<V> {
         }
     }
 
+    /// Visits each entry, under the table's lock.
     pub fn for_each(&self, visit: impl FnMut(&V)) {
         self.0.lock().values().for_each(visit);
     }

@@ -3,22 +3,27 @@
 //! A wrong "empty" loses a completion: the caller may have armed the CQ, and goes to sleep. So a
 //! look is trusted only if the ring is still the current one afterwards.
 //!
-//! `tests/interleavings.rs` compiles this file against loom's atomics.
+//! rdmavt's `tests/interleavings.rs` compiles this file against loom's atomics.
 
 use core::ptr;
 
 use super::atomic::{AtomicPtr, AtomicU32, Ordering};
 
-/// The start of a ring. The kernel uses load-acquire and store-release on both.
+/// A ring's indexes, `GAP` words apart. The kernel uses load-acquire and store-release on both.
 #[repr(C)]
-pub struct Indexes {
+pub struct Indexes<const GAP: usize> {
     /// The slot that the producer fills next.
     pub head: AtomicU32,
+    gap: [u32; GAP],
     /// The slot that the consumer reads next.
     pub tail: AtomicU32,
 }
 
-impl Indexes {
+impl<const GAP: usize> Indexes<GAP> {
+    pub(super) fn new(head: u32, tail: u32) -> Self {
+        Self { head: AtomicU32::new(head), gap: [0; GAP], tail: AtomicU32::new(tail) }
+    }
+
     /// Pairs with the kernel's release, after it has written the entries.
     #[inline]
     pub fn load_head(&self) -> u32 {
@@ -45,10 +50,10 @@ impl Indexes {
 }
 
 /// The indexes that lock-free pollers look at.
-pub struct ShownIndexes(AtomicPtr<Indexes>);
+pub struct ShownIndexes<const GAP: usize>(AtomicPtr<Indexes<GAP>>);
 
-impl ShownIndexes {
-    pub fn new(indexes: &Indexes) -> Self {
+impl<const GAP: usize> ShownIndexes<GAP> {
+    pub fn new(indexes: &Indexes<GAP>) -> Self {
         Self(AtomicPtr::new(ptr::from_ref(indexes).cast_mut()))
     }
 
@@ -68,7 +73,7 @@ impl ShownIndexes {
         (waiting != 0 || self.0.load(Ordering::Relaxed) == shown).then_some(waiting)
     }
 
-    pub fn set(&self, indexes: &Indexes) {
+    pub fn set(&self, indexes: &Indexes<GAP>) {
         self.0.store(ptr::from_ref(indexes).cast_mut(), Ordering::Release);
     }
 }

@@ -1,0 +1,71 @@
+//! The rings that are shared with the kernel, and the only code that touches their memory.
+//!
+//! A ring's shape is read from its header once, and checked against the mapping. Every index is
+//! masked before it is used, so nothing in the mapping can make us go out of bounds.
+
+#![allow(unsafe_code)]
+
+mod completions;
+mod work;
+
+use core::mem::offset_of;
+use core::ptr::NonNull;
+
+pub use completions::CompletionRing;
+use ferrule_abi::rxe::{MmapInfo, QueueHeader};
+use ferrule_core::kernel::Kernel;
+use ferrule_core::mapping::{Mapping, Protection};
+use ferrule_core::{Result, refuse};
+pub use work::{Slot, WorkRing, ring_doorbell};
+
+const PRODUCER: usize = offset_of!(QueueHeader, producer_index);
+/// The words between the two indexes.
+const GAP: usize = (offset_of!(QueueHeader, consumer_index) - PRODUCER) / size_of::<u32>() - 1;
+
+type Indexes = ferrule_core::ring::Indexes<GAP>;
+pub type CqRing = ferrule_core::ring::CqRing<CompletionRing, GAP>;
+pub type CqRings = ferrule_core::ring::Rings<CompletionRing, GAP>;
+
+/// A mapping that is known to hold `mask + 1` slots of `stride` bytes.
+struct Ring {
+    memory: Mapping,
+    stride: usize,
+    mask: u32,
+}
+
+impl Ring {
+    /// Maps a ring whose slots must have at least `slot_bytes`, which is 8 or more.
+    fn map(kernel: &Kernel, what: &'static str, info: MmapInfo, slot_bytes: usize) -> Result<Self> {
+        let size = info.size as usize;
+        let impossible = || refuse!(EPROTO, "the kernel gave an impossible {what} of {size} bytes");
+        let room = size.checked_sub(size_of::<QueueHeader>()).ok_or_else(impossible)?;
+        let memory = Mapping::of_cookie(kernel, what, info.offset, size, Protection::ReadWrite)?;
+        // SAFETY: the header is within the mapping, and starts with these two words.
+        let [log2_stride, mask] = unsafe { memory.start().cast::<[u32; 2]>().read_volatile() };
+        let stride = 1usize.checked_shl(log2_stride).unwrap_or(0);
+        let slots = mask as usize + 1;
+        if stride < slot_bytes || !slots.is_power_of_two() || slots > room / stride {
+            return Err(impossible());
+        }
+        Ok(Self { memory, stride, mask })
+    }
+
+    #[inline]
+    fn indexes(&self) -> &Indexes {
+        // SAFETY: both are aligned words of the header, which are only accessed atomically.
+        unsafe { self.memory.start().add(PRODUCER).cast().as_ref() }
+    }
+
+    /// # Safety
+    /// `index` is at most `mask`.
+    #[inline]
+    unsafe fn slot(&self, index: u32) -> NonNull<u8> {
+        // SAFETY: by the caller's promise, and the check in `map`.
+        unsafe { self.memory.start().add(size_of::<QueueHeader>() + index as usize * self.stride) }
+    }
+
+    #[inline]
+    fn after(&self, index: u32) -> u32 {
+        index.wrapping_add(1) & self.mask
+    }
+}

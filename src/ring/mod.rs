@@ -1,0 +1,13 @@
+//! What rings that are shared with a kernel driver have in common, as rdmavt's and rxe's are.
+
+#![allow(unsafe_code)]
+
+mod entries;
+mod indexes;
+mod resizable;
+
+use core::sync::atomic;
+
+pub use entries::{are_plain, translate_flags};
+pub use indexes::Indexes;
+pub use resizable::{CqRing, LockedCqRing, Replaceable, Rings};

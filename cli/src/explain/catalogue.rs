@@ -24,6 +24,42 @@ pub struct Entry {
     pub related: Option<String>,
 }
 
+/// A row of a table that [`facts!`] makes.
+pub struct Facts<Code> {
+    pub code: Code,
+    pub name: &'static str,
+    /// What libraries and programs print for it.
+    pub texts: &'static [&'static str],
+    pub meaning: &'static str,
+    pub advice: &'static [Advice],
+}
+
+/// A table of the constants in one scope: `NAME ["text", ...] "meaning" cause "..." cure "...";`.
+macro_rules! facts {
+    (in $scope:ident: $($name:ident $([$($text:literal),+])? $($meaning:literal)?
+        $($(cause $cause:literal)+ cure $cure:literal)?;)+) => {
+        &[$($crate::explain::catalogue::Facts {
+            code: $scope::$name,
+            name: stringify!($name),
+            texts: &[$($($text),+)?],
+            meaning: concat!($($meaning)?),
+            advice: &[$($crate::explain::catalogue::Advice { causes: &[$($cause),+], cure: $cure })?],
+        }),+]
+    };
+}
+pub(super) use facts;
+
+impl<Code> Facts<Code> {
+    pub fn entry(&self, code: u32) -> Entry {
+        let aliases = self.texts.iter().map(|&text| text.into()).collect();
+        Entry {
+            code: Some(code),
+            aliases,
+            ..Entry::new(self.name, self.meaning, self.advice.first().copied())
+        }
+    }
+}
+
 /// The entries of one kind.
 pub struct Catalogue {
     /// The word after `ferrule explain`.
@@ -46,6 +82,10 @@ pub fn number(word: &str) -> Option<u32> {
 }
 
 impl Entry {
+    pub fn new(name: &'static str, meaning: &'static str, advice: Option<Advice>) -> Self {
+        Self { code: None, name, aliases: Vec::new(), meaning, advice, related: None }
+    }
+
     /// The [`words`] of its name and of each alias.
     pub fn spellings(&self) -> impl Iterator<Item = Vec<String>> {
         self.aliases.iter().map(String::as_str).chain([self.name]).map(words)

@@ -124,15 +124,7 @@ const COUNTERS: &[(&str, &str, Option<Advice>)] = &[
 /// Every known counter.
 pub fn catalogue() -> Catalogue {
     let entries = COUNTERS.iter().flat_map(|&(names, meaning, advice)| {
-        let entry = move |name| Entry {
-            code: None,
-            name,
-            aliases: Vec::new(),
-            meaning,
-            advice,
-            related: None,
-        };
-        names.split(' ').map(entry)
+        names.split(' ').map(move |name| Entry::new(name, meaning, advice))
     });
     Catalogue { topic: "counter", title: "counter", prefix: "", entries: entries.collect() }
 }

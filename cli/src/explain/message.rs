@@ -60,14 +60,7 @@ const MESSAGES: &[Facts] = &[
 pub fn catalogue() -> Catalogue {
     let entry = |&(name, texts, meaning, causes, cure): &Facts| {
         let aliases = texts.iter().map(|&text| text.into()).collect();
-        Entry {
-            code: None,
-            name,
-            aliases,
-            meaning,
-            advice: Some(Advice { causes, cure }),
-            related: None,
-        }
+        Entry { aliases, ..Entry::new(name, meaning, Some(Advice { causes, cure })) }
     };
     let entries = MESSAGES.iter().map(entry).collect();
     Catalogue { topic: "message", title: "message", prefix: "", entries }

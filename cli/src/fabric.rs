@@ -38,11 +38,7 @@ impl FabricArg {
         let mut running: Vec<_> = shared.collect();
         if running.len() > 1 {
             let names: Vec<_> = running.iter().map(|fabric| fabric.name().to_string()).collect();
-            return Err(format!(
-                "fabrics {} are running; pick one with --fabric",
-                names.join(" and ")
-            )
-            .into());
+            bail!("fabrics {} are running; pick one with --fabric", names.join(" and "));
         }
         running.pop().ok_or_else(|| {
             "no shared fabric is running; start one with `ferrule run --sim`, or name another with --fabric".into()

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use clap::{Args, Subcommand, ValueEnum};
 use ferrule_abi::wire::WireOpcode;
 use ferrule_protocol::client::Connection;
-use ferrule_protocol::control::{FaultReport, Request};
+use ferrule_protocol::control::{FaultReport, Hit, Request, RuleReport};
 use ferrule_sim::models::parse_rule;
+use serde_json::json;
 
 use crate::Result;
 use crate::fabric::{FabricArg, ask};
@@ -102,27 +103,16 @@ pub fn install(fabric: &mut Connection, rules: &[String]) -> Result<()> {
 
 fn print(report: &FaultReport, out: &mut impl Write) -> io::Result<()> {
     let mut rules = Table::new(["ID", "MATCHES", "HITS", "STATE", "RULE"]);
-    for rule in &report.rules {
-        let state = if rule.spent { "spent" } else { "active" };
-        let [id, matches, hits] =
-            [rule.id.into(), rule.matches, rule.hits].map(|it| it.to_string());
-        rules.row([id, matches, hits, state.into(), rule.rule.clone()]);
+    for RuleReport { id, rule, matches, hits, spent } in &report.rules {
+        rules.show(&[id, matches, hits, &if *spent { "spent" } else { "active" }, rule]);
     }
-    if rules.is_empty() {
-        writeln!(out, "There are no fault rules.")
-    } else {
-        write!(out, "{rules}")
-    }?;
+    match rules.is_empty() {
+        true => writeln!(out, "There are no fault rules.")?,
+        false => write!(out, "{rules}")?,
+    }
     let mut drops = Table::new(["DEVICE", "DIRECTION", "OPCODE", "NAME", "DROPPED"]);
-    for hit in &report.drops {
-        let (opcode, name) = (format!("{:#04x}", hit.opcode), WireOpcode(hit.opcode).to_string());
-        drops.row([
-            hit.device.clone(),
-            hit.direction.to_string(),
-            opcode,
-            name,
-            hit.count.to_string(),
-        ]);
+    for Hit { device, direction, opcode, count } in &report.drops {
+        drops.show(&[device, direction, &format!("{opcode:#04x}"), &WireOpcode(*opcode), count]);
     }
     if drops.is_empty() { Ok(()) } else { write!(out, "\n{drops}") }
 }
@@ -130,29 +120,22 @@ fn print(report: &FaultReport, out: &mut impl Write) -> io::Result<()> {
 /// Carries out the command.
 pub fn run(args: FaultArgs) -> Result<()> {
     let out = &mut io::stdout().lock();
-    match args.verb {
-        Verb::Add { rule } => {
-            let rule = rule.join(" ");
-            check(&rule)?;
-            for id in add(&mut args.fabric.connect()?, vec![rule], None)? {
-                writeln!(out, "{id}")?;
-            }
-            Ok(())
-        }
-        Verb::List { json } => {
-            let report: FaultReport = ask(&mut args.fabric.connect()?, &Request::ListFaults)?;
-            if !json {
-                return Ok(print(&report, out)?);
-            }
-            let FaultReport { rules, drops } = report;
-            let report =
-                serde_json::json!({ "version": FORMAT_VERSION, "rules": rules, "drops": drops });
-            Ok(writeln!(out, "{report:#}")?)
-        }
-        Verb::Clear { id } => ask(&mut args.fabric.connect()?, &Request::ClearRules(id)),
-        Verb::Link { state, device } => ask(
-            &mut args.fabric.connect()?,
-            &Request::SetLink { device, up: state == LinkState::Up },
-        ),
+    if let Verb::Add { rule } = &args.verb {
+        check(&rule.join(" "))?;
     }
+    let fabric = &mut args.fabric.connect()?;
+    match args.verb {
+        Verb::Add { rule } => writeln!(out, "{}", add(fabric, vec![rule.join(" ")], None)?[0])?,
+        Verb::List { json: false } => print(&ask(fabric, &Request::ListFaults)?, out)?,
+        Verb::List { json: true } => {
+            let FaultReport { rules, drops } = ask(fabric, &Request::ListFaults)?;
+            let report = json!({ "version": FORMAT_VERSION, "rules": rules, "drops": drops });
+            writeln!(out, "{report:#}")?;
+        }
+        Verb::Clear { id } => ask(fabric, &Request::ClearRules(id))?,
+        Verb::Link { state, device } => {
+            ask(fabric, &Request::SetLink { device, up: state == LinkState::Up })?
+        }
+    }
+    Ok(())
 }

@@ -1,5 +1,10 @@
 //! The `ferrule` command: run, watch and break RDMA programs.
 
+/// Returns from the function with a message for the user.
+macro_rules! bail {
+    ($($message:tt)+) => { return Err(format!($($message)+).into()) };
+}
+
 mod doctor;
 mod explain;
 mod fabric;

@@ -41,7 +41,6 @@ impl Sysfs {
         Self(env::var_os("SYSFS_PATH").map_or_else(|| "/sys".into(), PathBuf::from))
     }
 
-    /// Every device.
     pub fn devices(&self) -> Vec<Device> {
         let entries = entries(self.0.join("class/infiniband"));
         entries.into_iter().map(|(name, path)| Device { name, path }).collect()
@@ -56,9 +55,7 @@ impl Sysfs {
     }
 }
 
-/// One device.
 pub struct Device {
-    /// Its name.
     pub name: String,
     path: PathBuf,
 }
@@ -97,23 +94,17 @@ impl Device {
         counters(self.path.join("hw_counters"))
     }
 
-    /// Its ports.
     pub fn ports(&self) -> Vec<Port> {
         let port = |(name, path): (String, PathBuf)| {
             let state = attribute(path.join("state"))?;
             let (id, state) = state.split_once(": ")?;
-            Some(Port {
-                number: name.parse().ok()?,
-                state_id: id.parse().ok()?,
-                state: state.into(),
-                path,
-            })
+            let (number, state_id) = (name.parse().ok()?, id.parse().ok()?);
+            Some(Port { number, state_id, state: state.into(), path })
         };
         entries(self.path.join("ports")).into_iter().filter_map(port).collect()
     }
 }
 
-/// One port of a device.
 pub struct Port {
     /// Its number, from 1.
     pub number: u32,
@@ -131,10 +122,8 @@ impl Port {
 
     /// The driver's counters, which qib keeps under another name.
     pub fn hw_counters(&self) -> Counters {
-        ["hw_counters", "diag_counters"]
-            .iter()
-            .flat_map(|it| counters(self.path.join(it)))
-            .collect()
+        let folders = ["hw_counters", "diag_counters"].map(|name| self.path.join(name));
+        folders.into_iter().flat_map(counters).collect()
     }
 
     /// The counters that InfiniBand defines, which EFA lacks.

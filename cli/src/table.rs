@@ -18,6 +18,11 @@ impl Table {
         self.rows.push(cells.into_iter().collect());
     }
 
+    /// The same, for cells of several types.
+    pub fn show(&mut self, cells: &[&dyn fmt::Display]) {
+        self.row(cells.iter().map(ToString::to_string));
+    }
+
     /// Whether there is only the heading.
     pub fn is_empty(&self) -> bool {
         self.rows.len() == 1

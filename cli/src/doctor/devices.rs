@@ -36,11 +36,9 @@ fn node_problem(name: &str, node: &Path) -> Option<Finding> {
     let error = File::options().read(true).write(true).open(node).err()?;
     let node = node.display();
     let remedy = match error.kind() {
-        ErrorKind::NotFound => {
-            format!(
-                "Give a container the node with `--device {node}`. On a host, run `udevadm trigger`."
-            )
-        }
+        ErrorKind::NotFound => format!(
+            "Give a container the node with `--device {node}`. On a host, run `udevadm trigger`."
+        ),
         _ => format!(
             "Run `chmod a+rw {node}`, as rdma-core's udev rules do, or allow the device in the container."
         ),
@@ -117,21 +115,14 @@ fn messages(served: &Served) -> impl Iterator<Item = Finding> {
 fn efa_features(served: &Served) -> Option<Finding> {
     let capabilities = served.efa_capabilities?;
     let names = |has: bool| {
-        let bits = EFA_FEATURES
-            .iter()
-            .enumerate()
-            .filter(|(bit, _)| (capabilities >> bit & 1 == 1) == has);
-        let names: Vec<_> = bits.map(|(_, &name)| name).collect();
+        let bits = (0..).zip(EFA_FEATURES).filter(|(bit, _)| (capabilities >> bit & 1 == 1) == has);
+        let names: Vec<_> = bits.map(|(_, name)| name).collect();
         if names.is_empty() { "none".into() } else { names.join(", ") }
     };
     // An old C provider hides the bits that it does not know.
     let lacks = if is_ours(&served.provider) { "lacks" } else { "it or its provider lacks" };
-    Some(Check("features").ok(format!(
-        "{} has: {}; {lacks}: {}",
-        served.name,
-        names(true),
-        names(false)
-    )))
+    let [present, absent] = [true, false].map(names);
+    Some(Check("features").ok(format!("{} has: {present}; {lacks}: {absent}", served.name)))
 }
 
 fn connection_manager(devices: &[Device]) -> Finding {

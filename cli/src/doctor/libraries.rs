@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+use ferrule_abi::release::SUPPORTED;
+
 use super::finding::{Check, Finding};
 use super::probe::{Failure, Survey};
 
-const RELEASES: std::ops::RangeInclusive<u32> = 36..=65;
 const OUR_DRIVERS: [&str; 3] = ["efa", "hfi1verbs", "ipathverbs"];
 
 /// Where the providers come from.
@@ -76,13 +77,12 @@ fn release(libibverbs: &Path) -> Finding {
     // The file is libibverbs.so.1.MINOR.RELEASE.POINT.
     let name = libibverbs.file_name().unwrap_or_default().to_string_lossy();
     let path = libibverbs.display();
+    let (oldest, newest) = SUPPORTED.into_inner();
     let remedy = format!(
-        "ferrule's providers need rdma-core {} to {}. On another, they leave devices to the C providers.",
-        RELEASES.start(),
-        RELEASES.end()
+        "ferrule's providers need rdma-core {oldest} to {newest}. On another, they leave devices to the C providers."
     );
     match name.split('.').nth(4).and_then(|release| release.parse().ok()) {
-        Some(release) if RELEASES.contains(&release) => {
+        Some(release) if SUPPORTED.contains(&release) => {
             CHECK.ok(format!("rdma-core {release}, {path}"))
         }
         Some(release) => CHECK.warning(format!("rdma-core {release}, {path}"), remedy),
@@ -102,16 +102,14 @@ fn driver_files(layout: &Layout) -> Vec<Finding> {
     };
     let orphans: Vec<_> =
         drivers.iter().filter(|it| !layout.has_plugin(&it.1)).map(orphan).collect();
-    let config = layout.config.display();
-    match (drivers.len(), orphans.len()) {
-        (0, _) => vec![CHECK.warning(
-            format!("{config} names no provider"),
-            format!("Install {PROVIDER_PACKAGE}."),
-        )],
-        (count, 0) => {
-            vec![CHECK.ok(format!("all {count} providers named in {config} are installed"))]
-        }
-        _ => orphans,
+    let (config, count) = (layout.config.display(), drivers.len());
+    if count == 0 {
+        let remedy = format!("Install {PROVIDER_PACKAGE}.");
+        vec![CHECK.warning(format!("{config} names no provider"), remedy)]
+    } else if orphans.is_empty() {
+        vec![CHECK.ok(format!("all {count} providers named in {config} are installed"))]
+    } else {
+        orphans
     }
 }
 

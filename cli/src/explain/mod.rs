@@ -83,10 +83,7 @@ fn look_up(kind: Catalogue, query: &Query, out: &mut impl Write) -> Result<()> {
     match &kind.find(&line).map_or_else(|| kind.search(&line), |entry| vec![entry])[..] {
         [entry] => Ok(kind.describe(entry, out)?),
         [] => match &line::certain(std::slice::from_ref(&kind), &line)[..] {
-            [] => {
-                Err(format!("{query:?} is no known {title}; `ferrule explain {topic}` lists them")
-                    .into())
-            }
+            [] => bail!("{query:?} is no known {title}; `ferrule explain {topic}` lists them"),
             found => describe(found, out),
         },
         several => {
@@ -95,7 +92,7 @@ fn look_up(kind: Catalogue, query: &Query, out: &mut impl Write) -> Result<()> {
                 None => it.name.into(),
             };
             let names: Vec<_> = several.iter().map(name).collect();
-            Err(format!("{query:?} could be {}", names.join(" or ")).into())
+            bail!("{query:?} could be {}", names.join(" or "))
         }
     }
 }
@@ -117,11 +114,10 @@ fn interpret(text: &str, out: &mut impl Write) -> Result<()> {
     }
     let guesses = if line.is_empty() { Vec::new() } else { line::guesses(&catalogues, &line) };
     match guesses.len() {
-        0 => Err(format!(
+        0 => bail!(
             "{text:?} names no status, event, errno or counter that ferrule knows; run the program \
              under `ferrule trace`, or with VERBS_LOG_LEVEL=1"
-        )
-        .into()),
+        ),
         1 => describe(&guesses, out),
         _ => {
             let mut table = Table::new(["FOR MORE", "NAME", "MEANING"]);

@@ -17,27 +17,29 @@ pub fn print(fabric: &FabricArg, out: &mut impl Write) -> Result<()> {
     }
     let now = ferrule_trace::now();
     for RecentError { time, device, symptom, reason } in errors {
-        write!(out, "{:.1} s ago, {device}: ", now.saturating_sub(time) as f64 / 1e9)?;
-        match symptom {
-            Symptom::Described => {
-                writeln!(out, "{reason}")?;
-                continue;
-            }
+        let seen = match symptom {
+            Symptom::Described => String::new(),
             Symptom::Completion { qp_num, wr_id, status, vendor_err } => {
-                write!(out, "QP {qp_num} completed request {wr_id:#x} with {}", WcStatus(status))?;
-                if vendor_err != 0 {
-                    write!(out, " (vendor_err {vendor_err})")?;
-                }
+                let vendor =
+                    if vendor_err == 0 { "" } else { &format!(" (vendor_err {vendor_err})") };
+                format!(
+                    "QP {qp_num} completed request {wr_id:#x} with {}{vendor}: ",
+                    WcStatus(status)
+                )
             }
             Symptom::Undelivered { qp_num, wr_id } => {
-                write!(out, "request {wr_id:#x} of QP {qp_num} was not delivered")?;
+                format!("request {wr_id:#x} of QP {qp_num} was not delivered: ")
             }
             Symptom::Errno(errno) => match errno_name(errno) {
-                Some(name) => write!(out, "a call failed with {name}")?,
-                None => write!(out, "a call failed with errno {errno}")?,
+                Some(name) => format!("a call failed with {name}: "),
+                None => format!("a call failed with errno {errno}: "),
             },
-        }
-        writeln!(out, ": {reason}")?;
+        };
+        writeln!(
+            out,
+            "{:.1} s ago, {device}: {seen}{reason}",
+            now.saturating_sub(time) as f64 / 1e9
+        )?;
     }
     Ok(())
 }

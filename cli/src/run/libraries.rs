@@ -1,7 +1,7 @@
 //! Finding ferrule's libraries, and the variables that make a program load them.
 
 use std::collections::BTreeMap;
-use std::env::consts::ARCH;
+use std::env::{self, consts::ARCH};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -34,7 +34,7 @@ pub struct Environment(BTreeMap<&'static str, Vec<Vec<u8>>>);
 
 impl Environment {
     fn list(&mut self, name: &'static str) -> &mut Vec<Vec<u8>> {
-        self.0.entry(name).or_insert_with(|| match std::env::var_os(name) {
+        self.0.entry(name).or_insert_with(|| match env::var_os(name) {
             Some(value) if !value.is_empty() => {
                 value.as_bytes().split(|&byte| byte == b':').map(Vec::from).collect()
             }
@@ -80,10 +80,9 @@ impl Environment {
 
     /// The variables that have a value to set.
     pub fn variables(&self) -> impl Iterator<Item = (&str, OsString)> {
-        let changed = self
-            .0
-            .iter()
-            .filter(|(name, list)| !list.is_empty() || std::env::var_os(name).is_some());
+        let is_changed =
+            |(name, list): &(&&str, &Vec<_>)| !list.is_empty() || env::var_os(name).is_some();
+        let changed = self.0.iter().filter(is_changed);
         changed.map(|(name, list)| (*name, OsString::from_vec(list.join(&b':'))))
     }
 }
@@ -91,10 +90,12 @@ impl Environment {
 impl Libraries {
     /// Looks beside the folder that holds this program.
     pub fn locate() -> Result<Self> {
-        let program = std::env::current_exe()?;
+        let program = env::current_exe()?;
         let lib = program.ancestors().nth(2).unwrap_or(Path::new("/")).join("lib");
         if lib.as_os_str().as_bytes().iter().any(|byte| b":;".contains(byte)) {
-            return Err(format!("the dynamic loader cannot use {lib:?}; move ferrule to a path with no colon or semicolon").into());
+            bail!(
+                "the dynamic loader cannot use {lib:?}; move ferrule to a path with no colon or semicolon"
+            );
         }
         Ok(Self([lib.join("ferrule"), lib.join(format!("{ARCH}-linux-gnu/ferrule")), lib]))
     }
@@ -110,19 +111,14 @@ impl Libraries {
     }
 
     /// What makes `provider` serve devices of `kind`, or without one, of every kind.
-    pub(super) fn environment(
-        &self,
-        provider: Provider,
-        kind: Option<&str>,
-    ) -> Result<Environment> {
+    pub fn environment(&self, provider: Provider, kind: Option<&str>) -> Result<Environment> {
         let mut environment = Environment::default();
-        if std::env::var_os("RDMAV_DRIVERS").is_none() {
+        if env::var_os("RDMAV_DRIVERS").is_none() {
             // libibverbs reads its older variable only while the newer is unset.
             *environment.list("RDMAV_DRIVERS") = Environment::default().list("IBV_DRIVERS").clone();
         }
-        for &Kind { plugin, library: file, .. } in
-            KINDS.iter().filter(|it| kind.is_none_or(|kind| kind == it.name))
-        {
+        let kinds = KINDS.iter().filter(|it| kind.is_none_or(|kind| kind == it.name));
+        for &Kind { plugin, library: file, .. } in kinds {
             match (provider, self.private(file)) {
                 // Plugins are loaded only when a program looks for devices, and into its own libibverbs.
                 (Provider::Ferrule, path) => {

@@ -56,27 +56,17 @@ impl Metrics {
             let help = format!("The EFA driver's {name} count.");
             self.add(&format!("node_amazonefa_{name}"), "untyped", &help, labels, value);
         } else {
-            let labels = format!("{labels},{}", label("name", name));
-            self.add(
-                "ferrule_driver_events_total",
-                "counter",
-                "A driver's own count.",
-                &labels,
-                value,
-            );
+            let (labels, help) =
+                (format!("{labels},{}", label("name", name)), "A driver's own count.");
+            self.add("ferrule_driver_events_total", "counter", help, &labels, value);
         }
     }
 
     fn add_port(&mut self, is_efa: bool, device: &str, port: &Port) {
         let labels = format!("{device},{}", label("port", port.port));
         let state = if is_efa { "node_amazonefa_state_id" } else { "ferrule_infiniband_state_id" };
-        self.add(
-            state,
-            "gauge",
-            "The port's state: 1 down, 2 init, 3 armed, 4 active.",
-            &labels,
-            port.state_id.into(),
-        );
+        let help = "The port's state: 1 down, 2 init, 3 armed, 4 active.";
+        self.add(state, "gauge", help, &labels, port.state_id.into());
         for (name, &value) in &port.hw_counters {
             self.add_driver_counter(is_efa, &labels, name, value);
         }

@@ -41,12 +41,10 @@ impl Fields<'_> {
         use Event::{Completion, CqEnter, CqPoll, Fault, ModifyQp};
         let number = match value {
             Value::Unsigned(number) => number,
-            Value::Signed(errno) if key == "errno" => {
-                let name = errno_name(errno as i32);
-                return show(Shown::Code(
-                    name.as_ref().map_or(&errno as &dyn Display, |name| name),
-                ));
-            }
+            Value::Signed(errno) if key == "errno" => match errno_name(errno as i32) {
+                Some(name) => return show(Shown::Code(&name)),
+                None => return show(Shown::Code(&errno)),
+            },
             _ => return show(Shown::Plain(value)),
         };
         let code = number as u32;
@@ -54,7 +52,8 @@ impl Fields<'_> {
             ("wr_id" | "queue", _) => show(Shown::Id(number)),
             ("status", _) => show(Shown::Code(&WcStatus(code))),
             ("qp_type", _) => show(Shown::Code(&QpType(code))),
-            ("send_flags", _) => show(Shown::Code(&FlagList(SendFlags(code)))),
+            // Without the spaces that would split a field.
+            ("send_flags", _) => show(Shown::Code(&SendFlags(code).to_string().replace(' ', ""))),
             ("state", ModifyQp { .. }) => show(Shown::Code(&QpState(code))),
             ("opcode", Fault { .. }) => show(Shown::Code(&WireOpcode(code as u8))),
             // Verbs leaves the opcode of an error undefined.
@@ -68,15 +67,6 @@ impl Fields<'_> {
             ("opcode", _) => show(Shown::Code(&WrOpcode(code))),
             _ => show(Shown::Plain(value)),
         }
-    }
-}
-
-/// Flags without the spaces that would split a field.
-struct FlagList(SendFlags);
-
-impl Display for FlagList {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.to_string().split(' ').try_for_each(|part| out.write_str(part))
     }
 }
 

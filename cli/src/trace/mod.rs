@@ -105,11 +105,7 @@ impl Writer {
     }
 }
 
-fn follow(
-    mut child: Child,
-    timeline: &mut Timeline,
-    writer: &mut Writer,
-) -> io::Result<ExitStatus> {
+fn follow(mut child: Child, timeline: &mut Timeline, writer: &mut Writer) -> Result<ExitStatus> {
     loop {
         let was_busy = timeline.gather();
         writer.drain(timeline, false);

@@ -2,6 +2,7 @@
 //!
 //! A failure to write must not disturb the program, so it is kept and reported at the end.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
@@ -28,8 +29,9 @@ pub enum Format {
     Perfetto,
 }
 
+/// An event as a line: of JSON when it is serialised, and of text when it is displayed.
 #[derive(Serialize)]
-struct JsonLine<'a> {
+struct Line<'a> {
     event: &'a str,
     time_ns: u64,
     device: &'a str,
@@ -41,38 +43,19 @@ struct JsonLine<'a> {
     latency_ns: Option<u64>,
 }
 
-fn json_line(
-    out: &mut Vec<u8>,
-    record: &Record,
-    time_ns: u64,
-    latency_ns: Option<u64>,
-) -> io::Result<()> {
-    let (event, device, fields) =
-        (record.event.name(), record.device.as_str(), Fields(&record.event));
-    let pid = Some(record.pid).filter(|&pid| pid != 0);
-    serde_json::to_writer(
-        &mut *out,
-        &JsonLine { event, time_ns, device, pid, fields, latency_ns },
-    )?;
-    writeln!(out)
+impl fmt::Display for Line<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { event, time_ns: time, device, pid, fields, latency_ns } = self;
+        let source = pid.as_ref().map_or(&"device" as &dyn fmt::Display, |pid| pid);
+        let (seconds, micros) = (time / 1_000_000_000, time / 1000 % 1_000_000);
+        write!(out, "{seconds:4}.{micros:06} {device} {source:>7} {event:15}{fields}")?;
+        latency_ns.map_or(Ok(()), |it| write!(out, " latency={}.{}us", it / 1000, it / 100 % 10))
+    }
 }
 
-fn text_line(
-    out: &mut Vec<u8>,
-    record: &Record,
-    time: u64,
-    latency: Option<u64>,
-) -> io::Result<()> {
-    write!(out, "{:4}.{:06} {} ", time / 1_000_000_000, time / 1000 % 1_000_000, record.device)?;
-    match record.pid {
-        0 => write!(out, "{:>7}", "device"),
-        pid => write!(out, "{pid:7}"),
-    }?;
-    write!(out, " {:15}{}", record.event.name(), Fields(&record.event))?;
-    match latency {
-        Some(latency) => writeln!(out, " latency={}.{}us", latency / 1000, latency / 100 % 10),
-        None => writeln!(out),
-    }
+fn json_line(out: &mut Vec<u8>, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    writeln!(out)
 }
 
 /// A trace that is being written.
@@ -104,16 +87,13 @@ impl Output {
             ),
         };
         let (mut pending, origin) = (Vec::new(), ferrule_trace::now());
+        let header = json!({ "event": "header", "format": "ferrule-trace", "version": FORMAT_VERSION, "monotonic_ns": origin });
         match format {
             Format::Text => {}
-            Format::Json => writeln!(
-                pending,
-                "{}",
-                json!({ "event": "header", "format": "ferrule-trace", "version": FORMAT_VERSION, "monotonic_ns": origin })
-            )?,
+            Format::Json => json_line(&mut pending, &header)?,
             Format::Perfetto => perfetto::header(&mut pending)?,
         }
-        let is_stderr = path.is_none();
+        let (is_stderr, status) = (path.is_none(), Ok(()));
         Ok(Self {
             file,
             is_stderr,
@@ -123,7 +103,7 @@ impl Output {
             room: limit,
             omitted: 0,
             spans: 0,
-            status: Ok(()),
+            status,
         })
     }
 
@@ -141,11 +121,14 @@ impl Output {
     }
 
     /// Adds an event. A completion comes with its request's latency, if that is known.
-    pub fn event(&mut self, record: &Record, latency: Option<u64>) {
-        let (origin, time) = (self.origin, record.time.saturating_sub(self.origin));
+    pub fn event(&mut self, record: &Record, latency_ns: Option<u64>) {
+        let (origin, time_ns) = (self.origin, record.time.saturating_sub(self.origin));
+        let (event, device) = (record.event.name(), record.device.as_str());
+        let pid = Some(record.pid).filter(|&pid| pid != 0);
+        let line = Line { event, time_ns, device, pid, fields: Fields(&record.event), latency_ns };
         match self.format {
-            Format::Text => self.entry(|out| text_line(out, record, time, latency)),
-            Format::Json => self.entry(|out| json_line(out, record, time, latency)),
+            Format::Text => self.entry(|out| writeln!(out, "{line}")),
+            Format::Json => self.entry(|out| json_line(out, &line)),
             Format::Perfetto if perfetto::is_in_a_span(&record.event) => {}
             Format::Perfetto => self.entry(|out| perfetto::mark(out, record, origin)),
         }
@@ -180,11 +163,7 @@ impl Output {
         match self.format {
             Format::Text => write!(self.pending, "{report}")?,
             Format::Json => {
-                writeln!(
-                    self.pending,
-                    "{}",
-                    serde_json::to_string(&SummaryLine { event: "summary", report: &report })?
-                )?;
+                json_line(&mut self.pending, &SummaryLine { event: "summary", report: &report })?
             }
             Format::Perfetto => perfetto::footer(&mut self.pending, &report)?,
         }
@@ -194,7 +173,7 @@ impl Output {
         }
         match self.status {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(format!("the trace is incomplete: {error}").into())
+                bail!("the trace is incomplete: {error}")
             }
             _ => Ok(()),
         }

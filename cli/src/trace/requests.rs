@@ -9,13 +9,14 @@ use std::collections::{BTreeMap, VecDeque};
 use ferrule_abi::verbs::{QpState, QpType, SendFlags, WcOpcode, WcStatus, WrOpcode};
 use ferrule_trace::{DeviceName, Event, Record};
 
+use self::Ending::{Completed, Outstanding, Unsignalled};
+
 /// Deeper than any device's queue. It bounds memory when completions are not seen.
 const MAX_OUTSTANDING: usize = 1 << 18;
 
 /// A QP, or by its handle an SRQ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueId {
-    /// The device.
     pub device: DeviceName,
     /// The QP's number.
     pub number: u32,
@@ -28,7 +29,6 @@ pub struct QueueId {
 pub enum Operation {
     /// Anything on the send queue.
     Send(WrOpcode),
-    /// A receive.
     Recv,
     /// Not known, because only the completion was seen.
     Unknown,
@@ -60,24 +60,20 @@ pub enum Ending {
 pub struct Span {
     /// Its QP. A receive that never left its SRQ has the number 0.
     pub queue: QueueId,
-    /// What it asked for.
     pub operation: Operation,
-    /// The program's id for it.
     pub wr_id: u64,
     /// The bytes posted or, for a completed receive, received.
     pub length: u64,
     /// When it was posted, if that was seen.
     pub start: Option<u64>,
-    /// When it ended.
     pub end: u64,
-    /// How.
     pub ending: Ending,
 }
 
 impl Span {
     /// Nanoseconds from the post to the poll that returned its completion.
     pub fn latency(&self) -> Option<u64> {
-        let start = self.start.filter(|_| matches!(self.ending, Ending::Completed(_)))?;
+        let start = self.start.filter(|_| matches!(self.ending, Completed(_)))?;
         Some(self.end.saturating_sub(start))
     }
 }
@@ -91,19 +87,26 @@ struct Posted {
 }
 
 impl Posted {
+    fn new(operation: Operation, wr_id: u64, length: u64, time: u64) -> Self {
+        Self { operation, wr_id, length, time, signalled: true }
+    }
+
     fn ended(self, queue: QueueId, end: u64, ending: Ending) -> Span {
         let Self { operation, wr_id, length, time, .. } = self;
         Span { queue, operation, wr_id, length, start: Some(time), end, ending }
     }
 }
 
+/// Takes each request that ends.
+type Emit<'a> = &'a mut dyn FnMut(Span);
+
 #[derive(Default)]
 struct Queue(VecDeque<Posted>);
 
 impl Queue {
-    fn push(&mut self, request: Posted, id: QueueId, emit: &mut impl FnMut(Span)) {
+    fn push(&mut self, request: Posted, id: QueueId, emit: Emit) {
         if self.0.len() == MAX_OUTSTANDING {
-            self.end_first(1, id, request.time, Ending::Outstanding, emit);
+            self.end_first(1, id, request.time, Outstanding, emit);
         }
         self.0.push_back(request);
     }
@@ -115,14 +118,7 @@ impl Queue {
         position(!succeeded).or_else(|| position(true))
     }
 
-    fn end_first(
-        &mut self,
-        count: usize,
-        id: QueueId,
-        time: u64,
-        ending: Ending,
-        emit: &mut impl FnMut(Span),
-    ) {
+    fn end_first(&mut self, count: usize, id: QueueId, time: u64, ending: Ending, emit: Emit) {
         let count = count.min(self.0.len());
         self.0.drain(..count).for_each(|request| emit(request.ended(id, time, ending)));
     }
@@ -137,9 +133,9 @@ struct Qp {
 }
 
 impl Qp {
-    fn abandon(&mut self, id: QueueId, time: u64, emit: &mut impl FnMut(Span)) {
-        self.sends.end_first(usize::MAX, id, time, Ending::Outstanding, emit);
-        self.receives.end_first(usize::MAX, id, time, Ending::Outstanding, emit);
+    fn abandon(&mut self, id: QueueId, time: u64, emit: Emit) {
+        self.sends.end_first(usize::MAX, id, time, Outstanding, emit);
+        self.receives.end_first(usize::MAX, id, time, Outstanding, emit);
     }
 }
 
@@ -152,16 +148,10 @@ pub struct Requests {
 
 impl Requests {
     /// Follows a record, and gives `emit` the requests that it ends. A completion's own is the last.
-    pub fn track(&mut self, record: &Record, emit: &mut impl FnMut(Span)) {
+    pub fn track(&mut self, record: &Record, emit: Emit) {
         let &Record { time, pid, device, event } = record;
         let id = |number| QueueId { device, number, pid };
-        let receive = |wr_id, length| Posted {
-            operation: Operation::Recv,
-            wr_id,
-            length,
-            time,
-            signalled: true,
-        };
+        let receive = |wr_id, length| Posted::new(Operation::Recv, wr_id, length, time);
         match event {
             Event::ModifyQp { qpn, qp_type, state, has_srq, srq } => {
                 let qp = self.qps.entry(id(qpn)).or_default();
@@ -174,22 +164,14 @@ impl Requests {
                 self.qps.remove(&id(qpn)).unwrap_or_default().abandon(id(qpn), time, emit)
             }
             Event::PostSend { qpn, wr_id, opcode, send_flags, length, .. } => {
-                let signalled = SendFlags(send_flags).contains(SendFlags::SIGNALED);
-                let request = Posted {
-                    operation: Operation::Send(WrOpcode(opcode)),
-                    wr_id,
-                    length,
-                    time,
-                    signalled,
-                };
+                let mut request =
+                    Posted::new(Operation::Send(WrOpcode(opcode)), wr_id, length, time);
+                request.signalled = SendFlags(send_flags).contains(SendFlags::SIGNALED);
                 self.qps.entry(id(qpn)).or_default().sends.push(request, id(qpn), emit);
             }
             Event::PostRecv { qpn, wr_id, length, .. } => {
-                self.qps.entry(id(qpn)).or_default().receives.push(
-                    receive(wr_id, length),
-                    id(qpn),
-                    emit,
-                );
+                let queue = &mut self.qps.entry(id(qpn)).or_default().receives;
+                queue.push(receive(wr_id, length), id(qpn), emit);
             }
             Event::PostSrqRecv { srq, wr_id, length, .. } => {
                 self.srqs.entry(id(srq)).or_default().push(receive(wr_id, length), id(0), emit);
@@ -200,30 +182,17 @@ impl Requests {
                     (status == WcStatus::SUCCESS).then_some(WcOpcode(opcode) >= WcOpcode::RECV);
                 let operation =
                     if is_receive == Some(true) { Operation::Recv } else { Operation::Unknown };
-                let ending = Ending::Completed(status);
-                let unmatched = Span {
-                    queue: id(qpn),
-                    operation,
-                    wr_id,
-                    length: length.into(),
-                    start: None,
-                    end: time,
-                    ending,
-                };
+                let unseen = Posted::new(operation, wr_id, length.into(), time);
+                let unmatched = unseen.ended(id(qpn), time, Completed(status));
                 let span = self.complete(&unmatched, is_receive, emit);
-                emit(span.unwrap_or(unmatched));
+                emit(span.unwrap_or(Span { start: None, ..unmatched }));
             }
             _ => {}
         }
     }
 
     /// `is_receive` is `None` for an error, whose completion doesn't say.
-    fn complete(
-        &mut self,
-        seen: &Span,
-        is_receive: Option<bool>,
-        emit: &mut impl FnMut(Span),
-    ) -> Option<Span> {
+    fn complete(&mut self, seen: &Span, is_receive: Option<bool>, emit: Emit) -> Option<Span> {
         let qp = self.qps.get_mut(&seen.queue)?;
         let is_send =
             is_receive.map_or_else(|| qp.sends.find(seen.wr_id, false).is_some(), |it| !it);
@@ -235,7 +204,7 @@ impl Requests {
         let index = queue.find(seen.wr_id, is_receive.is_some())?;
         let mut request = queue.0.remove(index)?;
         if in_order {
-            queue.end_first(index, seen.queue, seen.end, Ending::Unsignalled, emit);
+            queue.end_first(index, seen.queue, seen.end, Unsignalled, emit);
         }
         if !is_send {
             request.length = seen.length;
@@ -244,10 +213,10 @@ impl Requests {
     }
 
     /// Gives `emit` every request that is still outstanding.
-    pub fn abandon_all(&mut self, time: u64, emit: &mut impl FnMut(Span)) {
+    pub fn abandon_all(&mut self, time: u64, emit: Emit) {
         self.qps.iter_mut().for_each(|(&id, qp)| qp.abandon(id, time, emit));
         for (&id, srq) in &mut self.srqs {
-            srq.end_first(usize::MAX, QueueId { number: 0, ..id }, time, Ending::Outstanding, emit);
+            srq.end_first(usize::MAX, QueueId { number: 0, ..id }, time, Outstanding, emit);
         }
     }
 }
@@ -256,16 +225,10 @@ impl Requests {
 mod tests {
     use super::*;
 
-    const DONE: Ending = Ending::Completed(WcStatus::SUCCESS);
+    const DONE: Ending = Completed(WcStatus::SUCCESS);
 
-    fn ready(qp_type: QpType) -> Event {
-        Event::ModifyQp {
-            qpn: 1,
-            qp_type: qp_type.0,
-            state: QpState::RTS.0,
-            has_srq: false,
-            srq: 0,
-        }
+    fn ready(QpType(qp_type): QpType) -> Event {
+        Event::ModifyQp { qpn: 1, qp_type, state: QpState::RTS.0, has_srq: false, srq: 0 }
     }
 
     fn send(wr_id: u64, flags: SendFlags) -> Event {
@@ -291,11 +254,7 @@ mod tests {
     fn with_one_id_for_all_a_completion_is_the_signalled_sends_and_ends_those_before() {
         let (quiet, loud) = (send(7, SendFlags::empty()), send(7, SendFlags::SIGNALED));
         let events = [ready(QpType::RC), quiet, loud, quiet, completion(7, WcStatus::SUCCESS)];
-        let expected = [
-            (Some(1), 4, Ending::Unsignalled),
-            (Some(2), 4, DONE),
-            (Some(3), 99, Ending::Outstanding),
-        ];
+        let expected = [(Some(1), 4, Unsignalled), (Some(2), 4, DONE), (Some(3), 99, Outstanding)];
         assert_eq!(spans(&events), expected);
     }
 
@@ -311,7 +270,7 @@ mod tests {
     fn a_flush_finds_its_receive_and_a_destroyed_qp_leaves_nothing_to_its_number() {
         let receive = |wr_id| Event::PostRecv { qpn: 1, wr_id, length: 8, num_sge: 1 };
         let flush = |wr_id| completion(wr_id, WcStatus::WR_FLUSH_ERR);
-        let flushed = Ending::Completed(WcStatus::WR_FLUSH_ERR);
+        let flushed = Completed(WcStatus::WR_FLUSH_ERR);
         let events = [
             receive(1),
             receive(2),
@@ -322,7 +281,7 @@ mod tests {
         ];
         assert_eq!(
             spans(&events),
-            [(Some(0), 2, flushed), (Some(1), 3, Ending::Outstanding), (None, 5, flushed)]
+            [(Some(0), 2, flushed), (Some(1), 3, Outstanding), (None, 5, flushed)]
         );
     }
 }

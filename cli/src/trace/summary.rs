@@ -90,7 +90,6 @@ impl Summary {
         }
     }
 
-    /// Counts an event.
     pub fn count_event(&mut self, record: &Record) {
         *self.events.entry(record.event.name()).or_default() += 1;
         self.causes.count(record);
@@ -98,21 +97,13 @@ impl Summary {
 
     /// Ends the counting. `libfabric` is said if the program turned out to have that library.
     pub fn report(self, lost: u64, succeeded: bool, libfabric: Option<&'static str>) -> Report {
-        let row = |((queue, operation), (totals, latencies)): (
-            (QueueId, Operation),
-            (Totals, Histogram),
-        )| {
+        let mut qps = Vec::new();
+        for ((QueueId { device, number, pid }, operation), (totals, latencies)) in self.rows {
             let [p50, p90, p99] = [50, 90, 99].map(|percent| latencies.percentile(percent));
-            Row {
-                device: queue.device.to_string(),
-                qpn: queue.number,
-                pid: queue.pid,
-                operation: operation.to_string(),
-                totals,
-                latency_ns: Latency { p50, p90, p99, max: latencies.max() },
-            }
-        };
-        let qps = self.rows.into_iter().map(row).collect();
+            let latency_ns = Latency { p50, p90, p99, max: latencies.max() };
+            let (device, operation) = (device.to_string(), operation.to_string());
+            qps.push(Row { device, qpn: number, pid, operation, totals, latency_ns });
+        }
         let libfabric = libfabric.filter(|_| self.events.contains_key("libfabric"));
         let causes = self.causes.ranked();
         Report { qps, events: self.events, causes, succeeded, libfabric, lost, omitted: 0 }
@@ -158,18 +149,16 @@ impl fmt::Display for Report {
         if let Some(note) = self.libfabric {
             writeln!(out, "{note}")?;
         }
-        match self.lost {
-            0 => writeln!(out, "Lost events: 0")?,
-            lost => writeln!(
+        let cure =
+            if self.lost > 0 { ", so these figures are incomplete; raise --buffer" } else { "" };
+        writeln!(out, "Lost events: {}{cure}", self.lost)?;
+        if self.omitted > 0 {
+            writeln!(
                 out,
-                "Lost events: {lost}, so these figures are incomplete; raise --buffer"
-            )?,
+                "Not written: {} entries, past the limit; raise --max-size",
+                self.omitted
+            )?;
         }
-        match self.omitted {
-            0 => Ok(()),
-            omitted => {
-                writeln!(out, "Not written: {omitted} entries, past the limit; raise --max-size")
-            }
-        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use ferrule_abi::efa::doorbell::CqDoorbell;
 use ferrule_abi::efa::io::{CqeHeader, Op};
 use ferrule_abi::verbs::QpState;
 
-use super::rig::{CQ_DEPTH, Client, Rig};
+use super::rig::{CQ_DEPTH, Client, Rig, connected};
 use crate::base::memory::Span;
 use crate::base::shared::SharedMemory;
 use crate::models::efa::device::Transport::Srd;
@@ -15,12 +15,10 @@ use crate::models::efa::device::{COUNTER_MAX, CounterUpdate, QpEvents};
 
 #[test]
 fn work_queues_are_dealt_round_the_sub_cqs() {
-    let mut rig = Rig::new(&["sub_cqs=2"]);
-    let (mut a, mut b) = rig.pair(Srd);
+    let (mut rig, mut a, mut b) = connected(Srd, &["sub_cqs=2"]);
     b.post_receive(5, 8);
     a.post_send(6, 8);
-    rig.settle();
-    assert_eq!((a.drain().len(), b.drain().len()), (1, 0));
+    assert_eq!((rig.completions(&mut a).len(), b.drain().len()), (1, 0));
     let second_ring: CqeHeader = b.cq_rings.read(CQ_DEPTH as usize * 32);
     assert_eq!(
         (second_ring.req_id, second_ring.flags),
@@ -41,8 +39,7 @@ fn events_after(rig: &mut Rig, a: &mut Client, b: &Client, count: u16) -> usize 
 
 #[test]
 fn an_arming_raises_one_event_and_at_once_if_entries_are_waiting() {
-    let mut rig = Rig::new(&[]);
-    let (mut a, b) = rig.pair(Srd);
+    let (mut rig, mut a, b) = connected(Srd, &[]);
     ring(&a, 0, 0, true);
     assert_eq!(events_after(&mut rig, &mut a, &b, 0), 0);
     assert_eq!(events_after(&mut rig, &mut a, &b, 2), 1);
@@ -53,8 +50,7 @@ fn an_arming_raises_one_event_and_at_once_if_entries_are_waiting() {
 
 #[test]
 fn an_arming_that_is_both_seen_and_reported_counts_once() {
-    let mut rig = Rig::new(&[]);
-    let (mut a, b) = rig.pair(Srd);
+    let (mut rig, mut a, b) = connected(Srd, &[]);
     ring(&a, 0, 0, true);
     assert_eq!(events_after(&mut rig, &mut a, &b, 1), 1);
     rig.network.adapter_mut(a.node).arm_cq(&mut rig.host, a.cq);
@@ -63,8 +59,7 @@ fn an_arming_that_is_both_seen_and_reported_counts_once() {
 
 #[test]
 fn a_reported_arming_holds_although_a_poll_overwrote_it() {
-    let mut rig = Rig::new(&[]);
-    let (mut a, b) = rig.pair(Srd);
+    let (mut rig, mut a, b) = connected(Srd, &[]);
     ring(&a, 0, 0, false);
     rig.network.adapter_mut(a.node).arm_cq(&mut rig.host, a.cq);
     assert_eq!(events_after(&mut rig, &mut a, &b, 1), 1);
@@ -72,8 +67,7 @@ fn a_reported_arming_holds_although_a_poll_overwrote_it() {
 
 #[test]
 fn a_counter_counts_only_its_events_wraps_and_outlives_no_qp() {
-    let mut rig = Rig::new(&[]);
-    let (mut a, b) = rig.pair(Srd);
+    let (mut rig, mut a, b) = connected(Srd, &[]);
     let value = SharedMemory::new(8).unwrap();
     let counter = rig
         .adapter(&b)

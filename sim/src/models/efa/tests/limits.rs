@@ -2,7 +2,7 @@
 
 use ferrule_abi::verbs::{Access, Gid};
 
-use super::rig::{Rig, profile};
+use super::rig::{Rig, connected, profile};
 use crate::models::efa::device::QpSpec;
 use crate::models::efa::device::Transport::Srd;
 
@@ -22,8 +22,8 @@ fn a_device_that_no_provider_could_use_is_refused_by_name() {
 
 #[test]
 fn a_full_table_refuses_and_takes_more_once_there_is_room() {
-    let mut rig = Rig::new(&["max_qp=1", "max_pd=1", "max_mr=1", "max_ah=1", "max_cq=1"]);
-    let (a, b) = rig.pair(Srd);
+    let (mut rig, a, b) =
+        connected(Srd, &["max_qp=1", "max_pd=1", "max_mr=1", "max_ah=1", "max_cq=1"]);
     let peer = rig.adapter(&b).gid();
     let adapter = rig.adapter(&a);
     let refusals = [

@@ -41,6 +41,13 @@ pub struct Wqe {
     pub buffers: [TxBuffer; 2],
 }
 
+/// Two adapters with these settings, and a [pair](Rig::pair) of clients on them.
+pub fn connected(transport: Transport, assignments: &[&str]) -> (Rig, Client, Client) {
+    let mut rig = Rig::new(assignments);
+    let (a, b) = rig.pair(transport);
+    (rig, a, b)
+}
+
 pub struct Rig {
     pub network: Network,
     pub host: Host,
@@ -158,10 +165,8 @@ impl Rig {
     }
 
     pub fn enter(&mut self, client: &Client, state: QpState) {
-        self.modify(
-            client,
-            QpChange { state: Some(state), qkey: Some(QKEY), ..QpChange::default() },
-        );
+        let change = QpChange { state: Some(state), qkey: Some(QKEY), ..QpChange::default() };
+        self.modify(client, change);
     }
 
     pub fn state(&mut self, client: &Client) -> QpState {
@@ -186,6 +191,12 @@ impl Rig {
     /// Runs for longer than any retry or timeout takes.
     pub fn settle(&mut self) {
         self.run_for(Duration::from_secs(1));
+    }
+
+    /// Settles, and [drains](Client::drain) the client's CQ.
+    pub fn completions(&mut self, client: &mut Client) -> Vec<(u16, u8)> {
+        self.settle();
+        client.drain()
     }
 
     /// The reason given for the latest error completion.
@@ -217,17 +228,9 @@ impl Client {
     }
 
     pub fn region(&self, access: Access) -> Region {
-        let (Self { node, pd, .. }, memory) = (self, Rc::new(self.memory.clone()));
-        Region {
-            node: *node,
-            pid: 0,
-            pd: *pd,
-            iova: IOVA,
-            len: REGION as u64,
-            access,
-            memory,
-            address: GUARD as u64,
-        }
+        let (node, pd, memory) = (self.node, self.pd, Rc::new(self.memory.clone()));
+        let (len, address) = (REGION as u64, GUARD as u64);
+        Region { node, pid: 0, pd, iova: IOVA, len, access, memory, address }
     }
 
     /// Fills the region with bytes that are never zero and repeat at no power of two.
@@ -286,13 +289,9 @@ impl Client {
         for (index, buffer) in buffers.iter().enumerate() {
             let first = if index == 0 { RxDescriptor::FIRST } else { 0 };
             let last = if index == buffers.len() - 1 { RxDescriptor::LAST } else { 0 };
-            let TxBuffer { length, key, address } = *buffer;
-            let descriptor = RxDescriptor {
-                address,
-                req_id: id,
-                length: length as u16,
-                lkey_ctrl: key | first | last,
-            };
+            let (TxBuffer { address, key, .. }, length) = (*buffer, buffer.length as u16);
+            let descriptor =
+                RxDescriptor { address, req_id: id, length, lkey_ctrl: key | first | last };
             self.recv_ring.write((self.received % DEPTH) as usize * 16, &descriptor);
             self.received += 1;
         }

@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use zerocopy::IntoBytes;
 
-use super::rig::{Client, DEPTH, GUARD, IOVA, REGION, Rig, Wqe};
+use super::rig::{Client, DEPTH, GUARD, IOVA, REGION, Wqe, connected};
 use crate::models::efa::device::QpSpec;
 use crate::models::efa::device::Transport::Srd;
 
@@ -76,16 +76,14 @@ proptest! {
 
     #[test]
     fn any_wqe_completes_once_and_stays_inside_the_regions(mutations in vec(mutation(), 1..40)) {
-        let mut rig = Rig::new(&["retransmits=1"]);
-        let (mut a, mut b) = rig.pair(Srd);
+        let (mut rig, mut a, mut b) = connected(Srd, &["retransmits=1"]);
         [&a, &b].into_iter().for_each(mark_edges);
         b.post_receive(0, 64);
         for mutation in &mutations {
             let mut wqe = mutation.wqe(&a, &b);
             wqe.meta.ctrl2 |= TxMeta::CTRL2_COMPLETION;
             a.post(wqe);
-            rig.settle();
-            let completions = a.drain();
+            let completions = rig.completions(&mut a);
             prop_assert!(matches!(completions[..], [(id, code)] if id == wqe.meta.req_id && status::find(code).is_some()), "{completions:?}");
             if !b.drain().is_empty() {
                 b.post_receive(0, 64);
@@ -103,8 +101,7 @@ proptest! {
         is_wide: bool,
         rounds in vec((vec(any::<u8>(), DEPTH as usize * 64), [0..40u32, 0..40u32], any::<u32>()), 1..4),
     ) {
-        let mut rig = Rig::new(&["min_sq_depth=0"]);
-        let (mut a, mut b) = rig.pair(Srd);
+        let (mut rig, mut a, mut b) = connected(Srd, &["min_sq_depth=0"]);
         let mut vandal = rig.client(1, Srd);
         if is_wide {
             rig.adapter(&vandal).destroy_qp(vandal.qpn).unwrap();

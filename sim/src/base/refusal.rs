@@ -14,7 +14,7 @@ pub struct Refusal {
 }
 
 /// The outcome of a command.
-pub type Result<T> = std::result::Result<T, Refusal>;
+pub type Result<T, E = Refusal> = std::result::Result<T, E>;
 
 impl From<io::Error> for Refusal {
     /// The daemon ran out of something, which the kernel would report as lack of memory.

@@ -15,5 +15,5 @@ use crate::kernel::driver::Driver;
 
 pub(super) fn build(settings: &Settings, hooks: Vec<Hooks>) -> Result<Box<dyn Driver>, String> {
     let profile = profile::Profile::new(settings)?;
-    Ok(Box::new(driver::EfaDriver::new(&profile, hooks, settings.is_on(&ENGINE))))
+    Ok(Box::new(driver::EfaDriver::new(profile, hooks, settings.is_on(&ENGINE))))
 }

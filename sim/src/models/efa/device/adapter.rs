@@ -127,11 +127,8 @@ impl Adapter {
     /// Vets and counts a region, which the caller then puts in the host's table.
     pub fn admit_region(&mut self, region: &Region) -> Result<()> {
         let (length, limit) = (region.len, u64::from(MAX_MR_PAGES) * page_size() as u64);
-        require!(
-            (1..=limit).contains(&length),
-            EINVAL,
-            "a region has 1 to {limit} bytes, not {length}"
-        );
+        let fits = (1..=limit).contains(&length);
+        require!(fits, EINVAL, "a region has 1 to {limit} bytes, not {length}");
         self.require_if(region.access.contains(Access::REMOTE_READ), DeviceCaps::RDMA_READ)?;
         self.require_if(region.access.contains(Access::REMOTE_WRITE), DeviceCaps::RDMA_WRITE)?;
         if self.regions == self.profile.max_mr {

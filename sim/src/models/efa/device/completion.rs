@@ -24,6 +24,9 @@ pub(super) struct Arrival {
     pub immediate: Option<u32>,
 }
 
+/// What the trace shows of a completion: id, opcode and length.
+type Traced = (u64, WcOpcode, u32);
+
 fn status_of(failure: Option<Failure>) -> u8 {
     failure.map_or(status::OK, Failure::status)
 }
@@ -33,13 +36,8 @@ impl Adapter {
     pub(super) fn explain(&self, slot: u32, id: u64, failure: Failure) {
         if failure != Failure::Flushed {
             let (qpn, code) = (self.qps[slot].number.into(), failure.status());
-            self.hooks.cause(
-                qpn,
-                id,
-                status::to_verbs(code),
-                code.into(),
-                format_args!("{failure}"),
-            );
+            let status = status::to_verbs(code);
+            self.hooks.cause(qpn, id, status, code.into(), format_args!("{failure}"));
         }
     }
 
@@ -133,14 +131,7 @@ impl Adapter {
         WideRxCqe { base, extension }
     }
 
-    /// Writes an entry. The last argument is what the trace shows: id, opcode and length.
-    fn enter(
-        &mut self,
-        host: &mut Host,
-        to: SubCq,
-        entry: WideRxCqe,
-        traced: (u64, WcOpcode, u32),
-    ) {
+    fn enter(&mut self, host: &mut Host, to: SubCq, entry: WideRxCqe, traced: Traced) {
         let queue = &mut self.cqs[to.cq.0];
         self.hooks.trace(|| trace::Event::CqEnter {
             qpn: entry.base.header.qp_num.into(),

@@ -68,11 +68,8 @@ impl Adapter {
             outbox: Outbox::new(self.shuffle(spec.transport)),
             counters: Vec::new(),
         })?;
-        Ok(CreatedQp {
-            qpn: Qpn(number.into()),
-            send_sub_cq: send_cq.ring,
-            recv_sub_cq: recv_cq.ring,
-        })
+        let (send_sub_cq, recv_sub_cq) = (send_cq.ring, recv_cq.ring);
+        Ok(CreatedQp { qpn: Qpn(number.into()), send_sub_cq, recv_sub_cq })
     }
 
     fn shuffle(&self, transport: Transport) -> Shuffle {
@@ -86,12 +83,8 @@ impl Adapter {
         let depths = u32::from(profile.min_sq_depth)..=profile.max_sq_depth;
         let valid = depth.is_power_of_two() && depths.contains(&depth);
         require!(valid, EINVAL, "send queue depth {depth} is not a power of two in {depths:?}");
-        let limit = profile.max_llq_size();
-        require!(
-            bytes <= limit as usize,
-            EINVAL,
-            "a send ring has at most {limit} bytes, not {bytes}"
-        );
+        let limit = profile.max_llq_size() as usize;
+        require!(bytes <= limit, EINVAL, "a send ring has at most {limit} bytes, not {bytes}");
         let size = bytes / depth as usize;
         let known = size == WQE_SIZE || size == WIDE_WQE_SIZE && profile.wide_wqes;
         require!(
@@ -111,11 +104,8 @@ impl Adapter {
             EINVAL,
             "a receive ring of {bytes} bytes is not a power of two from {depth} to 65536 descriptors"
         );
-        require!(
-            level <= MAX_SERVICE_LEVEL,
-            EINVAL,
-            "service level {level} is above {MAX_SERVICE_LEVEL}"
-        );
+        let is_level = level <= MAX_SERVICE_LEVEL;
+        require!(is_level, EINVAL, "service level {level} is above {MAX_SERVICE_LEVEL}");
         self.pds.named(spec.pd.0)?;
         self.cqs.named(spec.recv_cq.0)?;
         let ids_fit = self.cqs.named(spec.send_cq.0)?.spec.long_ids || !spec.long_ids;
@@ -128,11 +118,8 @@ impl Adapter {
         let slot = self.slot_of(qpn)?;
         self.require_if(change.rnr_retry.is_some(), DeviceCaps::RNR_RETRY)?;
         let retries = change.rnr_retry.unwrap_or_default();
-        require!(
-            retries <= RETRY_FOR_EVER,
-            EINVAL,
-            "rnr_retry {retries} is above {RETRY_FOR_EVER}"
-        );
+        let fits = retries <= RETRY_FOR_EVER;
+        require!(fits, EINVAL, "rnr_retry {retries} is above {RETRY_FOR_EVER}");
         let attributes = &mut self.qps[slot].attributes;
         attributes.state = change.state.unwrap_or(attributes.state);
         attributes.qkey = change.qkey.unwrap_or(attributes.qkey);

@@ -115,9 +115,8 @@ impl Adapter {
         let Request { dest_qp: number, qkey: sent, .. } = *slice.request;
         let slot = self.find_qp(Qpn(number.into()));
         let slot = slot.filter(|&slot| self.qps[slot].transport == slice.origin.transport);
-        if slice.waits_for.is_some()
-            && slice.waits_for != slot.map(|slot| self.qps[slot].incarnation)
-        {
+        let incarnation = slot.map(|slot| self.qps[slot].incarnation);
+        if slice.waits_for.is_some() && slice.waits_for != incarnation {
             return Err(Failure::PeerReset(number));
         }
         let slot = slot.ok_or(Failure::NoSuchQp(number, slice.origin.transport))?;
@@ -173,12 +172,8 @@ impl Adapter {
             self.statistics.recv_wrs += 1;
             self.statistics.recv_bytes += slice.length;
         }
-        self.complete_receive(
-            host,
-            slot,
-            Some(receive.id()),
-            outcome.map(|()| slice.arrival(skip)),
-        );
+        let arrival = outcome.map(|()| slice.arrival(skip));
+        self.complete_receive(host, slot, Some(receive.id()), arrival);
         match outcome {
             Ok(()) | Err(Failure::Forced(_)) => Ok(()),
             Err(Failure::ReceiveTooShort { length, capacity }) => {
@@ -259,12 +254,11 @@ impl Adapter {
     fn serve_read(&mut self, host: &mut Host, slot: u32, slice: &Slice) -> Result<(), Failure> {
         let source = self.rdma_target(host, slot, slice)?;
         let Slice { local, offset, length, .. } = *slice;
-        memory::copy(source.as_slice(), offset, local, offset, length).map_err(
-            |fault| match fault {
-                CopyFault::Source(fault) => Failure::RemoteMemory(fault),
-                CopyFault::Destination(fault) => Failure::LocalMemory(fault),
-            },
-        )?;
+        let copied = memory::copy(source.as_slice(), offset, local, offset, length);
+        copied.map_err(|fault| match fault {
+            CopyFault::Source(fault) => Failure::RemoteMemory(fault),
+            CopyFault::Destination(fault) => Failure::LocalMemory(fault),
+        })?;
         self.statistics.rdma_read_resp_bytes += length;
         if slice.is_last() {
             self.count(slot, QpEvents::REMOTE_READ);

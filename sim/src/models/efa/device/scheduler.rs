@@ -8,7 +8,7 @@ use ferrule_abi::verbs::QpState;
 use super::adapter::Adapter;
 use super::failure::Failure;
 use super::outbox::{Flow, Outbox, Transfer};
-use super::queue_pair::RETRY_FOR_EVER;
+use super::queue_pair::{QpAttributes, RETRY_FOR_EVER};
 use super::transport::{Attempt, Network, SLICE_BYTES, Sender};
 use super::wqe::{Rejected, Request};
 use crate::base::fault::Queue;
@@ -112,9 +112,12 @@ impl Network {
         (turn.worked, due.map(|due| if stalled { host.now + STALL_RECHECK } else { due }))
     }
 
+    fn attributes(&self, Sender { node, slot }: Sender) -> QpAttributes {
+        self.adapters[node].qps[slot].attributes
+    }
+
     fn may_go_on(&self, turn: &Turn) -> bool {
-        let state = self.adapters[turn.sender.node].qps[turn.sender.slot].attributes.state;
-        turn.budget > 0 && matches!(state, QpState::RTS | QpState::SQD)
+        turn.budget > 0 && matches!(self.attributes(turn.sender).state, QpState::RTS | QpState::SQD)
     }
 
     /// Tries a transfer, charges the turn for it, and completes it if it is over.
@@ -133,12 +136,8 @@ impl Network {
 
     fn fail(&mut self, host: &mut Host, turn: &mut Turn, (ticket, failure): Rejected) {
         turn.worked = true;
-        self.adapters[turn.sender.node].complete_request(
-            host,
-            turn.sender.slot,
-            ticket,
-            Err(failure),
-        );
+        let Sender { node, slot } = turn.sender;
+        self.adapters[node].complete_request(host, slot, ticket, Err(failure));
     }
 
     fn start_requests(&mut self, host: &mut Host, turn: &mut Turn, outbox: &mut Outbox) {
@@ -147,13 +146,10 @@ impl Network {
                 Some(transfer) => Some(transfer),
                 None => {
                     let Some(decoded) = outbox.ready.pop_front() else { break };
-                    match decoded.and_then(|request| self.unless_forced(turn.sender, request)) {
-                        Ok(request) => outbox.join_flow(Transfer::new(request)),
-                        Err(rejected) => {
-                            self.fail(host, turn, rejected);
-                            None
-                        }
-                    }
+                    let request =
+                        decoded.and_then(|request| self.unless_forced(turn.sender, request));
+                    let request = request.map_err(|rejected| self.fail(host, turn, rejected));
+                    request.ok().and_then(|request| outbox.join_flow(Transfer::new(request)))
                 }
             };
             let Some(mut transfer) = next else { continue };
@@ -219,36 +215,27 @@ impl Network {
     fn note_refusal(&mut self, host: &mut Host, turn: &mut Turn, flow: &mut Flow) {
         flow.refusals += 1;
         flow.timeouts = 0;
-        let retries = self.adapters[turn.sender.node].qps[turn.sender.slot].attributes.rnr_retry;
+        let retries = self.attributes(turn.sender).rnr_retry;
         if retries == RETRY_FOR_EVER {
             return;
         }
         let spent = |transfer: &Transfer| flow.refusals - transfer.refusals_before > retries.into();
         let count = flow.queue.partition_point(spent);
         for Transfer { request, .. } in flow.queue.drain(..count) {
-            self.fail(
-                host,
-                turn,
-                (request.ticket, Failure::NotReady { qp: request.dest_qp, retries }),
-            );
+            let failure = Failure::NotReady { qp: request.dest_qp, retries };
+            self.fail(host, turn, (request.ticket, failure));
         }
     }
 
     /// Fails the whole flow once the peer has been silent for too long.
-    fn note_timeout(
-        &mut self,
-        host: &mut Host,
-        turn: &mut Turn,
-        flow: &mut Flow,
-        failure: Failure,
-    ) {
+    fn note_timeout(&mut self, host: &mut Host, turn: &mut Turn, flow: &mut Flow, why: Failure) {
         flow.timeouts += 1;
         let adapter = &mut self.adapters[turn.sender.node];
         adapter.statistics.retrans_timeout_events += 1;
         if flow.timeouts > adapter.profile.retransmits {
             adapter.statistics.unresponsive_remote_events += 1;
             for transfer in flow.queue.drain(..) {
-                self.fail(host, turn, (transfer.request.ticket, failure));
+                self.fail(host, turn, (transfer.request.ticket, why));
             }
         }
     }

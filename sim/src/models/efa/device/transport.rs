@@ -90,9 +90,8 @@ impl Adapter {
         if let Payload::Buffers { list, count } = &request.payload {
             for buffer in &list[..*count] {
                 let buffer = (buffer.key, buffer.address, buffer.length.into());
-                spans.extend(
-                    self.resolve(host, (pd, op), buffer, right).map_err(Failure::LocalKey)?,
-                );
+                let span = self.resolve(host, (pd, op), buffer, right);
+                spans.extend(span.map_err(Failure::LocalKey)?);
             }
         }
         Ok(peer)
@@ -146,12 +145,8 @@ impl Network {
         transfer: &mut Transfer,
     ) -> Attempt {
         let [mut local, mut remote] = std::mem::take(&mut self.spare_spans);
-        let attempt = match self.adapters[from.node].prepare(
-            host,
-            from.slot,
-            &transfer.request,
-            &mut local,
-        ) {
+        let peer = self.adapters[from.node].prepare(host, from.slot, &transfer.request, &mut local);
+        let attempt = match peer {
             Ok(peer) => {
                 let answer = self.exchange(host, from, peer, transfer, &local, &mut remote);
                 self.conclude(from, peer, transfer, answer)
@@ -283,10 +278,10 @@ impl Network {
             Err(silence) => Attempt::Silent(Failure::Unreachable(peer, silence)),
             Ok(Err(Declined::NotReady(incarnation))) => {
                 if transfer.waits_for.replace(incarnation).is_none() {
-                    let qp = transfer.request.dest_qp;
+                    let (request, qp) = (&transfer.request, transfer.request.dest_qp);
                     adapter.report_undelivered(
                         from.slot,
-                        &transfer.request,
+                        request,
                         format_args!("waiting: peer QP {qp} has no receive posted"),
                     );
                 }
@@ -295,11 +290,8 @@ impl Network {
             Ok(Err(Declined::Failed(failure))) => Attempt::Finished(Err(failure)),
             Ok(Ok(())) => {
                 transfer.moved += transfer.in_flight.take().unwrap_or_default();
-                if transfer.moved == total {
-                    Attempt::Finished(Ok(total))
-                } else {
-                    Attempt::Advanced
-                }
+                let is_whole = transfer.moved == total;
+                if is_whole { Attempt::Finished(Ok(total)) } else { Attempt::Advanced }
             }
         }
     }

@@ -62,11 +62,8 @@ impl Node<'_> {
     fn check_cq(&self, call: &Call, init: &CqInit) -> Result<CreateCq> {
         let (profile, entries) = (self.profile, init.cqe);
         let (limit, sub_cqs) = (profile.max_cq_depth, profile.sub_cqs);
-        require!(
-            (1..=limit).contains(&entries),
-            EINVAL,
-            "a CQ has 1 to {limit} entries, not {entries}"
-        );
+        let fits = (1..=limit).contains(&entries);
+        require!(fits, EINVAL, "a CQ has 1 to {limit} entries, not {entries}");
         let command: CreateCq = profile.input(&call.udata, offset_of!(CreateCq, flags))?;
         profile.refuse_unknown(command.comp_mask != 0, "a comp_mask")?;
         require!(command.reserved == [0; 5], EINVAL, "the command's reserved bytes are not zero");
@@ -78,11 +75,8 @@ impl Node<'_> {
             "CQ entries have {WIDE_CQE_SIZE} bytes, or {CQE_SIZE} without source GIDs, not {size}"
         );
         let asked = command.num_sub_cqs;
-        require!(
-            asked == sub_cqs,
-            EINVAL,
-            "a CQ has {sub_cqs} sub-CQs on this device, not {asked}"
-        );
+        let agrees = asked == sub_cqs;
+        require!(agrees, EINVAL, "a CQ has {sub_cqs} sub-CQs on this device, not {asked}");
         Ok(command)
     }
 
@@ -99,12 +93,8 @@ impl Node<'_> {
             return Ok((Span { memory: Rc::new(own.clone()), address: 0, len }, Some(own)));
         };
         require!(self.profile.is_modern(), EPROTONOSUPPORT, "Linux 6.12 takes no memory for a CQ");
-        require!(
-            buffer.len >= len,
-            EINVAL,
-            "this CQ needs {len} bytes of memory, not {}",
-            buffer.len
-        );
+        let given = buffer.len;
+        require!(given >= len, EINVAL, "this CQ needs {len} bytes of memory, not {given}");
         Ok((buffer.clone(), None))
     }
 

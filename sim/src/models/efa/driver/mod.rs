@@ -43,19 +43,11 @@ pub(super) struct EfaDriver {
 
 impl EfaDriver {
     /// A fabric with one device for each of `hooks`.
-    pub fn new(profile: &Profile, hooks: Vec<Hooks>, engine_is_on: bool) -> Self {
-        let adapters: Vec<_> = (0..)
-            .zip(hooks)
-            .map(|(node, hooks)| Adapter::new(NodeId(node), profile.clone(), hooks))
-            .collect();
-        let nodes = adapters.iter().map(|_| NodeState::default()).collect();
-        Self {
-            profile: profile.clone(),
-            network: Network::new(adapters),
-            nodes,
-            engine_is_on,
-            started: OnceCell::new(),
-        }
+    pub fn new(profile: Profile, hooks: Vec<Hooks>, engine_is_on: bool) -> Self {
+        let nodes = hooks.iter().map(|_| NodeState::default()).collect();
+        let adapter = |(node, hooks)| Adapter::new(NodeId(node), profile.clone(), hooks);
+        let network = Network::new((0..).zip(hooks).map(adapter).collect());
+        Self { profile, network, nodes, engine_is_on, started: OnceCell::new() }
     }
 
     fn node(&mut self, node: NodeId) -> Node<'_> {
@@ -92,11 +84,8 @@ impl Driver for EfaDriver {
     fn counters(&self, node: NodeId, now: Time) -> Counters {
         let uptime = now.saturating_sub(*self.started.get_or_init(|| now));
         let keep_alives = (uptime.as_millis() / KEEP_ALIVE_INTERVAL.as_millis()) as u64;
-        queries::counters(
-            self.network.adapter(node),
-            &self.nodes[usize::from(node.0)].tally,
-            keep_alives,
-        )
+        let tally = &self.nodes[usize::from(node.0)].tally;
+        queries::counters(self.network.adapter(node), tally, keep_alives)
     }
 
     fn progress(&mut self, host: &mut Host) -> Progress {
@@ -225,11 +214,8 @@ impl Driver for EfaDriver {
         _: Key,
         attrs: &mut [DriverAttr],
     ) -> Result<()> {
-        require!(
-            method == query_mr::METHOD,
-            EPROTONOSUPPORT,
-            "EFA has no region method {method:#x}"
-        );
+        let is_query = method == query_mr::METHOD;
+        require!(is_query, EPROTONOSUPPORT, "EFA has no region method {method:#x}");
         queries::query_region(attrs)
     }
 

@@ -128,10 +128,9 @@ impl Node<'_> {
             let agreed = limit == 0 || obeyed & bit != 0;
             require!(agreed, EOPNOTSUPP, "the provider is too old to obey this device's {name}");
         }
-        let uar = self.admin(Adapter::alloc_uar)?;
-        self.state
-            .contexts
-            .insert(call.caller.context, Context { uar, doorbells: Doorbells::default() });
+        let context =
+            Context { uar: self.admin(Adapter::alloc_uar)?, doorbells: Doorbells::default() };
+        self.state.contexts.insert(call.caller.context, context);
         call.udata.reply(&AllocContextResponse {
             cmds_supp_udata_mask: AllocContextResponse::UDATA_QUERY_DEVICE
                 | AllocContextResponse::UDATA_CREATE_AH,
@@ -164,12 +163,9 @@ impl Node<'_> {
         let mut supported = Access::LOCAL_WRITE;
         supported.set(Access::REMOTE_READ, self.profile.caps.contains(DeviceCaps::RDMA_READ));
         supported.set(Access::REMOTE_WRITE, self.profile.caps.contains(DeviceCaps::RDMA_WRITE));
-        let surplus = region.access - supported;
-        require!(
-            surplus.is_empty(),
-            EOPNOTSUPP,
-            "this device grants {supported}, but not {surplus}"
-        );
+        let lacking = region.access - supported;
+        let is_offered = lacking.is_empty();
+        require!(is_offered, EOPNOTSUPP, "this device grants {supported}, but not {lacking}");
         // Inside a page, an empty range can be pinned, and fails later for want of a page size.
         let is_aligned = region.address % page_size() as u64 == 0;
         require!(region.len > 0 || is_aligned, EOPNOTSUPP, "a region can't be empty");

@@ -58,11 +58,8 @@ fn check_limits(profile: &Profile, cap: &QpCap) -> Result<()> {
 
 fn check_kind(init: &QpInit) -> Result<()> {
     let kind = init.qp_type;
-    require!(
-        matches!(kind, QpType::UD | QpType::DRIVER),
-        EOPNOTSUPP,
-        "EFA offers UD and SRD QPs, not {kind:?}"
-    );
+    let is_datagram = matches!(kind, QpType::UD | QpType::DRIVER);
+    require!(is_datagram, EOPNOTSUPP, "EFA offers UD and SRD QPs, not {kind:?}");
     require!(init.srq.is_none(), EOPNOTSUPP, "EFA has no SRQs");
     require!(init.create_flags == 0, EOPNOTSUPP, "EFA takes no QP creation flags");
     Ok(())
@@ -144,13 +141,9 @@ impl Node<'_> {
             reply.rq_mmap_key = publish(mappings, &mut entries, &receive.pages);
             reply.rq_mmap_size = receive.pages.len() as u64;
         }
-        let record = QpRecord {
-            transport,
-            state: QpState::RESET,
-            created: init.attributes(),
-            doorbells,
-            _entries: entries,
-        };
+        let (state, attributes) = (QpState::RESET, init.attributes());
+        let record =
+            QpRecord { transport, state, created: attributes, doorbells, _entries: entries };
         self.state.qps.insert(created.qpn, record);
         call.udata.reply(&reply);
         Ok((created.qpn, init.cap))
@@ -163,12 +156,9 @@ impl Node<'_> {
     pub fn modify_qp(&mut self, call: &Call, qpn: Qpn, attr: &ModifyQp) -> Result<()> {
         let mask = attr.attr_mask;
         self.profile.expect_no_input(&call.udata)?;
-        let settable = Mask::STATE
-            | Mask::CUR_STATE
-            | Mask::EN_SQD_ASYNC_NOTIFY
-            | Mask::PKEY_INDEX
-            | Mask::PORT;
-        let surplus = mask - settable - Mask::QKEY - Mask::SQ_PSN - Mask::RNR_RETRY;
+        let of_state = Mask::STATE | Mask::CUR_STATE | Mask::EN_SQD_ASYNC_NOTIFY;
+        let settable = Mask::PKEY_INDEX | Mask::PORT | Mask::QKEY | Mask::SQ_PSN | Mask::RNR_RETRY;
+        let surplus = mask - of_state - settable;
         require!(surplus.is_empty(), EOPNOTSUPP, "EFA's QPs have no {surplus}");
 
         let record = self.qp(qpn);
@@ -176,18 +166,10 @@ impl Node<'_> {
         // SRD's table is UD's with one more optional attribute.
         let starts_srd =
             record.transport == Transport::Srd && (from, to) == (QpState::RTR, QpState::RTS);
-        check_transition(
-            QpType::UD,
-            from,
-            to,
-            if starts_srd { mask - Mask::RNR_RETRY } else { mask },
-        )?;
-        let index = attr.pkey_index;
-        require!(
-            !mask.contains(Mask::PKEY_INDEX) || index == 0,
-            EOPNOTSUPP,
-            "EFA has only P_Key index 0, not {index}"
-        );
+        let as_for_ud = if starts_srd { mask - Mask::RNR_RETRY } else { mask };
+        check_transition(QpType::UD, from, to, as_for_ud)?;
+        let index = if mask.contains(Mask::PKEY_INDEX) { attr.pkey_index } else { 0 };
+        require!(index == 0, EOPNOTSUPP, "EFA has only P_Key index 0, not {index}");
 
         let change = QpChange {
             state: mask.contains(Mask::STATE).then_some(to),

@@ -28,14 +28,9 @@ impl Profile {
 
     /// Refuses input that a newer provider gives and this driver does not understand.
     pub(super) fn refuse_unknown(&self, is_unknown: bool, what: &str) -> Result<()> {
-        if !is_unknown {
-            return Ok(());
-        }
         let errno = if self.is_modern() { libc::EOPNOTSUPP } else { libc::EINVAL };
-        Err(Refusal {
-            errno,
-            reason: format!("the command has {what} that the driver does not know"),
-        })
+        let reason = || format!("the command has {what} that the driver does not know");
+        if is_unknown { Err(Refusal { errno, reason: reason() }) } else { Ok(()) }
     }
 
     /// Checks the input of a command that takes none.

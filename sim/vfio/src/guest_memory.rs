@@ -26,16 +26,17 @@ impl GuestMemory {
         self.ranges.borrow_mut().retain(|start, _| !doomed.contains(start));
     }
 
-    fn find(&self, address: u64, len: usize) -> Option<SharedMemory> {
+    fn find(&self, address: u64, len: usize) -> Result<SharedMemory, MemoryFault> {
         let ranges = self.ranges.borrow();
-        let (start, memory) = ranges.range(..=address).next_back()?;
-        memory.slice((address - start) as usize, len)
+        let range = ranges.range(..=address).next_back();
+        let found = range.and_then(|(start, memory)| memory.slice((address - start) as usize, len));
+        found.ok_or(MemoryFault::Unmapped(address))
     }
 
     /// Memory that an admin command names.
     pub fn slice(&self, address: u64, len: usize) -> Result<SharedMemory> {
         let found = self.find(address, len);
-        found.ok_or_else(|| refusal!(EINVAL, "{len} bytes at {address:#x} are not guest RAM"))
+        found.map_err(|_| refusal!(EINVAL, "{len} bytes at {address:#x} are not guest RAM"))
     }
 
     /// The same, as a span.
@@ -46,16 +47,12 @@ impl GuestMemory {
 }
 
 impl Memory for GuestMemory {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), MemoryFault> {
-        self.find(address, bytes.len()).ok_or(MemoryFault::Unmapped(address))?.read_bytes(0, bytes);
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
+        self.find(address, bytes.len())?.read_bytes(0, bytes);
         Ok(())
     }
 
-    fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
-        Memory::write(
-            &self.find(address, bytes.len()).ok_or(MemoryFault::Unmapped(address))?,
-            0,
-            bytes,
-        )
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
+        Memory::write(&self.find(address, bytes.len())?, 0, bytes)
     }
 }

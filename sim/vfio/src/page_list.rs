@@ -34,17 +34,10 @@ pub struct PageList {
     page_size: u64,
 }
 
-/// Appends `count` addresses from the guest to `list`.
-fn read_addresses(
-    guest: &GuestMemory,
-    address: u64,
-    count: usize,
-    list: &mut Vec<u64>,
-) -> Result<()> {
-    let (memory, first) = (guest.slice(address, count * size_of::<u64>())?, list.len());
-    list.resize(first + count, 0);
-    memory.read_bytes(0, list[first..].as_mut_bytes());
-    Ok(())
+fn read_addresses(guest: &GuestMemory, address: u64, count: usize) -> Result<Vec<u64>> {
+    let (memory, mut list) = (guest.slice(address, count * size_of::<u64>())?, vec![0; count]);
+    memory.read_bytes(0, list.as_mut_bytes());
+    Ok(list)
 }
 
 fn read_indirect(guest: &GuestMemory, mut chunk: ControlBuffer, count: usize) -> Result<Vec<u64>> {
@@ -52,7 +45,7 @@ fn read_indirect(guest: &GuestMemory, mut chunk: ControlBuffer, count: usize) ->
     let mut wanted = count.div_ceil(ADDRESSES_PER_PIECE);
     while wanted > 0 {
         let here = wanted.min(PIECES_PER_CHUNK);
-        read_addresses(guest, chunk.address(here)?, here, &mut pieces)?;
+        pieces.extend(read_addresses(guest, chunk.address(here)?, here)?);
         wanted -= here;
         if wanted > 0 {
             let link = chunk.address(here)? + (here * size_of::<u64>()) as u64;
@@ -60,7 +53,7 @@ fn read_indirect(guest: &GuestMemory, mut chunk: ControlBuffer, count: usize) ->
         }
     }
     for piece in pieces {
-        read_addresses(guest, piece, ADDRESSES_PER_PIECE.min(count - pages.len()), &mut pages)?;
+        pages.extend(read_addresses(guest, piece, ADDRESSES_PER_PIECE.min(count - pages.len()))?);
     }
     Ok(pages)
 }
@@ -73,19 +66,13 @@ impl PageList {
         count: usize,
         page_size: u64,
     ) -> Result<Self> {
-        let mut pages = Vec::new();
-        match source {
-            Source::Inline(list) => pages.extend(list.iter().take(count)),
-            Source::Direct(array) => {
-                read_addresses(guest, array.address(count)?, count, &mut pages)?
-            }
-            Source::Indirect(chunk) => pages = read_indirect(guest, chunk, count)?,
-        }
-        require!(
-            pages.len() == count,
-            EINVAL,
-            "the region's {count} pages don't fit in the command"
-        );
+        let pages = match source {
+            Source::Inline(list) => list.iter().take(count).copied().collect(),
+            Source::Direct(array) => read_addresses(guest, array.address(count)?, count)?,
+            Source::Indirect(chunk) => read_indirect(guest, chunk, count)?,
+        };
+        let is_whole = pages.len() == count;
+        require!(is_whole, EINVAL, "the region's {count} pages don't fit in the command");
         let aligned = pages.iter().all(|page| page % page_size == 0);
         require!(aligned, EINVAL, "a page's address is not a multiple of {page_size:#x}");
         Ok(Self { guest: Rc::clone(guest), pages, page_size })
@@ -96,15 +83,13 @@ impl PageList {
         &self,
         address: u64,
         len: usize,
-        mut visit: impl FnMut(u64, Range<usize>) -> std::result::Result<(), MemoryFault>,
-    ) -> std::result::Result<(), MemoryFault> {
+        mut visit: impl FnMut(u64, Range<usize>) -> Result<(), MemoryFault>,
+    ) -> Result<(), MemoryFault> {
         let mut done = 0;
         while done < len {
             let at = address + done as u64;
-            let page = self
-                .pages
-                .get((at / self.page_size) as usize)
-                .ok_or(MemoryFault::Unmapped(address))?;
+            let page = self.pages.get((at / self.page_size) as usize);
+            let page = page.ok_or(MemoryFault::Unmapped(address))?;
             let offset = at % self.page_size;
             let end = len.min(done + (self.page_size - offset) as usize);
             visit(page + offset, done..end)?;
@@ -115,11 +100,11 @@ impl PageList {
 }
 
 impl Memory for PageList {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> std::result::Result<(), MemoryFault> {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
         self.walk(address, bytes.len(), |at, range| self.guest.read(at, &mut bytes[range]))
     }
 
-    fn write(&self, address: u64, bytes: &[u8]) -> std::result::Result<(), MemoryFault> {
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
         self.walk(address, bytes.len(), |at, range| self.guest.write(at, &bytes[range]))
     }
 }

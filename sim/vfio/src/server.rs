@@ -68,9 +68,8 @@ fn region(index: u32, llq: &SharedMemory) -> ServerRegion {
         region.region_info.offset = offset;
         region.mmap_fd = Some(file.as_fd().as_raw_fd());
         // The library passes the descriptor only along with a sparse area.
-        region
-            .sparse_areas
-            .push(SparseArea { area: vfio_region_sparse_mmap_area { offset: 0, size } });
+        let area = vfio_region_sparse_mmap_area { offset: 0, size };
+        region.sparse_areas.push(SparseArea { area });
     }
     region
 }
@@ -83,12 +82,9 @@ impl Relay {
         job: impl FnOnce(&mut Function) -> T + Send + 'static,
     ) -> io::Result<T> {
         let (sender, result) = mpsc::channel();
-        let job: Job = Box::new(move |function| drop(sender.send(job(function))));
-        self.0
-            .send(job)
-            .ok()
-            .and_then(|()| result.recv().ok())
-            .ok_or(io::ErrorKind::BrokenPipe.into())
+        // A job that is not taken is dropped, and its sender with it.
+        let _ = self.0.send(Box::new(move |function| drop(sender.send(job(function)))));
+        result.recv().map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 

@@ -109,18 +109,12 @@ impl Function {
     ) -> Result<RegisterRegionReply> {
         let RegisterRegion { pd, pages, length, flags, permissions, iova, .. } = command;
         let page_size = 1u64 << (flags & RegisterRegion::PAGE_SHIFT_MASK);
-        require!(
-            page_size & PAGE_SIZES != 0,
-            EINVAL,
-            "the device has no pages of {page_size:#x} bytes"
-        );
+        let is_offered = page_size & PAGE_SIZES != 0;
+        require!(is_offered, EINVAL, "the device has no pages of {page_size:#x} bytes");
         // The driver leaves the command's own page count zero.
         let count = (iova % page_size).saturating_add(length).div_ceil(page_size);
-        require!(
-            count <= MAX_MR_PAGES.into(),
-            EINVAL,
-            "a region has at most {MAX_MR_PAGES} pages, not {count}"
-        );
+        let fits = count <= MAX_MR_PAGES.into();
+        require!(fits, EINVAL, "a region has at most {MAX_MR_PAGES} pages, not {count}");
         let source = if header.flags & CommandHeader::HAS_BUFFER == 0 {
             Source::Inline(&pages)
         } else if header.flags & CommandHeader::BUFFER_IS_INDIRECT == 0 {
@@ -143,12 +137,8 @@ impl Function {
         self.adapter().admit_region(&region)?;
         let Key(key) = self.host.regions.insert(region);
         let validity = query_mr::VALID_RECV | query_mr::VALID_RDMA_READ | query_mr::VALID_RDMA_RECV;
-        Ok(RegisterRegionReply {
-            lkey: key,
-            rkey: key,
-            validity: validity as u8,
-            interconnects: [0; 3],
-        })
+        let validity = validity as u8;
+        Ok(RegisterRegionReply { lkey: key, rkey: key, validity, interconnects: [0; 3] })
     }
 
     fn modify_counter(&mut self, command: ModifyCounter) -> Result<()> {

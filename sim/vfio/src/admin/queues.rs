@@ -84,10 +84,9 @@ impl Function {
         require!(is_routed || !interrupts, EINVAL, "there is no event queue {event_queue}");
         let doorbell = Doorbell::Cq(self.adapter().next_cq()?.0);
         let entry_size = u32::from(format & CreateCq::FORMAT_WORDS_MASK) * 4;
+        let bytes = u64::from(entry_size * u32::from(depth)) * u64::from(sub_cqs);
         let spec = CqSpec {
-            rings: self
-                .guest
-                .span(base, u64::from(entry_size * u32::from(depth)) * u64::from(sub_cqs))?,
+            rings: self.guest.span(base, bytes)?,
             depth: depth.into(),
             entry_size,
             sub_cqs,
@@ -97,12 +96,8 @@ impl Function {
         };
         let cq = self.adapter().create_cq(spec)?;
         self.routes.extend(interrupts.then_some((cq, event_queue)));
-        Ok(CreateCqReply {
-            number: cq.0 as u16,
-            depth,
-            doorbell: doorbell.offset(),
-            has_doorbell: interrupts.into(),
-        })
+        let (number, has_doorbell) = (cq.0 as u16, interrupts.into());
+        Ok(CreateCqReply { number, depth, doorbell: doorbell.offset(), has_doorbell })
     }
 
     pub(super) fn destroy_cq(&mut self, cq: Cqn) -> Result<()> {
@@ -112,13 +107,9 @@ impl Function {
     }
 
     pub(super) fn create_event_queue(&mut self, command: CreateEq) -> Result<u16> {
-        let CreateEq { depth, vector, entry_words, base, .. } = command;
-        let usable = depth.is_power_of_two() && usize::from(entry_words) * 4 == EQ_ENTRY_SIZE;
-        require!(
-            usable,
-            EINVAL,
-            "an event queue can't have {depth} entries of {entry_words} words"
-        );
+        let CreateEq { depth, vector, entry_words: words, base, .. } = command;
+        let usable = depth.is_power_of_two() && usize::from(words) * 4 == EQ_ENTRY_SIZE;
+        require!(usable, EINVAL, "an event queue can't have {depth} entries of {words} words");
         let queues = &mut self.event_queues[..self.profile.event_queues() as usize];
         let number = queues.iter().position(Option::is_none);
         let number = number.ok_or_else(|| refusal!(ENOMEM, "every event queue is in use"))?;

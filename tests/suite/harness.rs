@@ -25,7 +25,7 @@ fn a_hang_fails_with_the_output_so_far() {
 #[test]
 #[should_panic(expected = "should have exited with an error")]
 fn a_crash_is_not_a_clean_failure() {
-    shell("kill -KILL $$").finishes().failure();
+    shell("kill -KILL $$").fails();
 }
 
 #[test]

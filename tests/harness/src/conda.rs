@@ -19,8 +19,7 @@ pub fn environment(name: &str, packages: &[&str]) -> PathBuf {
         // Environments share one folder of downloaded packages.
         let _lock = lock(&root.join("packages.lock"));
         Command::new("micromamba")
-            .args(["create", "--yes", "--quiet", "--override-channels", "--channel=conda-forge"])
-            .arg("--prefix")
+            .words("create --yes --quiet --override-channels --channel=conda-forge --prefix")
             .arg(folder.join("env"))
             .args(packages)
             .sets_up();

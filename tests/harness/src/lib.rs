@@ -29,3 +29,15 @@ pub use pair::{Pair, Port};
 pub use process::{Output, Run, Running, TIMEOUT, wait_until};
 pub use release::Release;
 pub use sim::{Device, Provider, Sim, ferrule};
+
+/// Declares a test for each row of a table, so that rows have names and run in parallel.
+#[macro_export]
+macro_rules! tests {
+    ($($(#[$attribute:meta])* $name:ident: $body:expr;)+) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $name() {
+            $body;
+        }
+    )+};
+}

@@ -97,6 +97,15 @@ impl Pair {
         Self::run(&port, server.args(&options), client.args(&options).arg("127.0.0.1"))
     }
 
+    /// Asserts that both sides of a pingpong with `-c` made `iterations`, and that the data was right.
+    #[track_caller]
+    pub fn assert_pingponged(&self, iterations: u32) {
+        for side in self.sides() {
+            let is_done = side.stdout.contains(&format!("{iterations} iters in"));
+            assert!(is_done && !side.stdout.contains("invalid"), "{side}");
+        }
+    }
+
     /// The server's output, then the client's.
     pub fn sides(&self) -> [&Output; 2] {
         [&self.server, &self.client]

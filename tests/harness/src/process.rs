@@ -21,9 +21,23 @@ pub(crate) const SET_UP_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Ways to run a [`Command`], with its output captured and no input.
 pub trait Run {
+    /// Adds the words of `line`, which are separated by spaces, as arguments.
+    fn words(&mut self, line: &str) -> &mut Self;
+
+    /// Adds the program and the arguments of `inner`, for a command that runs another.
+    fn around(&mut self, inner: &Command) -> &mut Self;
+
     /// Starts the command in the background.
     #[track_caller]
     fn start(&mut self) -> Running;
+
+    /// Starts the command, and waits until it prints "ready".
+    #[track_caller]
+    fn ready(&mut self) -> Running {
+        let mut running = self.start();
+        running.wait_for_output("ready");
+        running
+    }
 
     /// Runs the command to its end, whatever its status.
     #[track_caller]
@@ -37,6 +51,12 @@ pub trait Run {
         self.finishes().success()
     }
 
+    /// Runs the command to its end, which must be a [failure](Output::failure).
+    #[track_caller]
+    fn fails(&mut self) -> Output {
+        self.finishes().failure()
+    }
+
     /// Runs a download or a build, which may take long and must succeed.
     #[track_caller]
     fn sets_up(&mut self) -> Output {
@@ -45,6 +65,14 @@ pub trait Run {
 }
 
 impl Run for Command {
+    fn words(&mut self, line: &str) -> &mut Self {
+        self.args(line.split_whitespace())
+    }
+
+    fn around(&mut self, inner: &Command) -> &mut Self {
+        self.arg(inner.get_program()).args(inner.get_args())
+    }
+
     fn start(&mut self) -> Running {
         let capture = || NamedTempFile::new().expect("create a file for a command's output");
         let share = |file: &NamedTempFile| file.as_file().try_clone().expect("duplicate a file");

@@ -194,9 +194,8 @@ impl Sim {
 
     /// As [`Self::command`], from a line whose words are separated by spaces.
     pub fn line(&self, line: &str) -> Command {
-        let mut words = line.split_whitespace();
-        let mut command = self.command(words.next().expect("a program"));
-        command.args(words);
+        let mut command = self.launcher("run");
+        command.arg("--").words(line);
         command
     }
 

@@ -35,5 +35,5 @@ fn explain_says_why_a_request_was_rejected() {
 #[test]
 fn efa_takes_no_rule_about_connections() {
     let sim = Sim::new(Device::Efa).option("--fault", "connect lose");
-    sim.command("true").finishes().failure().says("efa devices, which take no \"connect\" rule");
+    sim.command("true").fails().says("efa devices, which take no \"connect\" rule");
 }

@@ -22,12 +22,9 @@ fn single_stepping_notices_a_library_without_fences() {
         let folder = scratch.path().canonicalize().expect("find the folder");
         fs::write(folder.join("libefa.so.1"), library).expect("write the copy");
         let libraries = [folder.clone(), Subject::C_NEWEST.release.prefix().join("lib")];
-        let mut command = Subject::C_NEWEST.command(
-            Device::Efa,
-            &[],
-            program("tests/suite/differential/scenarios"),
-        );
+        let program = program("tests/suite/differential/scenarios");
+        let mut command = Subject::C_NEWEST.command(Device::Efa, &[], program);
         command.env("LD_LIBRARY_PATH", env::join_paths(libraries).expect("plain paths"));
-        command.env("RIG_PROVIDER", &folder).arg(name).finishes().failure().says(complaint);
+        command.env("RIG_PROVIDER", &folder).arg(name).fails().says(complaint);
     }
 }

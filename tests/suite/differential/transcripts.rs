@@ -6,8 +6,9 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use ferrule_harness::Device::{Efa, Hfi1, Qib};
 use ferrule_harness::rig::Subject;
-use ferrule_harness::{Device, Run};
+use ferrule_harness::{Device, Run, tests};
 
 const STEPS: &str = "3000";
 
@@ -55,7 +56,7 @@ fn seeds(settings: &[&str]) -> impl Iterator<Item = u64> {
 /// Fails if the sequences never got as far as the lines that are the point of comparing them.
 fn assert_covers(transcripts: &str, device: Device) {
     let data_path: &[&str] = match device {
-        Device::Efa => &["  WQE", "  descriptor", "  wr_id", "  returns 12", "  bad_wr 1 "],
+        Efa => &["  WQE", "  descriptor", "  wr_id", "  returns 12", "  bad_wr 1 "],
         _ => &["  send ", "  receive ", "  completion", "  returns 12", "  bad_wr 1 "],
     };
     for line in ["command create_qp", "command destroy_qp", "  errno 22"].iter().chain(data_path) {
@@ -63,7 +64,7 @@ fn assert_covers(transcripts: &str, device: Device) {
     }
 }
 
-fn same_as_the_newest_release(device: Device, settings: &[&str]) {
+fn same_as_newest(device: Device, settings: &[&str]) {
     let mut all = String::new();
     for seed in seeds(settings) {
         let sequence = Sequence { device, settings, seed, old_api: false };
@@ -93,59 +94,22 @@ fn same_as_both_releases(device: Device, settings: &[&str]) {
     assert_covers(&agreed, device);
 }
 
-#[test]
-fn efa_with_every_feature() {
-    same_as_the_newest_release(Device::Efa, &[]);
-}
-
-#[test]
-fn efa_with_16_bit_ids_and_no_batch_limit() {
-    let settings = ["long_request_ids=off", "max_tx_batch=0", "min_sq_depth=0"];
-    same_as_the_newest_release(Device::Efa, &settings);
-}
-
-#[test]
-fn efa_with_sub_cqs_and_rotating_qp_numbers() {
-    let settings = ["sub_cqs=4", "long_request_ids=off", "max_tx_batch=2", "qp_numbers=rotate"];
-    same_as_the_newest_release(Device::Efa, &settings);
-}
-
-#[test]
-fn efa_of_the_first_generation_on_linux_6_12() {
-    same_as_the_newest_release(Device::Efa, &["generation=efa0", "kernel=6.12"]);
-}
-
-#[test]
-fn efa_by_write_alone() {
-    same_as_the_newest_release(Device::Efa, &["commands=write", "kernel=6.12"]);
-}
-
-#[test]
-fn efa_by_ioctl_alone() {
-    same_as_the_newest_release(Device::Efa, &["commands=ioctl", "ioctl_only_cq=on"]);
-}
-
-#[test]
-fn efa_on_the_distributions_libibverbs() {
-    same_as_both_releases(Device::Efa, &["generation=efa1", "kernel=6.12"]);
-}
-
-#[test]
-fn hfi1() {
-    same_as_the_newest_release(Device::Hfi1, &[]);
-}
-
-#[test]
-fn hfi1_by_ioctl_alone() {
-    same_as_the_newest_release(Device::Hfi1, &["commands=ioctl"]);
-}
-
-#[test]
-fn qib_by_write_alone() {
-    same_as_the_newest_release(Device::Qib, &["commands=write"]);
-}
-
-#[test]
-fn hfi1_on_the_distributions_libibverbs() {
-    same_as_both_releases(Device::Hfi1, &["seed=2"]);
+tests! {
+    efa_with_every_feature: same_as_newest(Efa, &[]);
+    efa_with_16_bit_ids_and_no_batch_limit:
+        same_as_newest(Efa, &["long_request_ids=off", "max_tx_batch=0", "min_sq_depth=0"]);
+    efa_with_sub_cqs_and_rotating_qp_numbers: same_as_newest(
+        Efa,
+        &["sub_cqs=4", "long_request_ids=off", "max_tx_batch=2", "qp_numbers=rotate"],
+    );
+    efa_of_the_first_generation_on_linux_6_12:
+        same_as_newest(Efa, &["generation=efa0", "kernel=6.12"]);
+    efa_by_write_alone: same_as_newest(Efa, &["commands=write", "kernel=6.12"]);
+    efa_by_ioctl_alone: same_as_newest(Efa, &["commands=ioctl", "ioctl_only_cq=on"]);
+    efa_on_the_distributions_libibverbs:
+        same_as_both_releases(Efa, &["generation=efa1", "kernel=6.12"]);
+    hfi1: same_as_newest(Hfi1, &[]);
+    hfi1_by_ioctl_alone: same_as_newest(Hfi1, &["commands=ioctl"]);
+    qib_by_write_alone: same_as_newest(Qib, &["commands=write"]);
+    hfi1_on_the_distributions_libibverbs: same_as_both_releases(Hfi1, &["seed=2"]);
 }

@@ -24,10 +24,8 @@ fn a_refusal_is_logged_with_its_cure() {
         ("gid_index", "GID index"),
     ];
     for (name, cure) in cures {
-        scenario(&efa(Provider::Ferrule), Release::System, name)
-            .env("VERBS_LOG_LEVEL", "1")
-            .succeeds()
-            .says(cure);
+        let mut command = scenario(&efa(Provider::Ferrule), Release::System, name);
+        command.env("VERBS_LOG_LEVEL", "1").succeeds().says(cure);
     }
 }
 
@@ -71,9 +69,8 @@ fn each_generation_and_kernel_shows_the_newest_release_its_own_features() {
     ];
     for (key, value, description) in shown {
         for provider in Provider::BOTH {
-            scenario(&efa(provider).set(key, value), Release::NEWEST, "describe")
-                .succeeds()
-                .says(description);
+            let sim = efa(provider).set(key, value);
+            scenario(&sim, Release::NEWEST, "describe").succeeds().says(description);
         }
     }
 }

@@ -39,10 +39,8 @@ pub struct Held {
 impl Held {
     /// Starts the fabric.
     pub fn new(sim: &Sim) -> Self {
-        let mut holder = sim
-            .command("sh")
-            .args(["-c", &format!("printenv {FOLDER_VARIABLE}; exec sleep 600")])
-            .start();
+        let script = format!("printenv {FOLDER_VARIABLE}; exec sleep 600");
+        let mut holder = sim.line("sh -c").arg(script).start();
         holder.wait_for_output("\n");
         let folder = PathBuf::from(holder.stdout().trim_end());
         let socket = UnixStream::connect(folder.join(SOCKET)).expect("connect to the daemon");
@@ -50,17 +48,16 @@ impl Held {
         Self { holder, folder, daemon }
     }
 
-    fn proc(&self, file: &str) -> PathBuf {
+    /// A file in the daemon's folder of `/proc`.
+    pub fn proc(&self, file: &str) -> PathBuf {
         format!("/proc/{}/{file}", self.daemon.as_raw_pid()).into()
     }
 
     /// How many descriptors and shared mappings the daemon has.
     pub fn resources(&self) -> (usize, usize) {
         let maps = fs::read_to_string(self.proc("maps")).expect("the daemon is alive");
-        (
-            fs::read_dir(self.proc("fd")).expect("the daemon is alive").count(),
-            maps.matches("/memfd:").count(),
-        )
+        let descriptors = fs::read_dir(self.proc("fd")).expect("the daemon is alive").count();
+        (descriptors, maps.matches("/memfd:").count())
     }
 
     /// Waits until the daemon has no more than it had.

@@ -31,14 +31,19 @@ fn a_daemon_that_is_asked_to_stop_clears_up() {
     assert!(!fabric.folder.exists());
 }
 
+/// Runs `script`, and waits for the last process that has its output, which must find the device.
+fn descendant_has_the_device(interpreter: &str, script: &str) {
+    let run = sim(Device::Qib).command(interpreter);
+    let mut outer = Command::new("sh");
+    outer.args(["-c", "\"$@\" | cat", "sh"]).around(&run);
+    outer.args(["-c", script]).succeeds().says("PORT_ACTIVE");
+}
+
 #[test]
 fn a_child_that_outlives_the_program_still_has_its_device() {
     let script =
         "(while grep -qs '^State:.[^Z]' /proc/$$/status; do sleep 0.01; done; ibv_devinfo) &";
-    let mut outer = Command::new("sh");
-    let run = sim(Device::Qib).command("sh");
-    outer.args(["-c", "\"$@\" | cat", "sh"]).arg(run.get_program()).args(run.get_args());
-    outer.args(["-c", script]).succeeds().says("PORT_ACTIVE");
+    descendant_has_the_device("sh", script);
 }
 
 #[test]
@@ -52,9 +57,7 @@ fn a_python_subprocess_that_outlives_its_parent_keeps_the_fabric() {
     let script = "import os, subprocess
 subprocess.Popen(['sh', '-c', f'tail -s 0.01 --pid {os.getpid()} -f /dev/null; sleep 0.2; ibv_devinfo'])
 os._exit(0)";
-    let (mut outer, run) = (Command::new("sh"), sim(Device::Qib).command("python3"));
-    outer.args(["-c", "\"$@\" | cat", "sh"]).arg(run.get_program()).args(run.get_args());
-    outer.args(["-c", script]).succeeds().says("PORT_ACTIVE");
+    descendant_has_the_device("python3", script);
 }
 
 #[test]
@@ -63,7 +66,7 @@ fn a_dead_daemons_folder_is_not_listed_as_a_running_fabric() {
     let (fabric, _other) = (Held::new(&dead), Held::new(&alive));
     kill_process(fabric.daemon, Signal::KILL).unwrap();
     wait_until("the daemon has gone", || fabric.has_ended());
-    let output = dead.ferrule().args(["fault", "list", "--fabric", "absent"]).finishes().failure();
+    let output = dead.ferrule().args(["fault", "list", "--fabric", "absent"]).fails();
     fs::remove_dir_all(&fabric.folder).unwrap();
     let is_listed = |sim: &Sim| output.stderr.split([' ', ',', '\n']).any(|it| it == sim.fabric());
     assert!(is_listed(&alive) && !is_listed(&dead), "{output}");
@@ -118,16 +121,10 @@ fn a_contradiction_is_named_and_agreement_may_be_spelt_any_way() {
     let _fabric = Held::new(&base.clone().set("seed", 16).set("odp", "on"));
     base.clone().set("SEED", "0x10").set("odp", "Yes\r").command("true").succeeds();
     base.command("true").succeeds();
-    base.clone().set("seed", 2).command("true").finishes().failure().says("seed=16, not 2");
-    base.clone()
-        .option("--devices", 2)
-        .command("true")
-        .finishes()
-        .failure()
-        .says("--devices 1, not 2");
-    let other_kind =
-        ["run", "--sim", "qib", "--provider", "system", "--fabric", base.fabric(), "true"];
-    base.ferrule().args(other_kind).finishes().failure().says("--sim hfi1, not qib");
+    base.clone().set("seed", 2).command("true").fails().says("seed=16, not 2");
+    base.clone().option("--devices", 2).command("true").fails().says("--devices 1, not 2");
+    let other_kind = format!("run --sim qib --provider system --fabric {} true", base.fabric());
+    base.ferrule().words(&other_kind).fails().says("--sim hfi1, not qib");
 }
 
 #[test]
@@ -143,11 +140,7 @@ fn assert_folder_is_refused(prepare: impl Fn(&Path)) {
     let folder = runtime.path().join(format!("ferrule-{}-{}", geteuid().as_raw(), sim.fabric()));
     prepare(&folder);
     fs::write(folder.join("kept"), "").unwrap();
-    sim.command("true")
-        .env("XDG_RUNTIME_DIR", runtime.path())
-        .finishes()
-        .failure()
-        .says("not a private folder");
+    sim.command("true").env("XDG_RUNTIME_DIR", runtime.path()).fails().says("not a private folder");
     assert!(folder.join("kept").exists());
 }
 
@@ -178,11 +171,8 @@ fn only_its_own_user_may_use_a_fabric() {
     // Root gets past the folder's mode, and so shows that the daemon checks for itself.
     let expected = if geteuid().is_root() { rustix::io::Errno::ACCESS.raw_os_error() } else { 0 };
     let mut socket = UnixStream::connect(fabric.folder.join(SOCKET)).unwrap();
-    socket
-        .write_all(
-            Hello { version: VERSION, role: role::VISIT, subject: 0, sentinel: 0 }.as_bytes(),
-        )
-        .unwrap();
+    let hello = Hello { version: VERSION, role: role::VISIT, subject: 0, sentinel: 0 };
+    socket.write_all(hello.as_bytes()).unwrap();
     let mut errno = 0i32;
     std::io::Read::read_exact(&mut socket, errno.as_mut_bytes()).unwrap();
     assert_eq!(errno, expected);

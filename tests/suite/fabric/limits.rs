@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use super::held::{Held, scenario, scenarios};
+use super::held::{Held, scenario};
 use ferrule_harness::{Device, Run};
 
 use super::sim;
@@ -11,10 +11,8 @@ use super::sim;
 #[test]
 fn past_the_devices_limits_calls_fail_under_a_cap_on_memory_and_time() {
     for device in [Device::Efa, Device::Qib] {
-        let run = sim(device).command(scenarios());
-        let mut capped = Command::new("prlimit");
-        capped.args(["--as=300000000", "--cpu=20"]).arg(run.get_program()).args(run.get_args());
-        capped.arg("limits").succeeds();
+        let run = scenario(&sim(device), "limits");
+        Command::new("prlimit").words("--as=300000000 --cpu=20").around(&run).succeeds();
     }
 }
 
@@ -22,15 +20,12 @@ fn past_the_devices_limits_calls_fail_under_a_cap_on_memory_and_time() {
 fn cost(device: Device, count: u32) -> u64 {
     let sim = sim(device).set("memlock", "off");
     let fabric = Held::new(&sim);
-    let figure = |name: &str| -> u64 {
-        let text =
-            fs::read_to_string(format!("/proc/{}/status", fabric.daemon.as_raw_pid())).unwrap();
-        text.lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
-            .unwrap()
+    let _client = scenario(&sim, "many").env("COUNT", count.to_string()).ready();
+    let status = fs::read_to_string(fabric.proc("status")).unwrap();
+    let figure = |name| -> u64 {
+        let rest = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        rest.split_whitespace().next().unwrap().parse().unwrap()
     };
-    let mut client = scenario(&sim, "many").env("COUNT", count.to_string()).start();
-    client.wait_for_output("ready");
     figure("RssAnon:") + figure("RssShmem:")
 }
 
@@ -47,7 +42,14 @@ fn closed_completion_channels_are_freed_while_their_context_lives() {
     let sim = sim(Device::Hfi1);
     let fabric = Held::new(&sim);
     let (descriptors, _) = fabric.resources();
-    let mut client = scenario(&sim, "channels").start();
-    client.wait_for_output("ready");
+    let _client = scenario(&sim, "channels").ready();
     fabric.wait_for_release((descriptors + 10, usize::MAX));
+}
+
+#[test]
+fn regions_count_against_the_locked_memory_limit_unless_that_is_off() {
+    for device in [Device::Efa, Device::Hfi1] {
+        scenario(&sim(device).unprivileged(), "memlock").succeeds();
+        scenario(&sim(device).unprivileged().set("memlock", "off"), "no_memlock").succeeds();
+    }
 }

@@ -18,23 +18,23 @@ fn assert_served(output: &Output, provider: Provider) {
     assert_eq!(is_ours, provider == Provider::Ferrule, "{output}");
 }
 
+fn direct() -> CProgram {
+    CProgram::new("tests/suite/fabric/c/direct.c").kit()
+}
+
 fn with_rpath() -> CProgram {
-    CProgram::new("tests/suite/fabric/c/direct.c")
-        .kit()
-        .flag("-Wl,--disable-new-dtags")
-        .release(Release::NEWEST)
+    direct().flag("-Wl,--disable-new-dtags").release(Release::NEWEST)
+}
+
+fn efa(provider: Provider) -> Sim {
+    Sim::new(Device::Efa).provider(provider)
 }
 
 #[test]
 fn a_program_that_links_libefa_gets_the_chosen_one_even_with_an_rpath_to_the_newest() {
-    for program in
-        [CProgram::new("tests/suite/fabric/c/direct.c").kit().build(), with_rpath().build()]
-    {
+    for program in [direct().build(), with_rpath().build()] {
         for provider in Provider::BOTH {
-            assert_served(
-                &Sim::new(Device::Efa).provider(provider).command(&program).succeeds(),
-                provider,
-            );
+            assert_served(&efa(provider).command(&program).succeeds(), provider);
         }
     }
 }
@@ -44,11 +44,7 @@ fn a_program_that_opens_the_newest_libibverbs_keeps_it_and_gets_the_chosen_provi
     let own = Release::NEWEST.prefix().join("lib/libibverbs.so.1");
     for library in [own.clone(), with_rpath().flag("-shared").build()] {
         for provider in Provider::BOTH {
-            let output = Sim::new(Device::Efa)
-                .provider(provider)
-                .command(program("late"))
-                .arg(&library)
-                .succeeds();
+            let output = efa(provider).command(program("late")).arg(&library).succeeds();
             assert_eq!(reported(&output, "libibverbs"), own.canonicalize().unwrap());
             assert!(reported(&output, "poll").ends_with("libferrule-shim.so"), "{output}");
             assert_served(&output, provider);
@@ -58,35 +54,24 @@ fn a_program_that_opens_the_newest_libibverbs_keeps_it_and_gets_the_chosen_provi
 
 #[test]
 fn the_innermost_run_chooses_the_provider() {
-    let program = CProgram::new("tests/suite/fabric/c/direct.c").kit().build();
-    let inner = ["run", "--provider", "system", "--sim", "efa"];
-    assert_served(
-        &Sim::new(Device::Efa).command(paths::ferrule()).args(inner).arg(program).succeeds(),
-        Provider::System,
-    );
+    let mut outer = efa(Provider::Ferrule).command(paths::ferrule());
+    let output = outer.words("run --provider system --sim efa").arg(direct().build()).succeeds();
+    assert_served(&output, Provider::System);
 }
 
 #[test]
 fn the_newest_release_is_served_from_a_path_with_a_space() {
     let (prefix, sim) = (tempfile::TempDir::with_prefix("a b").unwrap(), Sim::new(Device::Efa));
-    Command::new("cp")
-        .arg("-RP")
-        .args([paths::built("bin"), paths::built("lib")])
-        .arg(prefix.path())
-        .succeeds();
+    let build = [paths::built("bin"), paths::built("lib")];
+    Command::new("cp").arg("-RP").args(build).arg(prefix.path()).succeeds();
     let mut moved = Command::new(prefix.path().join("bin/ferrule"));
     let output = moved.args(sim.command(with_rpath().build()).get_args()).succeeds();
-    assert!(
-        reported(&output, "provider").starts_with(prefix.path().canonicalize().unwrap())
-            && output.stderr.is_empty(),
-        "{output}"
-    );
+    let is_moved = reported(&output, "provider").starts_with(prefix.path().canonicalize().unwrap());
+    assert!(is_moved && output.stderr.is_empty(), "{output}");
 }
 
 #[test]
 fn valgrind_finds_nothing_that_the_simulator_put_there() {
-    let program = CProgram::new("tests/suite/fabric/c/direct.c").kit().build();
-    let output =
-        Sim::new(Device::Efa).line("valgrind -q --error-exitcode=9").arg(program).succeeds();
-    assert_served(&output, Provider::Ferrule);
+    let mut valgrind = efa(Provider::Ferrule).line("valgrind -q --error-exitcode=9");
+    assert_served(&valgrind.arg(direct().build()).succeeds(), Provider::Ferrule);
 }

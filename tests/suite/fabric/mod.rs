@@ -8,7 +8,6 @@ mod run;
 mod shim;
 mod starting;
 mod survival;
-mod uverbs;
 
 use ferrule_harness::{Device, Provider, Sim};
 

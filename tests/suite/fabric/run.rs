@@ -47,9 +47,8 @@ fn without_its_libraries_it_says_which_is_missing_and_how_to_get_it() {
     let bin = prefix.path().join("bin");
     Command::new("cp").arg("-R").arg(paths::built("bin")).arg(&bin).succeeds();
     for (provider, library) in [("ferrule", "libefa.so.1"), ("system", "libferrule-shim.so")] {
-        let output = Command::new(bin.join("ferrule"))
-            .args(["run", "--sim", "efa", "--provider", provider, "true"])
-            .finishes();
+        let line = format!("run --sim efa --provider {provider} true");
+        let output = Command::new(bin.join("ferrule")).words(&line).finishes();
         assert_one_line(output.says("make install"), library);
     }
 }
@@ -58,10 +57,8 @@ fn without_its_libraries_it_says_which_is_missing_and_how_to_get_it() {
 fn streams_status_and_signals_are_the_programs_own() {
     let sim = sim(Device::Hfi1);
     let output = sim.command("sh").args(["-c", "echo out; echo err >&2; exit 7"]).finishes();
-    assert_eq!(
-        (&*output.stdout, &*output.stderr, output.status.code()),
-        ("out\n", "err\n", Some(7))
-    );
+    assert_eq!([&output.stdout, &output.stderr], ["out\n", "err\n"]);
+    assert_eq!(output.status.code(), Some(7));
 
     let mut sleeper = sim.command("sh").args(["-c", "echo $$; exec sleep 600"]).start();
     sleeper.wait_for_output("\n");
@@ -74,13 +71,8 @@ fn streams_status_and_signals_are_the_programs_own() {
 fn a_signal_is_ignored_exactly_if_the_caller_ignored_it() {
     for trap in ["trap '' PIPE CHLD USR1", ":"] {
         let show = |run: &Command| {
-            let mut shell = Command::new("bash");
-            shell.args([
-                "-c",
-                &format!("{trap}; exec \"$@\" grep SigIgn /proc/self/status"),
-                "bash",
-            ]);
-            shell.arg(run.get_program()).args(run.get_args()).succeeds().stdout
+            let script = format!("{trap}; exec \"$@\" grep SigIgn /proc/self/status");
+            Command::new("bash").args(["-c", &script, "bash"]).around(run).succeeds().stdout
         };
         assert_eq!(show(&sim(Device::Hfi1).command("env")), show(&Command::new("env")));
     }
@@ -90,7 +82,7 @@ fn a_signal_is_ignored_exactly_if_the_caller_ignored_it() {
 fn a_sandbox_that_forbids_the_simulators_copies_is_reported_at_the_start() {
     let run = sim(Device::Efa).command("true");
     let mut sandbox = Command::new(super::held::program("sandbox"));
-    assert_one_line(sandbox.arg(run.get_program()).args(run.get_args()).finishes(), "SYS_PTRACE");
+    assert_one_line(sandbox.around(&run).finishes(), "SYS_PTRACE");
 }
 
 #[test]
@@ -108,11 +100,9 @@ fn an_existing_preload_stays_first() {
 
 #[test]
 fn devices_are_numbered_as_the_kernel_numbers_them() {
-    for (device, last) in
-        [(Device::Efa, "efa_63"), (Device::Hfi1, "hfi1_63"), (Device::Qib, "qib63")]
-    {
-        let output =
-            sim(device).option("--devices", 64).command("ibv_devices").succeeds().says(last);
+    let last_names = [(Device::Efa, "efa_63"), (Device::Hfi1, "hfi1_63"), (Device::Qib, "qib63")];
+    for (device, last) in last_names {
+        let output = sim(device).option("--devices", 64).line("ibv_devices").succeeds().says(last);
         assert_eq!(output.stdout.lines().count(), 2 + 64, "{output}");
         assert!(output.stdout.lines().nth(2).unwrap().contains(device.name()), "{output}");
     }

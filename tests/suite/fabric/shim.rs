@@ -29,28 +29,22 @@ const MAKEFILE: &str =
 
 #[test]
 fn shells_python_and_make_behave_as_without_it() {
-    for words in [
-        ["sh", "-c", SHELL],
-        ["bash", "-c", SHELL],
-        ["python3", "-c", PYTHON],
-        ["make", "-j2", "all"],
+    for (program, arguments) in [
+        ("sh", ["-c", SHELL]),
+        ("bash", ["-c", SHELL]),
+        ("python3", ["-c", PYTHON]),
+        ("make", ["-j2", "all"]),
     ] {
         let outcome = |mut command: Command| {
             let folder = tempfile::tempdir().unwrap();
             std::fs::write(folder.path().join("Makefile"), MAKEFILE).unwrap();
-            let output = command
-                .args(&words[1..])
-                .current_dir(folder.path())
-                .env_remove("MAKEFLAGS")
-                .env_remove("MAKELEVEL")
-                .finishes();
+            command.args(arguments).current_dir(folder.path());
+            let output = command.env_remove("MAKEFLAGS").env_remove("MAKELEVEL").finishes();
             assert!(output.stdout.lines().count() >= 2, "{output}");
             (output.status, output.stdout, output.stderr)
         };
-        assert_eq!(
-            outcome(ferrule_harness::Sim::new(Device::Efa).command(words[0])),
-            outcome(Command::new(words[0]))
-        );
+        let simulated = ferrule_harness::Sim::new(Device::Efa).command(program);
+        assert_eq!(outcome(simulated), outcome(Command::new(program)));
     }
 }
 
@@ -88,22 +82,14 @@ fn a_process_that_is_not_dumpable_is_told_so_in_one_line() {
 
 #[test]
 fn programs_built_with_other_forms_of_libcs_calls_work() {
-    let fortified = CProgram::new("tests/suite/fabric/scenarios/descriptors.c")
-        .kit()
-        .flag("-D_FORTIFY_SOURCE=2")
-        .flag("-D_FILE_OFFSET_BITS=64");
-    sim(Device::Efa)
-        .command(fortified.build())
-        .arg("a_duplicate_of_a_device_is_the_device")
-        .succeeds();
+    let program = CProgram::new("tests/suite/fabric/scenarios/descriptors.c").kit();
+    let fortified = program.flag("-D_FORTIFY_SOURCE=2").flag("-D_FILE_OFFSET_BITS=64").build();
+    sim(Device::Efa).command(fortified).arg("a_duplicate_of_a_device_is_the_device").succeeds();
 }
 
 /// conda-forge builds against a glibc that has only `__xstat`.
 #[test]
 fn the_newest_releases_programs_find_the_devices_by_an_old_glibcs_calls() {
-    sim(Device::Hfi1)
-        .release(Release::NEWEST)
-        .command("ibv_devinfo")
-        .succeeds()
-        .says("PORT_ACTIVE");
+    let sim = sim(Device::Hfi1).release(Release::NEWEST);
+    sim.command("ibv_devinfo").succeeds().says("PORT_ACTIVE");
 }

@@ -4,18 +4,12 @@ use std::io::Write;
 use std::os::unix::net::UnixStream;
 
 use super::held::{Held, scenario};
-use ferrule_harness::{Device, Run, Running, Sim};
+use ferrule_harness::{Device, Run, Sim, tests};
 use ferrule_protocol::{Hello, SOCKET, VERSION, role};
 use rustix::process::{Signal, kill_process};
 use zerocopy::IntoBytes;
 
 use super::sim;
-
-fn ready(sim: &Sim, name: &str) -> Running {
-    let mut program = scenario(sim, name).start();
-    program.wait_for_output("ready");
-    program
-}
 
 /// Runs a scenario, and checks that the daemon is left with nothing of it.
 fn leaves_nothing(device: Device, name: &str) {
@@ -26,19 +20,12 @@ fn leaves_nothing(device: Device, name: &str) {
     fabric.wait_for_release(before);
 }
 
-#[test]
-fn the_peers_of_two_hundred_killed_clients_run_out_of_retries() {
-    leaves_nothing(Device::Hfi1, "kill_peers");
-}
-
-#[test]
-fn two_hundred_clients_killed_at_any_moment_go_unnoticed() {
-    leaves_nothing(Device::Efa, "kill_strangers");
-}
-
-#[test]
-fn the_next_program_with_a_clients_pid_is_never_touched() {
-    leaves_nothing(Device::Hfi1, "same_pid");
+tests! {
+    the_peers_of_two_hundred_killed_clients_run_out_of_retries:
+        leaves_nothing(Device::Hfi1, "kill_peers");
+    two_hundred_clients_killed_at_any_moment_go_unnoticed:
+        leaves_nothing(Device::Efa, "kill_strangers");
+    the_next_program_with_a_clients_pid_is_never_touched: leaves_nothing(Device::Hfi1, "same_pid");
 }
 
 #[test]
@@ -46,7 +33,7 @@ fn when_the_daemon_is_killed_clients_get_errors_and_the_next_run_starts_cleanly(
     for device in [Device::Efa, Device::Hfi1] {
         let sim = sim(device);
         let fabric = Held::new(&sim);
-        let clients = [ready(&sim, "orphaned"), ready(&sim, "orphaned_in_a_command")];
+        let clients = ["orphaned", "orphaned_in_a_command"].map(|it| scenario(&sim, it).ready());
         kill_process(fabric.daemon, Signal::KILL).unwrap();
         for client in clients {
             client.wait().success();
@@ -59,7 +46,7 @@ fn beside_a_bystander(device: Device, mischief: impl FnOnce(&Sim, &Held)) {
     let sim = sim(device);
     let fabric = Held::new(&sim);
     let before = fabric.resources();
-    let bystander = ready(&sim, "bystander");
+    let bystander = scenario(&sim, "bystander").ready();
     mischief(&sim, &fabric);
     bystander.signal(Signal::TERM);
     bystander.wait().success();

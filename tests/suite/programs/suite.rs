@@ -1,7 +1,7 @@
 //! rdma-core's own test suite on the simulator.
 
 use ferrule_harness::pyverbs::{self, Suite};
-use ferrule_harness::{Device, Provider};
+use ferrule_harness::{Device, Provider, tests};
 
 fn compare_providers(device: Device) {
     let [reference, ours] =
@@ -12,17 +12,8 @@ fn compare_providers(device: Device) {
     }
 }
 
-#[test]
-fn ours_passes_all_that_the_c_provider_passes_on_efa() {
-    compare_providers(Device::Efa);
-}
-
-#[test]
-fn ours_passes_more_than_the_c_provider_on_hfi1() {
-    compare_providers(Device::Hfi1);
-}
-
-#[test]
-fn ours_passes_more_than_the_c_provider_on_qib() {
-    compare_providers(Device::Qib);
+tests! {
+    ours_passes_all_that_the_c_provider_passes_on_efa: compare_providers(Device::Efa);
+    ours_passes_more_than_the_c_provider_on_hfi1: compare_providers(Device::Hfi1);
+    ours_passes_more_than_the_c_provider_on_qib: compare_providers(Device::Qib);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ferrule_harness::rdmavt::{Transcript, program};
-use ferrule_harness::{Device, Provider, Run, Sim, paths};
+use ferrule_harness::{Device, Provider, Run, Sim, paths, tests};
 
 fn matches_the_kernel(device: Device) {
     for provider in Provider::BOTH {
@@ -14,14 +14,9 @@ fn matches_the_kernel(device: Device) {
     }
 }
 
-#[test]
-fn hfi1_matches_the_kernel() {
-    matches_the_kernel(Device::Hfi1);
-}
-
-#[test]
-fn qib_matches_the_kernel() {
-    matches_the_kernel(Device::Qib);
+tests! {
+    hfi1_matches_the_kernel: matches_the_kernel(Device::Hfi1);
+    qib_matches_the_kernel: matches_the_kernel(Device::Qib);
 }
 
 #[test]

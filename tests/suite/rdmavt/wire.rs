@@ -21,10 +21,8 @@ fn every_transport_works_between_two_devices() {
         let Pair { server, .. } = pair(&sim, line);
         assert!(!server.stdout.contains("invalid data"), "{server}");
         // perftest and the pingpongs pad a LID differently.
-        assert!(
-            ["LID 0x02", "LID 0x0002"].iter().any(|lid| server.stdout.contains(lid)),
-            "{server}"
-        );
+        let has_lid = ["LID 0x02", "LID 0x0002"].iter().any(|lid| server.stdout.contains(lid));
+        assert!(has_lid, "{server}");
     }
 }
 
@@ -35,10 +33,8 @@ fn rc_pingpong_between_two_devices_keeps_its_data_at_one_percent_loss() {
     let sim = Sim::new(Device::Hfi1).option("--devices", 2);
     // Keeps the fabric, and so its counters, after the pair has ended.
     let lossy = sim.clone().option("--fault", "drop rx opcode=0 mask=0xf0 probability=1%");
-    let mut holder = lossy.command("sh").args(["-c", "echo ready; exec sleep 600"]).start();
-    holder.wait_for_output("ready");
-    let Pair { server, .. } = pair(&sim, "ibv_rc_pingpong -c -n 500");
-    assert!(!server.says("500 iters").stdout.contains("invalid data"));
+    let _holder = lossy.line("sh -c").arg("echo ready; exec sleep 600").ready();
+    pair(&sim, "ibv_rc_pingpong -c -n 500").assert_pingponged(500);
 
     for counter in ["RcTimeOut", "SeqNak"] {
         let script = format!("cat /sys/class/infiniband/*/ports/1/hw_counters/{counter}");

@@ -34,10 +34,8 @@ fn n_sends_of_s_bytes_count_as_n_and_n_times_s_on_the_right_devices() {
 #[test]
 fn rdma_reads_count_at_the_reader_and_at_the_responder() {
     let sim = Sim::new(Device::Efa).option("--devices", 2);
-    let output = run_steps(
-        &sim,
-        &format!("srd+ex; read 5 100000; sent 5; spoil-rkey; read 1 8; sent 1; {STAT}"),
-    );
+    let script = format!("srd+ex; read 5 100000; sent 5; spoil-rkey; read 1 8; sent 1; {STAT}");
+    let output = run_steps(&sim, &script);
     assert_eq!(output.counter("/0/ports/0/hw_counters/rdma_read_bytes"), [500_000]);
     assert_eq!(output.counter("/0/ports/0/hw_counters/rdma_read_wr_err"), [1]);
     assert_eq!(output.counter("/1/ports/0/hw_counters/rdma_read_resp_bytes"), [500_000]);

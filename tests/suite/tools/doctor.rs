@@ -21,19 +21,25 @@ impl Findings {
         Self::printed(&command.args(["doctor", "--json"]).finishes())
     }
 
+    fn inside(sim: &Sim) -> Self {
+        Self::of(&mut inside(sim))
+    }
+
     fn printed(output: &Output) -> Self {
         let report = Lines::parse(&output.stdout).0.pop().unwrap_or_else(|| panic!("{output}"));
         let findings = report["findings"].as_array().unwrap().clone();
         let works = findings.iter().all(|finding| finding["level"] != "error");
-        assert_eq!(
-            (output.status.code(), &report["works"]),
-            (Some(i32::from(!works)), &works.into())
-        );
-        assert!(
-            findings.iter().all(|it| it["remedy"].is_string() == (it["level"] != "ok")),
-            "{output}"
-        );
+        assert_eq!(output.status.code(), Some(i32::from(!works)), "{output}");
+        assert_eq!(report["works"], works, "{output}");
+        for finding in &findings {
+            assert_eq!(finding["remedy"].is_string(), finding["level"] != "ok", "{output}");
+        }
         Self(findings)
+    }
+
+    #[track_caller]
+    fn ok(&self, check: &str, words: &[&str]) -> &Self {
+        self.has(check, "ok", words)
     }
 
     #[track_caller]
@@ -110,24 +116,18 @@ impl Installation {
 fn it_names_the_library_that_serves_each_device() {
     for device in Device::ALL {
         let ours = paths::built("lib").join(device.library()).canonicalize().unwrap();
-        Findings::of(&mut inside(&Sim::new(device))).has("libibverbs", "ok", &["rdma-core "]).has(
-            "device",
-            "ok",
-            &[device.name(), "ferrule's provider", ours.to_str().unwrap()],
-        );
-        Findings::of(&mut inside(&Sim::new(device).provider(Provider::System))).has(
-            "device",
-            "ok",
-            &[device.name(), "the C provider"],
-        );
+        Findings::inside(&Sim::new(device))
+            .ok("libibverbs", &["rdma-core "])
+            .ok("device", &[device.name(), "ferrule's provider", ours.to_str().unwrap()]);
+        let theirs = Findings::inside(&Sim::new(device).provider(Provider::System));
+        theirs.ok("device", &[device.name(), "the C provider"]);
     }
 }
 
 #[test]
 fn it_checks_a_running_fabric_by_name() {
     let sim = Sim::new(Device::Qib);
-    let mut holder = sim.command("sh").args(["-c", "echo ready; exec sleep 600"]).start();
-    holder.wait_for_output("ready");
+    let _holder = sim.line("sh -c").arg("echo ready; exec sleep 600").ready();
     sim.ferrule().args(["doctor", "--fabric", sim.fabric()]).finishes().says("qib0 opens");
 }
 
@@ -139,40 +139,31 @@ fn a_host_with_no_device_fails_and_is_pointed_to_the_simulator_which_runs() {
         command.env("SYSFS_PATH", empty.path());
         command
     };
-    Findings::of(&mut ferrule()).has("device", "error", &["no RDMA device", "--sim"]).has(
-        "simulator",
-        "ok",
-        &[],
-    );
-    ferrule().arg("doctor").finishes().failure().says("Remedy: ").says("RDMA will not work");
+    let findings = Findings::of(&mut ferrule());
+    findings.has("device", "error", &["no RDMA device", "--sim"]).ok("simulator", &[]);
+    ferrule().arg("doctor").fails().says("Remedy: ").says("RDMA will not work");
 }
 
 #[test]
 fn a_command_without_its_libraries_is_told_that_the_simulator_cannot_run() {
     let folder = TempDir::new().unwrap();
     Command::new("cp").arg(paths::ferrule()).arg(folder.path()).succeeds();
-    Findings::of(&mut Command::new(folder.path().join("ferrule"))).has(
-        "simulator",
-        "warning",
-        &["lib"],
-    );
+    let mut alone = Command::new(folder.path().join("ferrule"));
+    Findings::of(&mut alone).has("simulator", "warning", &["lib"]);
 }
 
 #[test]
 fn a_device_without_its_provider_gets_the_missing_piece_and_the_package() {
     let host = Installation::new();
-    host.examine(Device::Hfi1).has(
-        "device",
-        "error",
-        &["libhfi1verbs-rdmav", "is missing", "ibverbs-providers"],
-    );
+    let words = ["libhfi1verbs-rdmav", "is missing", "ibverbs-providers"];
+    host.examine(Device::Hfi1).has("device", "error", &words);
     host.install("hfi1verbs", None);
     host.examine(Device::Hfi1).has("device", "error", &["driver hfi1verbs", "ibverbs-providers"]);
     host.name_driver("hfi1verbs");
     host.name_driver("gone");
     host.examine(Device::Hfi1)
-        .has("device", "ok", &["the C provider"])
-        .has("package", "ok", &["the C providers are active"])
+        .ok("device", &["the C provider"])
+        .ok("package", &["the C providers are active"])
         .has("driver-files", "warning", &["gone.driver", "libgone-rdmav", "ibverbs-providers"]);
 }
 
@@ -188,11 +179,9 @@ fn it_tells_whether_the_package_has_taken_over_and_whether_it_did_so_fully() {
     host.install("hfi1verbs", Some(&private(Device::Hfi1)));
     host.examine(Device::Hfi1).has("package", "warning", &["still get", "libefa", "ldconfig"]);
     private(Device::Efa);
-    host.examine(Device::Hfi1).has("package", "ok", &["ferrule's providers are active"]).has(
-        "device",
-        "ok",
-        &["ferrule's provider"],
-    );
+    let findings = host.examine(Device::Hfi1);
+    findings.ok("package", &["ferrule's providers are active"]);
+    findings.ok("device", &["ferrule's provider"]);
 }
 
 #[test]
@@ -215,10 +204,10 @@ fn when_one_of_several_devices_fails_to_open_the_others_work() {
     let sim = sim
         .option("--fault", "fail context device=hfi1_1 errno=EIO")
         .option("--fault", "link down device=hfi1_2");
-    Findings::of(&mut inside(&sim))
-        .has("device", "ok", &["hfi1_0"])
+    Findings::inside(&sim)
+        .ok("device", &["hfi1_0"])
         .has("device", "error", &["hfi1_1", "does not open"])
-        .has("device", "ok", &["hfi1_2"])
+        .ok("device", &["hfi1_2"])
         .has("port", "warning", &["hfi1_2 port 1 is DOWN"]);
 }
 
@@ -229,22 +218,16 @@ fn one_build_serves_the_newest_libibverbs_and_leaves_an_unknown_one_to_its_c_pro
         command.env("LD_LIBRARY_PATH", release.prefix().join("lib"));
         Findings::of(&mut command)
     };
-    with(Release::NEWEST).has("libibverbs", "ok", &["rdma-core 65"]).has(
-        "device",
-        "ok",
-        &["ferrule's provider"],
-    );
-    with(Release::Conda("28.9")).has("libibverbs", "warning", &["rdma-core 28", "36 to 65"]).has(
-        "device",
-        "ok",
-        &["the C provider"],
-    );
+    let [newest, unknown] = [Release::NEWEST, Release::Conda("28.9")].map(with);
+    newest.ok("libibverbs", &["rdma-core 65"]).ok("device", &["ferrule's provider"]);
+    unknown.has("libibverbs", "warning", &["rdma-core 28", "36 to 65"]);
+    unknown.ok("device", &["the C provider"]);
 }
 
 #[test]
 fn a_host_with_no_active_port_fails() {
     let sim = Sim::new(Device::Hfi1).option("--fault", "link down");
-    Findings::of(&mut inside(&sim)).has("port", "error", &["hfi1_0 port 1 is DOWN"]);
+    Findings::inside(&sim).has("port", "error", &["hfi1_0 port 1 is DOWN"]);
 }
 
 #[test]
@@ -253,25 +236,22 @@ fn it_sends_a_message_on_each_device_and_fails_if_none_arrives() {
         for provider in Provider::BOTH {
             let sim = Sim::new(device).provider(provider);
             let manager = if device == Device::Efa { "EFA has no" } else { "is there" };
-            Findings::of(&mut inside(&sim)).has("message", "ok", &[device.name()]).has(
-                "rdma-cm",
-                "ok",
-                &[manager],
-            );
+            let findings = Findings::inside(&sim);
+            findings.ok("message", &[device.name()]).ok("rdma-cm", &[manager]);
         }
     }
     let silent = Sim::new(Device::Efa).option("--fault", "drop");
-    Findings::of(&mut inside(&silent)).has("message", "error", &["efa_0", "never arrive"]);
+    Findings::inside(&silent).has("message", "error", &["efa_0", "never arrive"]);
     let full = Sim::new(Device::Qib).option("--fault", "fail qp errno=ENOMEM");
-    Findings::of(&mut inside(&full)).has("message", "error", &["ibv_create_qp: Cannot allocate"]);
+    Findings::inside(&full).has("message", "error", &["ibv_create_qp: Cannot allocate"]);
 }
 
 #[test]
 fn it_says_what_an_efa_has_and_lacks() {
     let sim = Sim::new(Device::Efa).set("rdma_write", "off");
-    Findings::of(&mut inside(&sim))
-        .has("features", "ok", &["has: RDMA read", "lacks: RDMA write"])
-        .has("rdma-cm", "ok", &["EFA has no connection manager"]);
+    Findings::inside(&sim)
+        .ok("features", &["has: RDMA read", "lacks: RDMA write"])
+        .ok("rdma-cm", &["EFA has no connection manager"]);
 }
 
 /// The findings of a doctor that listens on one device, and of one that calls it from another.
@@ -290,7 +270,7 @@ fn meeting(sim: Sim, devices: [&str; 2]) -> [Findings; 2] {
 #[test]
 fn two_doctors_exchange_messages_and_explain_silence() {
     for side in meeting(Sim::new(Device::Hfi1), ["hfi1_0", "HFI1_1"]) {
-        side.has("peer", "ok", &["both ways", "hfi1_0", "hfi1_1"]);
+        side.ok("peer", &["both ways", "hfi1_0", "hfi1_1"]);
     }
     let deaf = Sim::new(Device::Efa).option("--fault", "drop rx device=efa_1");
     let [listener, caller] = meeting(deaf, ["efa_0", "efa_1"]);

@@ -11,10 +11,8 @@ fn explain(line: &str) -> Output {
 
 fn codes(topic: &str) -> Vec<u32> {
     let list = explain(topic).success().stdout;
-    list.lines()
-        .skip(1)
-        .map(|line| line.split_whitespace().next().unwrap().parse().unwrap())
-        .collect()
+    let code = |line: &str| line.split_whitespace().next().unwrap().parse().unwrap();
+    list.lines().skip(1).map(code).collect()
 }
 
 #[test]
@@ -171,12 +169,10 @@ fn a_pasted_line_is_explained_whether_or_not_it_is_quoted() {
 #[test]
 fn a_text_with_several_meanings_lists_them_and_one_with_none_is_refused() {
     for text in ["13", "-13", "0xD", "Error: 13"] {
-        explain(text)
-            .success()
-            .says("several meanings")
-            .says("ferrule explain efa 13")
-            .says("ferrule explain wc 13")
-            .says("ferrule explain errno 13");
+        let output = explain(text).success().says("several meanings");
+        for topic in ["efa", "wc", "errno"] {
+            output.clone().says(&format!("ferrule explain {topic} 13"));
+        }
     }
     explain("bad_length").says("LOCAL_ERROR_BAD_LENGTH").says("REMOTE_ERROR_BAD_LENGTH");
     explain("status=0 vendor_err=0 all is well").failure().says("ferrule trace");
@@ -188,11 +184,8 @@ fn every_counter_of_every_device_is_explained() {
     for device in Device::ALL {
         let output = Sim::new(device).command(paths::ferrule()).args(["stat", "--json"]).succeeds();
         let device = &Lines::parse(&output.stdout).0[0]["devices"][0];
-        let groups = [
-            &device["hw_counters"],
-            &device["ports"][0]["hw_counters"],
-            &device["ports"][0]["counters"],
-        ];
+        let port = &device["ports"][0];
+        let groups = [&device["hw_counters"], &port["hw_counters"], &port["counters"]];
         let names: Vec<_> =
             groups.iter().flat_map(|group| group.as_object().unwrap().keys()).collect();
         assert!(!names.is_empty(), "{output}");

@@ -22,10 +22,7 @@ fn tool(sim: &Sim, line: &str) -> std::process::Command {
 
 /// Keeps the fabric running, and a trace of it, until the result is stopped.
 fn hold(sim: &Sim) -> ferrule_harness::Running {
-    let mut holder =
-        json_tracer(sim).args(["--", "sh", "-c", "echo ready; exec sleep 600"]).start();
-    holder.wait_for_output("ready");
-    holder
+    json_tracer(sim).words("-- sh -c").arg("echo ready; exec sleep 600").ready()
 }
 
 #[test]
@@ -35,13 +32,7 @@ fn a_pingpong_keeps_its_data_at_one_percent_loss_and_each_timeout_is_counted_and
         let holder = hold(&sim);
         // The last acknowledgement is spared: a side that has exited can't repeat it.
         tool(&sim, "fault add drop rx probability=1% times=10").succeeds();
-        let pair = Pair::of(|| sim.line("ibv_rc_pingpong -c -n 300"));
-        for side in pair.sides() {
-            assert!(
-                side.stdout.contains("300 iters") && !side.stdout.contains("invalid data"),
-                "{side}"
-            );
-        }
+        Pair::of(|| sim.line("ibv_rc_pingpong -c -n 300")).assert_pingponged(300);
         let stat = Lines::parse(&tool(&sim, "stat --json").succeeds().stdout);
         let rules = Lines::parse(&tool(&sim, "fault list --json").succeeds().stdout);
         holder.signal(rustix::process::Signal::TERM);
@@ -76,7 +67,7 @@ fn a_pingpong_at_total_loss_reports_that_its_retries_ran_out() {
     let line = format!("ibv_rc_pingpong -c -p {}", port.number());
     let mut server = sim.line(&line).start();
     server.wait_until("the server listens", |_| port.is_listening());
-    sim.line(&line).arg("127.0.0.1").finishes().failure().says("transport retry counter exceeded");
+    sim.line(&line).arg("127.0.0.1").fails().says("transport retry counter exceeded");
 }
 
 #[test]
@@ -108,10 +99,8 @@ fn a_stalled_engine_defers_times_out_leaves_the_wait_list_and_recovers() {
 #[test]
 fn a_timed_stall_ends_by_itself() {
     for (device, kind) in [(Device::Efa, "srd"), (Device::Qib, "rc")] {
-        let (_, trace) = trace_steps(
-            &faulty(device, "stall for=100ms"),
-            &format!("{kind}; recv 1 64; send 1 8; sent 1"),
-        );
+        let script = format!("{kind}; recv 1 64; send 1 8; sent 1");
+        let (_, trace) = trace_steps(&faulty(device, "stall for=100ms"), &script);
         assert!(number(&trace.row("SEND")["latency_ns"]["max"]) >= 100_000_000, "{device:?}");
     }
 }
@@ -136,10 +125,8 @@ fn unreliable_transports_lose_the_message() {
         );
         let (_, trace) = trace_steps(&sim, &script);
         let grh = if kind == "ud" { 40 } else { 0 };
-        assert_eq!(
-            [&trace.row("RECV")["bytes"], &trace.row("RECV")["outstanding"]],
-            [1 + 3 + 2 * grh, 2]
-        );
+        assert_eq!(trace.row("RECV")["bytes"], 1 + 3 + 2 * grh);
+        assert_eq!(trace.row("RECV")["outstanding"], 2);
     }
 }
 
@@ -220,10 +207,10 @@ fn a_bad_rule_is_refused_by_name_and_changes_nothing() {
         ("fault clear 1 99", "99"),
         ("fault link down qib0", "\"qib0\""),
     ] {
-        tool(&sim, line).finishes().failure().says(culprit);
+        tool(&sim, line).fails().says(culprit);
     }
     let two_rules = sim.clone().option("--fault", "stall").option("--fault", "drop device=efa_0");
-    assert_eq!(two_rules.line("echo started").finishes().failure().says("\"efa_0\"").stdout, "");
+    assert_eq!(two_rules.line("echo started").fails().says("\"efa_0\"").stdout, "");
     assert_eq!(tool(&sim, "fault list").succeeds().stdout, before);
 }
 
@@ -231,10 +218,9 @@ fn a_bad_rule_is_refused_by_name_and_changes_nothing() {
 fn a_runs_rules_end_with_it_while_the_fabric_lives_on() {
     let sim = Sim::new(Device::Hfi1);
     let script = "trap 'exec ibv_devinfo' USR1; echo ready; while sleep 0.02; do :; done";
-    let mut bystander = sim.command("sh").args(["-c", script]).start();
-    bystander.wait_for_output("ready");
+    let bystander = sim.line("sh -c").arg(script).ready();
     let faulty = sim.clone().option("--fault", "fail context").option("--fault", "link down");
-    faulty.line("ibv_devinfo").finishes().failure();
+    faulty.line("ibv_devinfo").fails();
     bystander.signal(rustix::process::Signal::USR1);
     bystander.wait().success().says("PORT_ACTIVE");
 }
@@ -242,6 +228,6 @@ fn a_runs_rules_end_with_it_while_the_fabric_lives_on() {
 #[test]
 fn without_a_fabric_the_message_says_so() {
     let sim = Sim::new(Device::Efa);
-    tool(&sim, "fault list").finishes().failure().says(sim.fabric());
-    sim.ferrule().args(["run", "--fault", "drop", "--", "true"]).finishes().failure().says("--sim");
+    tool(&sim, "fault list").fails().says(sim.fabric());
+    sim.ferrule().args(["run", "--fault", "drop", "--", "true"]).fails().says("--sim");
 }

@@ -12,11 +12,8 @@ const SUBCOMMANDS: [&str; 6] = ["run", "stat", "trace", "fault", "explain", "doc
 fn every_help_has_examples_and_the_version_names_the_supported_releases() {
     assert!(ferrule("--version").succeeds().stdout.contains("rdma-core 36 to 65"));
     for subcommand in SUBCOMMANDS {
-        let help = ferrule(subcommand).arg("--help").succeeds().stdout;
-        assert!(
-            help.contains("Examples:") && help.contains(&format!("  ferrule {subcommand} ")),
-            "{help}"
-        );
+        let help = ferrule(subcommand).arg("--help").succeeds();
+        help.says("Examples:").says(&format!("  ferrule {subcommand} "));
     }
 }
 
@@ -31,10 +28,8 @@ fn each_subcommand_gets_a_man_page_and_bash_completes_it() {
 
     let script = r#". "$0"; COMP_WORDS=(ferrule stat --prom); COMP_CWORD=2; _ferrule ferrule --prom stat; echo "${COMPREPLY[@]}""#;
     let completions = share.path().join("bash-completion/completions/ferrule");
-    assert_eq!(
-        Command::new("bash").args(["-c", script]).arg(completions).succeeds().stdout,
-        "--prometheus\n"
-    );
+    let completed = Command::new("bash").args(["-c", script]).arg(completions).succeeds();
+    assert_eq!(completed.stdout, "--prometheus\n");
 }
 
 /// Runs each `$` line, and expects the lines after it in its output, in order. In them, `...`
@@ -56,20 +51,14 @@ fn the_walkthrough_happens_as_written() {
         let (command, expected) = exchange.split_once('\n').unwrap_or((exchange, ""));
         let command = command.replace("--sim", &format!("--fabric {fabric} --sim"));
         let mut shell = Command::new("sh");
-        shell
-            .args(["-c", &format!("exec 2>&1; {command}")])
-            .current_dir(&folder)
-            .env("PATH", &path);
-        let output = shell.env_remove("LD_LIBRARY_PATH").finishes();
+        shell.args(["-c", &format!("exec 2>&1; {command}")]).current_dir(&folder);
+        let output = shell.env("PATH", &path).env_remove("LD_LIBRARY_PATH").finishes();
         assert!(!expected.trim().is_empty() || output.status.success(), "{output}");
         let actual = squeeze(&output.stdout);
-        expected.lines().flat_map(|line| line.split("...")).map(squeeze).fold(
-            &actual[..],
-            |rest, piece| {
-                let at =
-                    rest.find(&piece).unwrap_or_else(|| panic!("expected {piece:?}\n{output}"));
-                &rest[at + piece.len()..]
-            },
-        );
+        let mut rest = &actual[..];
+        for piece in expected.lines().flat_map(|line| line.split("...")).map(squeeze) {
+            rest =
+                rest.split_once(&piece).unwrap_or_else(|| panic!("expected {piece:?}\n{output}")).1;
+        }
     }
 }

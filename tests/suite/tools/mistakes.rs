@@ -57,7 +57,7 @@ fn the_provider_alone_names_the_field_at_fault_and_its_limit() {
         ),
     ] {
         let mut command = Sim::new(device).command(mistakes());
-        command.arg(mistake).env("VERBS_LOG_LEVEL", "1").finishes().failure().says(message);
+        command.arg(mistake).env("VERBS_LOG_LEVEL", "1").fails().says(message);
     }
 }
 
@@ -65,10 +65,8 @@ fn the_provider_alone_names_the_field_at_fault_and_its_limit() {
 fn a_providers_refusal_is_the_first_cause_in_a_trace_and_is_remembered_by_the_fabric() {
     let (sim, port) = (Sim::new(Device::Efa), Port::reserve());
     let _holder = hold(&sim);
-    let traced = summarised(&sim)
-        .args(["ibv_rc_pingpong", "-p", &port.number().to_string()])
-        .finishes()
-        .failure();
+    let traced =
+        summarised(&sim).args(["ibv_rc_pingpong", "-p", &port.number().to_string()]).fails();
     for said in [causes(&traced)[0], &recent(&sim)] {
         assert!(
             said.contains("efa_0: ibv_create_qp: EOPNOTSUPP: ") && said.contains("SRD"),
@@ -81,7 +79,7 @@ fn a_providers_refusal_is_the_first_cause_in_a_trace_and_is_remembered_by_the_fa
 #[test]
 fn a_trace_hears_the_provider_without_the_simulators_help() {
     let sim = Sim::new(Device::Hfi1).set("engine", "off");
-    let traced = summarised(&sim).arg(mistakes()).arg("path_mtu").finishes().failure();
+    let traced = summarised(&sim).arg(mistakes()).arg("path_mtu").fails();
     assert!(causes(&traced)[0].contains("ibv_modify_qp: EINVAL: RC QP"), "{traced}");
 }
 
@@ -141,7 +139,7 @@ fn a_pingpong_with_no_gid_or_a_wrong_one_is_told_the_option() {
         it.stderr().contains("a GID of zeros") && it.stderr().contains("-g 0")
     });
 
-    let traced = summarised(&sim).args(line.split(' ')).args(["-g", "3"]).finishes().failure();
+    let traced = summarised(&sim).args(line.split(' ')).args(["-g", "3"]).fails();
     assert!(causes(&traced)[0].contains("port 1 has no GID index 3"), "{traced}");
 }
 
@@ -150,7 +148,7 @@ fn a_program_that_needs_the_connection_manager_is_told_that_efa_has_none() {
     let port = Port::reserve();
     let mut command = summarised(&Sim::new(Device::Efa));
     command.args(["rping", "-c", "-a", "127.0.0.1", "-p", &port.number().to_string()]);
-    let traced = command.finishes().failure();
+    let traced = command.fails();
     assert!(
         causes(&traced)[0].contains("no connection manager for this: EFA has none"),
         "{traced}"

@@ -26,17 +26,11 @@ fn a_refused_call_logs_one_line_with_the_call_and_the_reason_and_only_when_asked
         let sim = Sim::new(device);
         let log = |level| {
             let stderr = scripted(&sim, script).env("VERBS_LOG_LEVEL", level).finishes().stderr;
-            stderr
-                .lines()
-                .filter(|line| line.starts_with("ferrule:"))
-                .map(String::from)
-                .collect::<Vec<_>>()
+            Vec::from_iter(stderr.lines().filter(|it| it.starts_with("ferrule:")).map(String::from))
         };
         let [line] = &log("1")[..] else { panic!("{script}: {:?}", log("1")) };
-        assert!(
-            words.iter().chain([&device.name()]).all(|word| line.contains(word)),
-            "{script}: {line}"
-        );
+        let has_words = words.iter().all(|word| line.contains(word));
+        assert!(has_words && line.contains(device.name()), "{script}: {line}");
         assert_eq!(log("0"), [""; 0]);
     }
 }
@@ -65,11 +59,8 @@ fn an_error_completion_is_traced_to_its_key_or_range() {
                 ["qpn", "status"].iter().all(|field| cause[field] == failed[field])
                     && cause["reason"].as_str().unwrap().contains(reason)
             };
-            assert!(
-                trace.events("cause").iter().any(explains),
-                "{device:?} {script}: {:#?}",
-                trace.with("status")
-            );
+            let is_explained = trace.events("cause").iter().any(explains);
+            assert!(is_explained, "{device:?} {script}: {:#?}", trace.with("status"));
         }
     }
 }
@@ -108,14 +99,14 @@ fn under_a_64_kib_limit_registration_fails_and_the_log_and_doctor_name_the_limit
         launcher
     };
     let message = std::io::Error::from_raw_os_error(ENOMEM as i32).to_string();
-    let output = with_steps(&sim, limited(), "rc").finishes().failure();
+    let output = with_steps(&sim, limited(), "rc").fails();
     output
         .says(message.split(" (").next().unwrap())
         .says("limit of 64 KiB")
         .says("ulimit -l unlimited");
 
     let ferrule = sim.ferrule().get_program().to_owned();
-    let output = limited().arg("sh").arg(ferrule).args(["doctor", "--json"]).finishes().failure();
+    let output = limited().arg("sh").arg(ferrule).args(["doctor", "--json"]).fails();
     assert_eq!(Lines::parse(&output.stdout).0[0]["works"], false);
     output.says("the limit is 64 KiB").says("ulimit -l unlimited");
 }

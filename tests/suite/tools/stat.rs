@@ -120,9 +120,9 @@ fn the_table_can_be_cut_to_one_device_and_to_what_has_happened() {
 
 #[test]
 fn a_missing_device_is_named_and_a_host_with_none_has_empty_metrics() {
-    stat_of(&foreign_tree(), &["efa_9"]).finishes().failure().says("\"efa_9\"");
+    stat_of(&foreign_tree(), &["efa_9"]).fails().says("\"efa_9\"");
     let empty = TempDir::new().unwrap();
-    stat_of(&empty, &[]).finishes().failure().says("no RDMA device");
+    stat_of(&empty, &[]).fails().says("no RDMA device");
     assert_eq!(stat_of(&empty, &["--prometheus"]).succeeds().stdout, "");
 }
 
@@ -133,11 +133,7 @@ fn the_newest_node_exporter_scrapes_our_file_cleanly_beside_its_own_collector() 
     fs::write(textfiles.path().join("rdma.prom"), &ours).unwrap();
     let address = format!("127.0.0.1:{}", port.number());
     let mut exporter = Command::new(debian::program("prometheus-node-exporter"));
-    exporter.args([
-        "--collector.disable-defaults",
-        "--collector.infiniband",
-        "--collector.textfile",
-    ]);
+    exporter.words("--collector.disable-defaults --collector.infiniband --collector.textfile");
     exporter.arg("--collector.textfile.directory").arg(textfiles.path());
     exporter.arg("--path.sysfs").arg(tree.path()).args(["--web.listen-address", &address]);
     let mut exporter = exporter.start();

@@ -39,18 +39,13 @@ fn every_post_and_completion_is_recorded_through_each_api_and_provider() {
         assert_eq!(trace.summary()["events"]["cq_enter"], 14, "{case}");
         assert_eq!(trace.summary()["lost"], 0, "{case}");
 
-        let receives = trace.summary()["qps"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|row| row["operation"] == "RECV");
+        let rows = trace.summary()["qps"].as_array().unwrap();
+        let receives = rows.iter().filter(|row| row["operation"] == "RECV");
         let sum = |sum: [u64; 3], row| std::array::from_fn(|index| sum[index] + totals(row)[index]);
         assert_eq!(receives.fold([0; 3], sum), [9, 2100, 2], "{case}");
         let completions = trace.events("completion");
-        assert!(
-            completions.len() == 14 && completions.iter().all(|it| number(&it["latency_ns"]) > 0),
-            "{case}"
-        );
+        assert_eq!(completions.len(), 14, "{case}");
+        assert!(completions.iter().all(|it| number(&it["latency_ns"]) > 0), "{case}");
         assert!(trace.numbers("time_ns", "time_ns").is_sorted(), "{case}");
     }
 }
@@ -76,10 +71,8 @@ fn a_requests_way_through_the_driver_shows_in_order() {
     let way = trace.with("wr_id");
     let names: Vec<_> = way.iter().map(|event| &event["event"]).collect();
     assert_eq!(names, ["post_send", "post", "send_completion", "cq_enter", "completion"]);
-    assert!(
-        way.iter().all(|event| event["opcode"] == "RDMA_READ" && event["length"] == 64),
-        "{way:#?}"
-    );
+    let is_the_read = |event: &&Value| event["opcode"] == "RDMA_READ" && event["length"] == 64;
+    assert!(way.iter().all(is_the_read), "{way:#?}");
 }
 
 #[test]
@@ -100,11 +93,8 @@ fn unsignalled_sends_count_once_a_later_one_completes() {
 #[test]
 fn an_ordinary_user_traces_an_unmodified_pair_of_programs() {
     let sim = Sim::new(Device::Hfi1).unprivileged();
-    let pair = Pair::of(|| {
-        let mut command = tracer(&sim, "--summary --format json --");
-        command.args(["ibv_rc_pingpong", "-n", "50", "-s", "1000"]);
-        command
-    });
+    let options = "--summary --format json -- ibv_rc_pingpong -n 50 -s 1000";
+    let pair = Pair::of(|| tracer(&sim, options));
     for side in pair.sides() {
         let trace = Lines::parse(&side.stderr);
         assert_eq!(trace.0.len(), 2, "a header and a summary\n{side}");
@@ -120,23 +110,17 @@ fn the_perfetto_timeline_has_a_span_for_each_request() {
     let (sim, file) = (Sim::new(Device::Efa), tempfile::NamedTempFile::new().unwrap());
     let mut launcher = tracer(&sim, "--format perfetto -o");
     launcher.arg(file.path());
-    with_steps(&sim, launcher, "srd; recv 4 64; send 3 8; sent 3; received 3")
-        .succeeds()
-        .says("REQUESTS");
+    let script = "srd; recv 4 64; send 3 8; sent 3; received 3";
+    with_steps(&sim, launcher, script).succeeds().says("REQUESTS");
     let timeline: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
-    let phase = |phase| {
-        timeline["traceEvents"].as_array().unwrap().iter().filter(move |it| it["ph"] == phase)
-    };
+    let events = timeline["traceEvents"].as_array().unwrap();
+    let phase = |phase| events.iter().filter(move |it| it["ph"] == phase);
     let mut statuses = Vec::new();
     for begin in phase("b") {
-        let [end] = phase("e").filter(|end| end["id2"] == begin["id2"]).collect::<Vec<_>>()[..]
-        else {
-            panic!("{begin} needs one end");
-        };
-        assert!(
-            end["name"] == begin["name"] && end["ts"].as_f64() > begin["ts"].as_f64(),
-            "{begin} {end}"
-        );
+        let ends: Vec<_> = phase("e").filter(|end| end["id2"] == begin["id2"]).collect();
+        let [end] = ends[..] else { panic!("{begin} needs one end") };
+        assert_eq!(end["name"], begin["name"]);
+        assert!(end["ts"].as_f64() > begin["ts"].as_f64(), "{begin} {end}");
         statuses.push(begin["args"]["status"].as_str().unwrap());
     }
     assert_eq!(statuses, [["SUCCESS"; 6].as_slice(), &["outstanding"]].concat());
@@ -164,8 +148,7 @@ fn streams_exit_status_and_signals_pass_through() {
     assert_eq!((output.stdout.as_str(), output.status.code()), ("out\n", Some(7)));
 
     let script = "trap 'exit 9' INT; echo ready; for _ in $(seq 6000); do sleep 0.02; done";
-    let mut running = tracer(&sim, "-- sh -c").arg(script).start();
-    running.wait_for_output("ready");
+    let running = tracer(&sim, "-- sh -c").arg(script).ready();
     running.signal(Signal::INT);
     assert_eq!(running.wait().says("Lost events: 0").status.code(), Some(9));
 }
@@ -213,9 +196,9 @@ fn past_the_size_limit_events_are_left_out_but_the_summary_is_whole() {
 #[test]
 fn an_unwritable_file_is_refused_before_the_program_starts_and_a_full_one_is_reported() {
     let sim = Sim::new(Device::Efa);
-    let refused = tracer(&sim, "-o /nonexistent/trace -- echo started").finishes().failure();
+    let refused = tracer(&sim, "-o /nonexistent/trace -- echo started").fails();
     assert_eq!(refused.says("/nonexistent/trace").stdout, "");
-    tracer(&sim, "-o /dev/full -- true").finishes().failure().says("the trace is incomplete");
+    tracer(&sim, "-o /dev/full -- true").fails().says("the trace is incomplete");
 }
 
 #[test]

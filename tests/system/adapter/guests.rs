@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use ferrule_guest::{Guest, Job};
-use ferrule_harness::{Device, Release, witness};
+use ferrule_harness::{Device, Release, efa_model, rdmavt, tests, witness};
 
 fn finds_no_news(device: Device, program: &Path, scenario: &str) {
     // Compiling here saves doing so under emulation.
@@ -18,12 +18,7 @@ fn finds_no_news(device: Device, program: &Path, scenario: &str) {
     println!("{}", output.says(&format!("same    {scenario}")).stdout);
 }
 
-#[test]
-fn efa() {
-    finds_no_news(Device::Efa, &ferrule_harness::efa_model::scenarios(Release::System), "datagram");
-}
-
-#[test]
-fn hfi1() {
-    finds_no_news(Device::Hfi1, &ferrule_harness::rdmavt::program(), "cq_notification");
+tests! {
+    efa: finds_no_news(Device::Efa, &efa_model::scenarios(Release::System), "datagram");
+    hfi1: finds_no_news(Device::Hfi1, &rdmavt::program(), "cq_notification");
 }

@@ -59,12 +59,8 @@ fn compare() -> Result<Report, String> {
     let mut report = Report::default();
     let last_efa = adapters.iter().rposition(|adapter| adapter.kind == Device::Efa);
     for (index, adapter) in adapters.iter().enumerate() {
-        println!(
-            "{}: {} beside {}",
-            adapter.name,
-            adapter.system.display(),
-            adapter.ferrule.display()
-        );
+        let Adapter { name, system, ferrule, .. } = adapter;
+        println!("{name}: {} beside {}", system.display(), ferrule.display());
         if choice.includes("description") {
             report.add(&describe(adapter));
         }

@@ -15,12 +15,7 @@ pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
             let output = command(provider, &program).args(["-d", &adapter.name, name]).finishes();
             if output.status.success() { output.stdout.trim_end().into() } else { outcome(&output) }
         });
-        let expected = recorded.each_ref().map(|transcript| transcript.scenarios()[name].clone());
-        report.add(&Comparison {
-            scenario: name.clone(),
-            system,
-            ferrule,
-            expected: Some(expected),
-        });
+        let expected = Some(recorded.each_ref().map(|it| it.scenarios()[name].clone()));
+        report.add(&Comparison { scenario: name.clone(), system, ferrule, expected });
     }
 }

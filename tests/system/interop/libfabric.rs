@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use super::{EFA_ONLY, on_loopback_only, stack};
-use ferrule_harness::{Device, Output, Pair, Port, Provider, Sim};
+use ferrule_harness::{Device, Output, Pair, Port, Provider, Sim, tests};
 
 /// An endpoint type, and the start of the report's row for the largest size that it must reach.
 type Mode = (&'static str, &'static str);
@@ -19,6 +19,13 @@ fn fabric(provider: Provider) -> Sim {
     Sim::new(Device::Efa).option("--devices", 2).provider(provider).witnessed()
 }
 
+/// `fi_pingpong` has options of its own for the port.
+fn pair(mut server: Command, mut client: Command) -> Pair {
+    let port = Port::reserve();
+    let number = port.number().to_string();
+    Pair::run(&port, server.args(["-B", &number]), client.args(["-P", &number, "127.0.0.1"]))
+}
+
 /// Runs a server and a client, each by a `launcher` of `sim`, and returns the client's output.
 fn pingpong(sim: &Sim, (options, largest): Mode, launcher: impl Fn() -> Command) -> Output {
     let side = |device| {
@@ -27,13 +34,7 @@ fn pingpong(sim: &Sim, (options, largest): Mode, launcher: impl Fn() -> Command)
         command.envs(EFA_ONLY).env("FI_EFA_IFACE", device);
         command
     };
-    let port = Port::reserve();
-    let number = port.number().to_string();
-    let pair = Pair::run(
-        &port,
-        side("efa_0").args(["-B", &number]),
-        side("efa_1").args(["-P", &number, "127.0.0.1"]),
-    );
+    let pair = pair(side("efa_0"), side("efa_1"));
     pair.sides().into_iter().for_each(|side| sim.assert_served(side));
     pair.client.says(largest)
 }
@@ -44,16 +45,6 @@ fn on_the_systems_libfabric(mode: Mode) {
             pingpong(&sim, mode, || sim.launcher("run"));
         }
     });
-}
-
-#[test]
-fn the_systems_libfabric_exchanges_datagrams() {
-    on_the_systems_libfabric(DATAGRAMS);
-}
-
-#[test]
-fn the_systems_libfabric_exchanges_reliable_messages() {
-    on_the_systems_libfabric(RELIABLE);
 }
 
 #[test]
@@ -68,15 +59,7 @@ fn the_verbs_provider_connects_on_hfi1_and_qib() {
                 let line = format!(
                     "env FI_UNIVERSE_SIZE=16 fi_pingpong -p verbs -e {endpoint} -c -I 10 -S 65536"
                 );
-                let side = || sim.line(&line);
-                let port = Port::reserve();
-                let number = port.number().to_string();
-                let pair = Pair::run(
-                    &port,
-                    side().args(["-B", &number]),
-                    side().args(["-P", &number, "127.0.0.1"]),
-                );
-                sim.assert_served(&pair.client.says("\n64k "));
+                sim.assert_served(&pair(sim.line(&line), sim.line(&line)).client.says("\n64k "));
             }
         }
     });
@@ -102,12 +85,9 @@ fn on_libfabric_2(is_direct: bool) {
     });
 }
 
-#[test]
-fn libfabric_2_posts_through_the_provider_with_its_direct_path_off() {
-    on_libfabric_2(false);
-}
-
-#[test]
-fn libfabric_2_drives_the_providers_raw_queues_with_its_direct_path_on() {
-    on_libfabric_2(true);
+tests! {
+    the_systems_libfabric_exchanges_datagrams: on_the_systems_libfabric(DATAGRAMS);
+    the_systems_libfabric_exchanges_reliable_messages: on_the_systems_libfabric(RELIABLE);
+    libfabric_2_posts_through_the_provider_with_its_direct_path_off: on_libfabric_2(false);
+    libfabric_2_drives_the_providers_raw_queues_with_its_direct_path_on: on_libfabric_2(true);
 }

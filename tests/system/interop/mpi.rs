@@ -1,7 +1,7 @@
 //! Four ranks of Open MPI, with every way between them but the simulated device taken away.
 
 use super::{EFA_ONLY, on_loopback_only, stack};
-use ferrule_harness::{CProgram, Device, Provider, Run, Sim};
+use ferrule_harness::{CProgram, Device, Provider, Run, Sim, tests};
 
 const RANKS: usize = 4;
 
@@ -46,17 +46,9 @@ fn mpi_runs_over_libfabric_on_efa() {
     }
 }
 
-#[test]
-fn mpi_runs_over_ucx_on_srd() {
-    collectives(Device::Efa, OVER_UCX, &[("UCX_TLS", "self,srd")]);
-}
-
-#[test]
-fn mpi_runs_over_ucx_on_rc_verbs() {
-    collectives(Device::Hfi1, OVER_UCX, &[("UCX_TLS", "self,rc_v")]);
-}
-
-#[test]
-fn mpi_runs_over_ucx_on_ud_verbs() {
-    collectives(Device::Hfi1, OVER_UCX, &[("UCX_TLS", "self,ud_verbs")]);
+tests! {
+    mpi_runs_over_ucx_on_srd: collectives(Device::Efa, OVER_UCX, &[("UCX_TLS", "self,srd")]);
+    mpi_runs_over_ucx_on_rc_verbs: collectives(Device::Hfi1, OVER_UCX, &[("UCX_TLS", "self,rc_v")]);
+    mpi_runs_over_ucx_on_ud_verbs:
+        collectives(Device::Hfi1, OVER_UCX, &[("UCX_TLS", "self,ud_verbs")]);
 }

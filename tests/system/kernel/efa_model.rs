@@ -6,7 +6,7 @@ use std::process::Command;
 use ferrule_guest::{Guest, Job, Kernel, command};
 use ferrule_harness::efa_model::{commands, scenarios};
 use ferrule_harness::scenario::Scenario;
-use ferrule_harness::{Device, Provider, Release, Run, Sim};
+use ferrule_harness::{Device, Provider, Release, Run, Sim, tests};
 
 /// The programs whose output the driver decides.
 fn transcripts(command: impl Fn(&Path) -> Command) -> [Command; 2] {
@@ -47,12 +47,9 @@ fn agrees_with_model(kernel: Kernel, release: &str, providers: &[Provider]) {
     }
 }
 
-#[test]
-fn linux_6_12_agrees_with_the_model() {
-    agrees_with_model(Kernel::Stable, "6.12", &[Provider::Ferrule]);
-}
-
-#[test]
-fn the_newest_linux_agrees_with_the_model() {
-    agrees_with_model(Kernel::Newest, "7.3", &Provider::BOTH);
+tests! {
+    linux_6_12_agrees_with_the_model:
+        agrees_with_model(Kernel::Stable, "6.12", &[Provider::Ferrule]);
+    the_newest_linux_agrees_with_the_model:
+        agrees_with_model(Kernel::Newest, "7.3", &Provider::BOTH);
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use ferrule_guest::{Guest, Job, Kernel, command};
 use ferrule_harness::pyverbs::{self, Results, Suite};
-use ferrule_harness::{Device, Output, Provider, traffic, witness};
+use ferrule_harness::{Device, Output, Provider, tests, traffic, witness};
 
 fn witnessed(provider: Provider, line: &str) -> Command {
     let mut words = line.split_whitespace();
@@ -67,22 +67,9 @@ fn compare_providers(device: Device, kernel: Kernel, suite: Suite) {
     pyverbs::on_simulator(suite, device, Provider::Ferrule).assert_covers(&ours);
 }
 
-#[test]
-fn efa_on_linux_6_12() {
-    compare_providers(Device::Efa, Kernel::Stable, Suite::System);
-}
-
-#[test]
-fn efa_on_the_newest_linux() {
-    compare_providers(Device::Efa, Kernel::Newest, Suite::Newest);
-}
-
-#[test]
-fn hfi1() {
-    compare_providers(Device::Hfi1, Kernel::Stable, Suite::System);
-}
-
-#[test]
-fn qib() {
-    compare_providers(Device::Qib, Kernel::Stable, Suite::System);
+tests! {
+    efa_on_linux_6_12: compare_providers(Device::Efa, Kernel::Stable, Suite::System);
+    efa_on_the_newest_linux: compare_providers(Device::Efa, Kernel::Newest, Suite::Newest);
+    hfi1: compare_providers(Device::Hfi1, Kernel::Stable, Suite::System);
+    qib: compare_providers(Device::Qib, Kernel::Stable, Suite::System);
 }

@@ -18,7 +18,7 @@ fn ferrule(options: &str, script: Option<&str>) -> Job {
 
 /// Has perf place the USDT probes of `provider`, and prints their hits while the test program runs.
 /// They are read from tracefs, because `perf record` takes long to start under emulation.
-fn probe(library: &str, provider: &str, steps: &[&str]) -> Job {
+fn probe(library: &str, provider: &str, script: &str) -> Job {
     const SCRIPT: &str = r#"
         set -e
         library=$0 provider=$1
@@ -29,7 +29,8 @@ fn probe(library: &str, provider: &str, steps: &[&str]) -> Job {
         cat /sys/kernel/tracing/trace"#;
     let mut command = Command::new("sh");
     command.args(["-c", SCRIPT]).arg(paths::built("lib").join(library)).arg(provider);
-    Job::new(command.arg(paths::ferrule()).args(["run", "--"]).arg(steps_program()).args(steps))
+    command.arg(paths::ferrule()).args(["run", "--"]).arg(steps_program());
+    Job::new(command.args(script.split("; ")))
 }
 
 /// The numbered argument of each hit of a probe.
@@ -48,11 +49,7 @@ fn on_rdmavt_the_trace_has_the_kernels_events_and_the_probes_fire() {
         Job::shell("ls /sys/kernel/tracing/instances"),
         ferrule("run", Some("rc; sh strace -e trace=sendto $FERRULE stat --json")),
         ferrule("doctor", None),
-        probe(
-            "libferrule-hfi1verbs.so",
-            "ferrule_rdmavt",
-            &["rc", "recv 3 64", "send 3 40", "sent 3"],
-        ),
+        probe("libferrule-hfi1verbs.so", "ferrule_rdmavt", "rc; recv 3 64; send 3 40; sent 3"),
     ];
     let outputs = Guest::new(Device::Hfi1).run(&jobs).into_iter().map(|output| output.success());
     let [traced, instances, stat, doctor, probed] = Vec::from_iter(outputs).try_into().unwrap();
@@ -66,26 +63,20 @@ fn on_rdmavt_the_trace_has_the_kernels_events_and_the_probes_fire() {
         let mut names: Vec<_> = way.clone().map(|event| event["event"].as_str().unwrap()).collect();
         // The kernel traces a completion after it has made it visible, so the poll may come first.
         names[2..].sort_unstable();
-        assert_eq!(
-            names,
-            ["post_send", "post", "completion", "cq_enter", "send_completion"],
-            "{traced}"
-        );
+        let expected = ["post_send", "post", "completion", "cq_enter", "send_completion"];
+        assert_eq!(names, expected, "{traced}");
         assert!(way.clone().all(|event| event["device"] == "hfi1_0" && event["opcode"] == "SEND"));
     }
     let posts = trace.events("post");
-    assert!(
-        posts.iter().all(|post| post["length"] == 40 && post["owner"] == trace.row("SEND")["pid"])
-    );
+    let pid = &trace.row("SEND")["pid"];
+    assert!(posts.iter().all(|post| post["length"] == 40 && post["owner"] == *pid));
     assert_eq!(number(&posts[2]["psn"]), 2);
     assert_eq!(instances.stdout, "", "the trace removes its tracefs instance");
 
     assert_eq!(Lines::parse(&stat.stdout).counter("/0/ports/0/state_id"), [4]);
     // The list of devices, and then this one's statistics and regions: the kernel takes all three.
-    assert!(
-        stat.stderr.matches("sendto(").count() == 3 && !stat.stderr.contains("refused"),
-        "{stat}"
-    );
+    assert_eq!(stat.stderr.matches("sendto(").count(), 3, "{stat}");
+    assert!(!stat.stderr.contains("refused"), "{stat}");
     doctor.says("hfi1_0 opens, and is served by the C provider");
     assert_eq!(arguments(&probed.stdout, "post_send", 2), [0, 1, 2], "{probed}");
 }
@@ -99,11 +90,7 @@ fn on_efa_stat_counts_exactly_and_the_probes_have_rdma_cores_arguments() {
         ferrule("trace --summary --format json", Some(&script)),
         ferrule("stat --prometheus", None),
         ferrule("run", Some("ud; sh $FERRULE doctor")),
-        probe(
-            "libefa.so.1",
-            "rdma_core_efa",
-            &["srd+ex", "recv 2 64", "send 2 40", "sent 2", "received 2"],
-        ),
+        probe("libefa.so.1", "rdma_core_efa", "srd+ex; recv 2 64; send 2 40; sent 2; received 2"),
     ];
     let outputs = Guest::new(Device::Efa).run(&jobs).into_iter().map(|output| output.success());
     let [counted, metrics, doctor, probed] = Vec::from_iter(outputs).try_into().unwrap();

@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use ferrule_harness::traffic;
 use ferrule_harness::{CProgram, Device, Pair, Provider, Release, Run, Sim, elf, paths};
+use ferrule_harness::{tests, traffic};
 
 /// Fails unless the programs of `sim` load release `version` of libibverbs.
 fn assert_loads(sim: &Sim, program: &str, version: &str) {
@@ -42,23 +42,14 @@ fn runs_everything(release: Release) {
     }
 }
 
-macro_rules! releases {
-    ($($name:ident: $release:expr,)+) => {$(
-        #[test]
-        fn $name() {
-            runs_everything($release);
-        }
-    )+};
-}
-
-releases! {
-    the_systems_release: Release::System,
-    release_54: Release::Conda("54"),
-    release_57: Release::Conda("57"),
-    release_61: Release::Conda("61"),
-    release_63_1: Release::Conda("63.1"),
-    release_64: Release::Conda("64"),
-    release_65: Release::Conda("65"),
+tests! {
+    the_systems_release: runs_everything(Release::System);
+    release_54: runs_everything(Release::Conda("54"));
+    release_57: runs_everything(Release::Conda("57"));
+    release_61: runs_everything(Release::Conda("61"));
+    release_63_1: runs_everything(Release::Conda("63.1"));
+    release_64: runs_everything(Release::Conda("64"));
+    release_65: runs_everything(Release::Conda("65"));
 }
 
 /// Amazon Linux 2023 and RHEL 9 have that glibc. A build made on a later Debian needs a later one.

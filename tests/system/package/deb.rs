@@ -140,7 +140,7 @@ fn a_refused_installation_is_undone() {
     let state = || (root.changes(), root.shell("dpkg-divert --list | sort").succeeds().stdout);
     let before = state();
 
-    root.shell("dpkg --install /tmp/deb/ferrule-providers_*").finishes().failure().says("clashes");
+    root.shell("dpkg --install /tmp/deb/ferrule-providers_*").fails().says("clashes");
     assert_eq!(state(), before);
 }
 

@@ -111,7 +111,7 @@ fn a_ctest_test_gets_its_options_and_arguments_unchanged_and_can_fail() {
 
     let mut ctest = Command::new("ctest");
     ctest.current_dir(project).env_remove("LD_LIBRARY_PATH").args(["--verbose", "-j4"]);
-    let output = ctest.finishes().failure().says("1 tests failed out of 4").says("fails (Failed)");
+    let output = ctest.fails().says("1 tests failed out of 4").says("fails (Failed)");
     let printed = |test: &str, text| {
         let mut lines = output.stdout.lines().filter(|line| !line.contains("Test command"));
         assert!(

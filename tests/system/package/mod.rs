@@ -34,14 +34,8 @@ pub fn assert_works(root: &ScratchRoot, prefix: &str) {
 
     let example = format!("{prefix}/share/doc/ferrule/examples/srd");
     let mut configure = root.command("cmake");
-    configure.args([
-        "-S",
-        &example,
-        "-B",
-        "/tmp/example",
-        &format!("-DCMAKE_PREFIX_PATH={prefix}"),
-    ]);
-    configure.succeeds();
+    configure.args(["-S", &example, "-B", "/tmp/example"]);
+    configure.arg(format!("-DCMAKE_PREFIX_PATH={prefix}")).succeeds();
     root.shell("cmake --build /tmp/example").succeeds();
     root.shell("cd /tmp/example && ctest --output-on-failure")
         .succeeds()

@@ -44,8 +44,7 @@ impl ScratchRoot {
         let folder = TempDir::with_prefix("ferrule-root-").expect("create a folder");
         let mut unshare = Command::new("unshare");
         unshare.args(["--mount", "--propagation=private", "sh", "-c", SET_UP, "set-up"]);
-        let mut holder = unshare.arg(folder.path()).arg(paths::repository()).start();
-        holder.wait_for_output("ready");
+        let holder = unshare.arg(folder.path()).arg(paths::repository()).ready();
 
         let root = Self { holder, folder };
         root.shell(r#"! test -e "$1/Makefile""#).arg(paths::repository()).succeeds();

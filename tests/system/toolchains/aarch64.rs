@@ -124,11 +124,6 @@ fn the_pingpongs_run_on_every_device() {
             command.args(options.split(' ')).args(["-c", "-n", "200", "-r", "64"]);
             command
         });
-        for side in pair.sides() {
-            assert!(
-                side.stdout.contains("200 iters") && !side.stdout.contains("invalid"),
-                "{side}"
-            );
-        }
+        pair.assert_pingponged(200);
     }
 }

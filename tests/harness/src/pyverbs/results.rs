@@ -73,9 +73,8 @@ impl Results {
 impl fmt::Display for Results {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{} of {} pass {}", self.passed().count(), self.tests.len(), self.label)?;
-        for (name, (outcome, reason)) in
-            self.tests.iter().filter(|(name, _)| !self.has_passed(name))
-        {
+        let others = self.tests.iter().filter(|(name, _)| !self.has_passed(name));
+        for (name, (outcome, reason)) in others {
             writeln!(f, "  {outcome} {name}: {reason}")?;
         }
         Ok(())

@@ -12,7 +12,6 @@ mod kernel;
 mod output;
 mod perfetto;
 mod requests;
-mod signals;
 mod summary;
 mod timeline;
 

@@ -7,4 +7,3 @@ mod context;
 mod hazards;
 mod queue_pairs;
 mod recorder;
-mod work_requests;

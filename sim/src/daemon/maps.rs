@@ -3,29 +3,15 @@
 //! Since Linux 6.11 the file answers a query about one address. Before, it must be read as far as
 //! that address, at a cost that grows with every queue that the process has.
 
-#![allow(unsafe_code)]
-
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::os::fd::AsRawFd;
 use std::path::Path;
 
-const PROCMAP_QUERY: u32 = 0xc068_6611;
+use super::sys::{MapQuery, query_map};
+
 const READABLE: u64 = 1;
 const WRITABLE: u64 = 1 << 1;
 const SHARED: u64 = 1 << 3;
-
-/// The start of `struct procmap_query`, which the kernel takes at any size.
-#[repr(C)]
-#[derive(Default)]
-struct Query {
-    size: u64,
-    query_flags: u64,
-    query_addr: u64,
-    vma_start: u64,
-    vma_end: u64,
-    vma_flags: u64,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Area {
@@ -37,19 +23,16 @@ pub struct Area {
 }
 
 impl Area {
+    fn new(start: u64, end: u64, [is_readable, is_writable, is_shared]: [bool; 3]) -> Self {
+        Self { start, end, is_readable, is_writable, is_shared }
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(3, |&byte| byte == b' ');
         let (start, end) = std::str::from_utf8(fields.next()?).ok()?.split_once('-')?;
-        let (start, end) =
-            (u64::from_str_radix(start, 16).ok()?, u64::from_str_radix(end, 16).ok()?);
+        let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).ok());
         let rights = fields.next()?;
-        Some(Self {
-            start,
-            end,
-            is_readable: rights.contains(&b'r'),
-            is_writable: rights.contains(&b'w'),
-            is_shared: rights.contains(&b's'),
-        })
+        Some(Self::new(start?, end?, b"rws".map(|letter| rights.contains(&letter))))
     }
 }
 
@@ -62,22 +45,13 @@ impl Maps {
 
     /// The area that holds `address`, which must be past those asked about before.
     pub fn area_at(&mut self, address: u64) -> io::Result<Option<Area>> {
-        let mut query =
-            Query { size: size_of::<Query>() as u64, query_addr: address, ..Default::default() };
-        // SAFETY: the kernel writes no more of the struct than its `size`.
-        if unsafe { libc::ioctl(self.0.get_ref().as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) }
-            == 0
-        {
-            let Query { vma_start: start, vma_end: end, vma_flags: flags, .. } = query;
-            return Ok(Some(Area {
-                start,
-                end,
-                is_readable: flags & READABLE != 0,
-                is_writable: flags & WRITABLE != 0,
-                is_shared: flags & SHARED != 0,
-            }));
-        }
-        self.scan_to(address)
+        let Some(MapQuery { vma_start, vma_end, vma_flags, .. }) =
+            query_map(self.0.get_ref(), address)
+        else {
+            return self.scan_to(address);
+        };
+        let rights = [READABLE, WRITABLE, SHARED].map(|flag| vma_flags & flag != 0);
+        Ok(Some(Area::new(vma_start, vma_end, rights)))
     }
 
     fn scan_to(&mut self, address: u64) -> io::Result<Option<Area>> {

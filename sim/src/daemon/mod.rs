@@ -4,7 +4,6 @@ mod closing;
 mod cm;
 mod control;
 mod descendants;
-mod detach;
 mod mailbox;
 mod maps;
 mod pace;
@@ -13,6 +12,7 @@ mod pinned;
 mod process;
 mod remote;
 mod stream;
+mod sys;
 
 use std::collections::{HashMap, VecDeque};
 use std::error::Error;
@@ -79,14 +79,14 @@ struct Daemon {
 ///
 /// The calling process exits at once. Standard error closes when the fabric is ready.
 pub fn serve(folder: &Path, settings: &Settings) -> Result<(), Box<dyn Error>> {
-    let stop = detach::detach()?;
+    let stop = sys::detach()?;
     let in_folder = |error| format!("{}: {error}", folder.display());
     let Some(folder) = Folder::claim(folder).map_err(in_folder)? else { return Ok(()) };
     let faults = Faults::new(settings.number(&SEED).unwrap_or_default());
     let core = Core::new(crate::models::build(settings, &faults)?, settings, &faults);
     let mut daemon = Daemon::new(folder.path(), settings, core, faults).map_err(in_folder)?;
     epoll::add(&daemon.epoll, &stop, EventData::new_u64(STOP), EventFlags::IN)?;
-    detach::release_starter()?;
+    sys::release_starter()?;
     // Nobody reads our stderr now, and the folder goes as we unwind.
     let mut last_words = folder.path().as_os_str().to_owned();
     last_words.push(".crash");

@@ -7,8 +7,6 @@
 //! The pid is really the first thread's id, and stops working if `main` leaves by `pthread_exit`.
 //! Any other thread then serves.
 
-#![allow(unsafe_code)]
-
 use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::io;
@@ -16,9 +14,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use libc::{iovec, pid_t};
+use libc::pid_t;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
+use super::sys;
 use crate::base::memory::{Memory, MemoryFault, stores};
 
 #[derive(Debug)]
@@ -27,10 +26,6 @@ pub struct RemoteMemory {
     thread: RefCell<(pid_t, PathBuf)>,
     sentinel: u64,
     is_gone: Cell<bool>,
-}
-
-fn piece(address: u64, len: usize) -> iovec {
-    iovec { iov_base: address as _, iov_len: len }
 }
 
 /// A process's ids, from the pid namespace that `/proc` shows down to its own. Ours may lie between.
@@ -54,7 +49,7 @@ impl RemoteMemory {
 
     /// Checks that this process is allowed to reach the other.
     pub fn probe(&self) -> io::Result<()> {
-        self.reach(|thread| self.put(thread, 0, &[])).map(drop)
+        self.reach(|thread| sys::write(thread, self.sentinel, 0, &[])).map(drop)
     }
 
     /// The id and the folder in `/proc` of a thread that is alive, if any is.
@@ -96,28 +91,6 @@ impl RemoteMemory {
         Err(error)
     }
 
-    /// Returns how many bytes were read after the sentinel. An error means that it was not reached.
-    fn get(&self, thread: pid_t, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
-        let mut scratch = 0u8;
-        let local =
-            [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
-        let remote = [piece(self.sentinel, 1), piece(address, bytes.len())];
-        // SAFETY: the local pieces are live and writable, and the kernel checks the remote ones.
-        moved(unsafe { libc::process_vm_readv(thread, local.as_ptr(), 2, remote.as_ptr(), 2, 0) })
-    }
-
-    /// As [`get`](Self::get).
-    fn put(&self, thread: pid_t, address: u64, bytes: &[u8]) -> io::Result<usize> {
-        let scratch = 0u8;
-        let local =
-            [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
-        let [head, words, rest, last] = stores(address, bytes.len())
-            .map(|part| piece(address.wrapping_add(part.start as u64), part.len()));
-        let remote = [piece(self.sentinel, 1), head, words, rest, last];
-        // SAFETY: the local pieces are live and only read, and the kernel checks the remote ones.
-        moved(unsafe { libc::process_vm_writev(thread, local.as_ptr(), 2, remote.as_ptr(), 5, 0) })
-    }
-
     fn check(&self, moved: io::Result<usize>, address: u64, len: usize) -> Result<(), MemoryFault> {
         match moved {
             Ok(moved) if moved == len => Ok(()),
@@ -128,20 +101,18 @@ impl RemoteMemory {
     }
 }
 
-fn moved(result: isize) -> io::Result<usize> {
-    usize::try_from(result - 1).map_err(|_| io::Error::last_os_error())
-}
-
 impl Memory for RemoteMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), MemoryFault> {
-        self.check(self.reach(|thread| self.get(thread, address, bytes)), address, bytes.len())
+        let moved = self.reach(|thread| sys::read(thread, self.sentinel, address, bytes));
+        self.check(moved, address, bytes.len())
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.check(self.reach(|thread| self.put(thread, address, bytes)), address, bytes.len())
+        let moved = self.reach(|thread| sys::write(thread, self.sentinel, address, bytes));
+        self.check(moved, address, bytes.len())
     }
 }
 
@@ -156,12 +127,11 @@ impl Memory for FileMemory {
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryFault> {
-        stores(address, bytes.len())
-            .into_iter()
-            .try_for_each(|part| {
-                self.0.write_all_at(&bytes[part.clone()], address + part.start as u64)
-            })
-            .map_err(|_| MemoryFault::Unmapped(address))
+        for part in stores(address, bytes.len()) {
+            let written = self.0.write_all_at(&bytes[part.clone()], address + part.start as u64);
+            written.map_err(|_| MemoryFault::Unmapped(address))?;
+        }
+        Ok(())
     }
 }
 
@@ -189,10 +159,8 @@ mod tests {
         let values =
             |bytes: &[AtomicU8]| bytes.iter().map(|byte| byte.load(SeqCst)).collect::<Vec<_>>();
         assert!(values(&to) == [vec![255; 3], values(&from[1..]), vec![255; 2]].concat());
-        assert!(matches!(
-            copy(&span(8), 0, &span(address(&to[0])), 0, len),
-            Err(CopyFault::Source(_))
-        ));
+        let faulted = copy(&span(8), 0, &span(address(&to[0])), 0, len);
+        assert!(matches!(faulted, Err(CopyFault::Source(_))));
     }
 
     #[test]

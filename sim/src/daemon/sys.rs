@@ -1,4 +1,4 @@
-//! Parting the daemon from the run that started it.
+//! The system calls for which the daemon has no safe binding.
 
 #![allow(unsafe_code)]
 
@@ -7,7 +7,10 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
+use libc::{iovec, pid_t};
 use rustix::process::{Resource, Rlimit, getrlimit, setpgid, setrlimit};
+
+use crate::base::memory::stores;
 
 fn checked(result: i32) -> io::Result<i32> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -61,4 +64,55 @@ pub fn release_starter() -> io::Result<()> {
     let null = File::options().write(true).open("/dev/null")?;
     // SAFETY: standard error stays open, on another file.
     checked(unsafe { libc::dup2(null.as_raw_fd(), libc::STDERR_FILENO) }).map(drop)
+}
+
+/// The start of `struct procmap_query`, which the kernel takes at any size.
+#[repr(C)]
+#[derive(Default)]
+pub struct MapQuery {
+    size: u64,
+    query_flags: u64,
+    query_addr: u64,
+    pub vma_start: u64,
+    pub vma_end: u64,
+    pub vma_flags: u64,
+}
+
+/// Asks `/proc/PID/maps` for the area that holds an address.
+pub fn query_map(maps: &File, query_addr: u64) -> Option<MapQuery> {
+    const PROCMAP_QUERY: u32 = 0xc068_6611;
+    let size = size_of::<MapQuery>() as u64;
+    let mut query = MapQuery { size, query_addr, ..Default::default() };
+    // SAFETY: the kernel writes no more of the struct than its `size`.
+    let result = unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) };
+    (result == 0).then_some(query)
+}
+
+fn piece(address: u64, len: usize) -> iovec {
+    iovec { iov_base: address as _, iov_len: len }
+}
+
+fn moved(result: isize) -> io::Result<usize> {
+    usize::try_from(result - 1).map_err(|_| io::Error::last_os_error())
+}
+
+/// Reads a thread's byte at `sentinel`, and then its memory at `address`. Returns how many bytes
+/// were read after the sentinel. An error means that it was not reached.
+pub fn read(thread: pid_t, sentinel: u64, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    let mut scratch = 0u8;
+    let local = [piece(&raw mut scratch as u64, 1), piece(bytes.as_mut_ptr() as u64, bytes.len())];
+    let remote = [piece(sentinel, 1), piece(address, bytes.len())];
+    // SAFETY: the local pieces are live and writable, and the kernel checks the remote ones.
+    moved(unsafe { libc::process_vm_readv(thread, local.as_ptr(), 2, remote.as_ptr(), 2, 0) })
+}
+
+/// As [`read`].
+pub fn write(thread: pid_t, sentinel: u64, address: u64, bytes: &[u8]) -> io::Result<usize> {
+    let scratch = 0u8;
+    let local = [piece(&raw const scratch as u64, 1), piece(bytes.as_ptr() as u64, bytes.len())];
+    let [head, words, rest, last] = stores(address, bytes.len())
+        .map(|part| piece(address.wrapping_add(part.start as u64), part.len()));
+    let remote = [piece(sentinel, 1), head, words, rest, last];
+    // SAFETY: the local pieces are live and only read, and the kernel checks the remote ones.
+    moved(unsafe { libc::process_vm_writev(thread, local.as_ptr(), 2, remote.as_ptr(), 5, 0) })
 }

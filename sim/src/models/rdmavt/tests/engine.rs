@@ -5,6 +5,7 @@ use std::time::Duration;
 use ferrule_abi::verbs::{QpState, QpType, WcStatus, WrOpcode};
 use ferrule_trace::Event;
 
+use super::connected;
 use super::rig::{OK, Rig};
 use crate::transport::engine::{DESCRIPTORS, WAIT};
 
@@ -17,8 +18,7 @@ fn waits(rig: &Rig) -> Vec<Event> {
 
 #[test]
 fn a_sender_defers_times_out_rejoins_and_recovers() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::RC);
+    let (mut rig, a, b) = connected(QpType::RC);
     rig.add_fault("stall");
     rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, RING_BYTES);
     for id in 2..=3 {

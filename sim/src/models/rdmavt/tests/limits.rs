@@ -3,6 +3,7 @@
 use ferrule_abi::uverbs::QpDest;
 use ferrule_abi::verbs::{QpState, QpType, SrqAttr, WcStatus, WrOpcode};
 
+use super::connected;
 use super::rig::{OK, Rig, qp_init};
 use crate::base::ids::NodeId;
 use crate::kernel::driver::{Progress, RecvWr};
@@ -53,8 +54,7 @@ fn service_levels_end_where_the_link_layers_do() {
 
 #[test]
 fn the_post_recv_command_flushes_in_error_and_corrupts_the_ring_otherwise() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::RC);
+    let (mut rig, a, b) = connected(QpType::RC);
     let by_command = |rig: &mut Rig, wr_id| {
         let request = RecvWr { wr_id, sg_list: &[] };
         rig.call(&b, |driver, call| driver.post_recv(call, b.qp, &[request]))

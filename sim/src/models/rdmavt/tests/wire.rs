@@ -6,6 +6,7 @@ use ferrule_abi::uverbs::QpDest;
 use ferrule_abi::verbs::{EventType, PortState, QpState, QpType, Sge, WcStatus, WrOpcode};
 use ferrule_trace::Event as Traced;
 
+use super::connected;
 use super::rig::{GUARD, OK, QKEY, Rig, target};
 use crate::base::host::{Event, Subject};
 use crate::base::ids::NodeId;
@@ -29,8 +30,7 @@ fn psns_advance_by_packets_and_wrap_at_24_bits() {
 
 #[test]
 fn a_message_is_cut_into_first_middle_and_last_packets() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::UC);
+    let (mut rig, a, b) = connected(QpType::UC);
     rig.add_fault("drop tx");
     rig.post(1, WrOpcode::SEND_WITH_IMM, &a, &b, 3073);
     rig.post(2, WrOpcode::RDMA_WRITE, &a, &b, 1024);
@@ -47,11 +47,8 @@ fn mismatched_psns_exhaust_the_retries_and_the_cause_names_both() {
         rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
         rig.finish();
         assert_eq!(a.results(), [(1, WcStatus::RETRY_EXC_ERR)]);
-        assert!(
-            rig.cause().ends_with(&format!("expects PSN {rq_psn:#x}, not 0x0")),
-            "{}",
-            rig.cause()
-        );
+        let cause = rig.cause();
+        assert!(cause.ends_with(&format!("expects PSN {rq_psn:#x}, not 0x0")), "{cause}");
     }
 }
 
@@ -76,10 +73,8 @@ fn total_loss_takes_retry_cnt_retries_then_flushes_the_rest() {
     rig.finish();
     assert_eq!(a.results(), [(1, WcStatus::RETRY_EXC_ERR), (9, FLUSHED), (2, FLUSHED)]);
     assert_eq!(rig.host.now, 4 * TIMEOUT);
-    assert_eq!(
-        [rig.counter(0, "RcTimeOut"), rig.counter(0, "RcResend"), rig.counter(1, "PktDrop")],
-        [4, 6, 8]
-    );
+    assert_eq!([rig.counter(0, "RcTimeOut"), rig.counter(0, "RcResend")], [4, 6]);
+    assert_eq!(rig.counter(1, "PktDrop"), 8);
     let timeout = Traced::RcTimeout { qpn: a.qp.0, psn: 0 };
     assert_eq!(rig.traced().iter().filter(|&&event| event == timeout).count(), 4);
     assert_eq!(rig.cause(), "no acknowledgement after 3 retries: a fault rule dropped packets");
@@ -92,8 +87,7 @@ fn a_gap_is_repaired_without_a_timeout() {
         (WrOpcode::RDMA_READ, "read_response_middle", "RdmaSeq"),
     ];
     for (opcode, packet, counter) in cases {
-        let mut rig = Rig::new("hfi1");
-        let (a, b) = rig.pair(QpType::RC);
+        let (mut rig, a, b) = connected(QpType::RC);
         rig.add_fault(&format!("drop rx opcode={packet} times=1"));
         rig.post(1, opcode, &a, &b, 5000);
         assert_eq!(rig.settle(), None);
@@ -104,8 +98,7 @@ fn a_gap_is_repaired_without_a_timeout() {
 
 #[test]
 fn a_lost_acknowledgement_does_not_deliver_a_send_twice() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::RC);
+    let (mut rig, a, b) = connected(QpType::RC);
     rig.add_fault("drop tx opcode=ack times=1");
     (8..10).for_each(|id| b.receive(id, b.sge(0, 8)));
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
@@ -117,8 +110,7 @@ fn a_lost_acknowledgement_does_not_deliver_a_send_twice() {
 
 #[test]
 fn a_later_acknowledgement_covers_a_lost_one() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::RC);
+    let (mut rig, a, b) = connected(QpType::RC);
     rig.add_fault("drop rx opcode=ack times=1");
     (1..=2).for_each(|id| rig.post(id, WrOpcode::RDMA_WRITE, &a, &b, 8));
     assert_eq!((rig.settle(), a.results()), (None, vec![(1, OK), (2, OK)]));
@@ -126,8 +118,7 @@ fn a_later_acknowledgement_covers_a_lost_one() {
 
 #[test]
 fn a_repeated_atomic_runs_once() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::RC);
+    let (mut rig, a, b) = connected(QpType::RC);
     b.memory.write(GUARD as usize, &41_u64);
     rig.add_fault("drop rx opcode=atomic_ack times=2");
     rig.post(1, WrOpcode::ATOMIC_FETCH_AND_ADD, &a, &b, 8);
@@ -148,8 +139,7 @@ fn a_missing_receive_costs_one_rnr_timer_for_each_retry() {
 
 #[test]
 fn uc_loses_a_message_with_a_gap_and_keeps_the_receive() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::UC);
+    let (mut rig, a, b) = connected(QpType::UC);
     rig.add_fault("drop rx opcode=send_middle times=1");
     (8..10).for_each(|id| b.receive(id, b.sge(0, 5000)));
     rig.post(1, WrOpcode::SEND, &a, &b, 4000);
@@ -161,21 +151,17 @@ fn uc_loses_a_message_with_a_gap_and_keeps_the_receive() {
 
 #[test]
 fn uc_drops_a_bad_write_and_both_qps_carry_on() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::UC);
+    let (mut rig, a, b) = connected(QpType::UC);
     let bad = target(WrOpcode::RDMA_WRITE, GUARD, Key(1));
     rig.try_post(&a, 1, WrOpcode::RDMA_WRITE, bad, &[a.sge(0, 8)]).unwrap();
-    assert_eq!(
-        (a.results(), QpState(rig.query(&b).qp_state.into())),
-        (vec![(1, OK)], QpState::RTS)
-    );
+    assert_eq!(a.results(), [(1, OK)]);
+    assert_eq!(QpState(rig.query(&b).qp_state.into()), QpState::RTS);
     assert_eq!(rig.counter(1, "PktDrop"), 1);
 }
 
 #[test]
 fn the_suppress_switch_keeps_spoiled_packets_out_of_the_drop_counter() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::UD);
+    let (mut rig, a, b) = connected(QpType::UD);
     b.receive(9, b.sge(0, 100));
     rig.add_fault("drop tx opcode=ud");
     rig.post(1, WrOpcode::SEND, &a, &b, 8);
@@ -214,8 +200,7 @@ fn a_departed_peer_on_the_same_port_fails_a_request_late_but_without_retries() {
 
 #[test]
 fn a_link_that_returns_in_time_loses_nothing() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::RC);
+    let (mut rig, a, b) = connected(QpType::RC);
     for (up, state) in
         [(false, PortState::DOWN), (false, PortState::DOWN), (true, PortState::ACTIVE)]
     {
@@ -232,8 +217,7 @@ fn a_link_that_returns_in_time_loses_nothing() {
 
 #[test]
 fn a_datagram_carries_its_route_and_reaches_members_on_every_device() {
-    let mut rig = Rig::new("hfi1");
-    let (a, b) = rig.pair(QpType::UD);
+    let (mut rig, a, b) = connected(QpType::UD);
     let (dgid, dlid) = ([0xff; 16], 0xc001);
     for end in [&a, &b] {
         rig.call(end, |driver, call| driver.attach_mcast(call, end.qp, dgid, dlid)).unwrap();
@@ -310,8 +294,7 @@ fn a_message_that_vanishes_or_waits_for_ever_is_traced_once_with_its_reason() {
         (QpType::RC, None, "the peer's QP 2 has no receive posted"),
     ];
     for (kind, room, words) in cases {
-        let mut rig = Rig::new("hfi1");
-        let (a, b) = rig.pair(kind);
+        let (mut rig, a, b) = connected(kind);
         // A rule that never matches still makes the message move packet by packet.
         rig.add_fault("drop rx opcode=rd");
         room.into_iter().for_each(|room| b.receive(9, b.sge(0, room)));
@@ -330,16 +313,13 @@ fn a_message_that_vanishes_or_waits_for_ever_is_traced_once_with_its_reason() {
 #[test]
 fn a_bad_buffer_is_not_blamed_on_an_earlier_request_whose_acknowledgement_was_lost() {
     for loses_key in [false, true] {
-        let mut rig = Rig::new("hfi1");
-        let (a, b) = rig.pair(QpType::RC);
+        let (mut rig, a, b) = connected(QpType::RC);
         let unmapped = Region { address: 1 << 40, ..rig.host.regions.get(a.key).unwrap().clone() };
         let key = rig.host.regions.insert(unmapped);
         rig.add_fault("drop opcode=rc_ack times=1");
         rig.post(1, WrOpcode::RDMA_WRITE, &a, &b, 8);
-        let (to, sge) = (
-            target(WrOpcode::RDMA_WRITE, GUARD, b.key),
-            Sge { addr: 1 << 40, length: 8, lkey: key.0 },
-        );
+        let to = target(WrOpcode::RDMA_WRITE, GUARD, b.key);
+        let sge = Sge { addr: 1 << 40, length: 8, lkey: key.0 };
         rig.try_post(&a, 2, WrOpcode::RDMA_WRITE, to, &[sge]).unwrap();
         if loses_key {
             rig.host.regions.remove(key);

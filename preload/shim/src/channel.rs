@@ -58,12 +58,8 @@ fn sentinel() -> Result<u64> {
         let hint = (1 << 44 | usize::from_ne_bytes(random) >> 20) & !(page - 1);
         // SAFETY: without `MAP_FIXED` nothing that exists is replaced; the advice is for the new page.
         let address = unsafe {
-            let address = mm::mmap_anonymous(
-                hint as _,
-                page,
-                ProtFlags::READ | ProtFlags::WRITE,
-                MapFlags::PRIVATE,
-            )?;
+            let access = ProtFlags::READ | ProtFlags::WRITE;
+            let address = mm::mmap_anonymous(hint as _, page, access, MapFlags::PRIVATE)?;
             mm::madvise(address, page, Advice::LinuxDontFork)?;
             address
         };

@@ -5,10 +5,8 @@
 use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 use std::ptr;
-use std::sync::atomic::{
-    AtomicU32,
-    Ordering::{Acquire, SeqCst},
-};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use std::time::Duration;
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Request, Store, daemon};
@@ -94,10 +92,9 @@ impl Mailbox {
     pub fn map(file: BorrowedFd) -> Result<Self> {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing that exists is replaced.
-        Ok(Self(
-            unsafe { mm::mmap(ptr::null_mut(), layout::LEN, access, MapFlags::SHARED, file, 0) }?
-                .cast(),
-        ))
+        let base =
+            unsafe { mm::mmap(ptr::null_mut(), layout::LEN, access, MapFlags::SHARED, file, 0) }?;
+        Ok(Self(base.cast()))
     }
 
     fn word(&self, offset: usize) -> &AtomicU32 {
@@ -147,15 +144,12 @@ impl Mailbox {
     /// No other exchange is under way. `payload_len` bytes at the request's address are readable, and
     /// the command there points only to memory that the kernel could be given to write.
     pub unsafe fn exchange(&self, socket: BorrowedFd, request: Request) -> Result<Reply> {
-        assert!(request.payload_len as usize <= layout::PAYLOAD_LEN);
+        let len = request.payload_len as usize;
+        assert!(len <= layout::PAYLOAD_LEN);
         // SAFETY: both places are inside the mapping, which the daemon leaves alone between requests.
         unsafe {
             self.0.add(layout::REQUEST).cast::<Request>().write(request);
-            copy(
-                request.address as *const u8,
-                self.0.add(layout::PAYLOAD),
-                request.payload_len as usize,
-            );
+            copy(request.address as *const u8, self.0.add(layout::PAYLOAD), len);
         }
         self.submit(socket)?;
 

@@ -79,12 +79,10 @@ impl Connection {
         let started = Instant::now();
         for attempt in 0.. {
             if let Some(connection) = Self::connect(name, role::HOLD)? {
-                return match connection.settings.contradiction(wanted) {
-                    Some(difference) => {
-                        Err(Error::Contradiction { name: name.clone(), difference })
-                    }
-                    None => Ok(connection),
+                let Some(difference) = connection.settings.contradiction(wanted) else {
+                    return Ok(connection);
                 };
+                return Err(Error::Contradiction { name: name.clone(), difference });
             }
             if started.elapsed() > PATIENCE {
                 break;
@@ -97,16 +95,15 @@ impl Connection {
     }
 
     fn connect(name: &FabricName, role: u32) -> Result<Option<Self>, Error> {
-        match Self::greet(name, role) {
-            Ok(connection) => Ok(Some(connection)),
-            Err(error) => match error.raw_os_error() {
-                Some(libc::ENOENT | libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => {
-                    Ok(None)
-                }
-                Some(libc::EPERM | libc::ENOSYS) => Err(Error::Forbidden(error)),
-                Some(libc::EPROTO) => Err(Error::OtherVersion(name.clone())),
-                _ => Err(Error::Io { name: name.clone(), error }),
-            },
+        let error = match Self::greet(name, role) {
+            Ok(connection) => return Ok(Some(connection)),
+            Err(error) => error,
+        };
+        match error.raw_os_error() {
+            Some(libc::ENOENT | libc::ECONNREFUSED | libc::ECONNRESET | libc::EPIPE) => Ok(None),
+            Some(libc::EPERM | libc::ENOSYS) => Err(Error::Forbidden(error)),
+            Some(libc::EPROTO) => Err(Error::OtherVersion(name.clone())),
+            _ => Err(Error::Io { name: name.clone(), error }),
         }
     }
 
@@ -114,12 +111,8 @@ impl Connection {
         let folder = name.folder();
         check_private(&folder)?;
         let mut sentinel = 0u8;
-        let hello = Hello {
-            version: VERSION,
-            role,
-            subject: 0,
-            sentinel: (&raw mut sentinel).expose_provenance() as u64,
-        };
+        let sentinel = (&raw mut sentinel).expose_provenance() as u64;
+        let hello = Hello { version: VERSION, role, subject: 0, sentinel };
         let mut stream = UnixStream::from(crate::connect(&folder, &hello)?.0);
         stream.set_read_timeout(Some(PATIENCE))?;
         let settings = serde_json::from_slice(&read_message(&mut stream)?)?;

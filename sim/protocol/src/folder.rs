@@ -72,10 +72,8 @@ fn runtime_base() -> PathBuf {
         path.is_absolute()
             && fs::metadata(path).is_ok_and(|status| status.uid() == geteuid().as_raw())
     };
-    std::env::var_os("XDG_RUNTIME_DIR")
-        .map(PathBuf::from)
-        .filter(is_own)
-        .unwrap_or_else(|| "/dev/shm".into())
+    let chosen = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+    chosen.filter(is_own).unwrap_or_else(|| "/dev/shm".into())
 }
 
 /// Fails unless `path` is a folder, not a link, that only this user can enter.
@@ -127,11 +125,9 @@ impl Folder {
         }
         for entry in fs::read_dir(path)? {
             let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                fs::remove_dir_all(entry.path())
-            } else {
-                fs::remove_file(entry.path())
-            }?;
+            let remove =
+                if entry.file_type()?.is_dir() { fs::remove_dir_all } else { fs::remove_file };
+            remove(entry.path())?;
         }
         Ok(Self { path: path.into(), _lock: lock })
     }

@@ -181,10 +181,8 @@ pub fn copy(
     let (from, to) = (start(source, source_offset), start(destination, destination_offset));
     BOUNCE.with_borrow_mut(|bounce| {
         // The buffer's words are the destination's, and so no chunk ends in the middle of one.
-        let bounce = {
-            let skipped = stopover(bounce.as_ptr().addr(), from, to);
-            &mut bounce[skipped..][..COPY_CHUNK]
-        };
+        let skipped = stopover(bounce.as_ptr().addr(), from, to);
+        let bounce = &mut bounce[skipped..][..COPY_CHUNK];
         let mut done = 0;
         while done < len {
             let room = &mut bounce[to.wrapping_add(done) as usize % WORD..];
@@ -204,10 +202,8 @@ mod tests {
     use super::*;
 
     fn spans(memory: &SharedMemory, pieces: &[(u64, u64)]) -> Vec<Span> {
-        pieces
-            .iter()
-            .map(|&(address, len)| Span { memory: Rc::new(memory.clone()), address, len })
-            .collect()
+        let span = |&(address, len)| Span { memory: Rc::new(memory.clone()), address, len };
+        pieces.iter().map(span).collect()
     }
 
     #[test]
@@ -244,10 +240,8 @@ mod tests {
     #[test]
     fn bytes_stop_over_far_from_both_ends_offsets() {
         let buffer = 0x7f00_0000_0010;
-        for (from, gap) in [0, 16, 4095, u64::MAX]
-            .into_iter()
-            .flat_map(|from| (0..4096).map(move |gap| (from, gap)))
-        {
+        let gaps = |from| (0..4096).map(move |gap| (from, gap));
+        for (from, gap) in [0, 16, 4095, u64::MAX].into_iter().flat_map(gaps) {
             let to = from.wrapping_add(gap);
             let place = (buffer + stopover(buffer, from, to)) as u64;
             assert!(place % 64 == 0 && place < buffer as u64 + 4096);

@@ -1,6 +1,6 @@
 //! Which pages of an on-demand region the device has found, and the counts of finding and losing them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -21,13 +21,13 @@ pub struct Paging {
 #[derive(Debug, Default)]
 pub struct PageTable {
     present: RefCell<BTreeSet<u64>>,
-    counters: Cell<Paging>,
+    counters: RefCell<Paging>,
 }
 
 impl PageTable {
     /// The counts so far.
     pub fn counters(&self) -> Paging {
-        self.counters.get()
+        *self.counters.borrow()
     }
 
     fn pages(address: u64, len: u64) -> Range<u64> {
@@ -43,30 +43,21 @@ impl PageTable {
 
     /// Notes an access by the device.
     pub fn touch(&self, address: u64, len: u64) {
-        let before = self.counters.get();
-        self.counters
-            .set(Paging { page_faults: before.page_faults + self.find(address, len), ..before });
+        self.counters.borrow_mut().page_faults += self.find(address, len);
     }
 
     /// Finds pages ahead of their use.
     pub fn prefetch(&self, address: u64, len: u64) {
-        let before = self.counters.get();
-        self.counters.set(Paging {
-            page_prefetch: before.page_prefetch + self.find(address, len),
-            ..before
-        });
+        self.counters.borrow_mut().page_prefetch += self.find(address, len);
     }
 
     /// Forgets pages that the owner has dropped.
     pub fn invalidate(&self, address: u64, len: u64) {
-        let (mut present, before) = (self.present.borrow_mut(), self.counters.get());
+        let mut present = self.present.borrow_mut();
         let dropped: Vec<u64> = present.range(Self::pages(address, len)).copied().collect();
         for page in &dropped {
             present.remove(page);
         }
-        self.counters.set(Paging {
-            page_invalidations: before.page_invalidations + dropped.len() as u64,
-            ..before
-        });
+        self.counters.borrow_mut().page_invalidations += dropped.len() as u64;
     }
 }

@@ -128,11 +128,8 @@ impl SharedMemory {
         let base =
             unsafe { mm::mmap(ptr::null_mut(), len, access, MapFlags::SHARED, file, offset) }?;
         let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
-        Ok(Self {
-            mapping: Rc::new(Mapping { base, len, file_offset: offset, arena }),
-            start: 0,
-            len,
-        })
+        let mapping = Rc::new(Mapping { base, len, file_offset: offset, arena });
+        Ok(Self { mapping, start: 0, len })
     }
 
     /// The length in bytes.
@@ -147,11 +144,8 @@ impl SharedMemory {
 
     /// Part of this view, or `None` if it does not fit.
     pub fn slice(&self, offset: usize, len: usize) -> Option<Self> {
-        self.contains(offset, len).then(|| Self {
-            mapping: Rc::clone(&self.mapping),
-            start: self.start + offset,
-            len,
-        })
+        let start = self.contains(offset, len).then(|| self.start + offset)?;
+        Some(Self { mapping: Rc::clone(&self.mapping), start, len })
     }
 
     /// Whether `len` bytes at `offset` lie within the view.
@@ -168,15 +162,10 @@ impl SharedMemory {
     /// Copies bytes out.
     #[inline]
     pub fn read_bytes(&self, offset: usize, bytes: &mut [u8]) {
+        let shared = self.range(offset, bytes.len());
         // SAFETY: the range is checked and no reference into the mapping exists, so the two cannot
         // overlap. A racing writer can only change which bytes arrive, and any bytes are valid.
-        unsafe {
-            ptr::copy_nonoverlapping(
-                self.range(offset, bytes.len()),
-                bytes.as_mut_ptr(),
-                bytes.len(),
-            )
-        };
+        unsafe { ptr::copy_nonoverlapping(shared, bytes.as_mut_ptr(), bytes.len()) };
         // Stops the compiler from reading the shared bytes again in place of the copy.
         std::hint::black_box(bytes);
     }
@@ -184,10 +173,9 @@ impl SharedMemory {
     /// Copies bytes in. Announce them with one of the `store` methods.
     #[inline]
     pub fn write_bytes(&self, offset: usize, bytes: &[u8]) {
+        let shared = self.range(offset, bytes.len());
         // SAFETY: the range is checked, and no reference into the mapping exists.
-        unsafe {
-            ptr::copy_nonoverlapping(bytes.as_ptr(), self.range(offset, bytes.len()), bytes.len())
-        };
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), shared, bytes.len()) };
     }
 
     /// Copies a value out, from any alignment.

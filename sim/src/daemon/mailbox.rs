@@ -85,26 +85,19 @@ impl Mailbox {
         outcome: &Outcome,
         stale: u32,
     ) {
-        let mut reply = Reply {
-            errno: result.as_ref().err().map_or(0, |refusal| refusal.errno),
-            stale,
-            ..Default::default()
-        };
-        for (address, bytes) in
-            outcome.stores.iter().filter(|(_, bytes)| bytes.len() <= LONGEST_STORE)
-        {
+        let errno = result.as_ref().err().map_or(0, |refusal| refusal.errno);
+        let mut reply = Reply { errno, stale, ..Default::default() };
+        for (address, bytes) in &outcome.stores {
             let offset = layout::PAYLOAD + reply.payload_len as usize;
-            if offset + size_of::<Store>() + bytes.len() <= layout::LEN {
+            let len = size_of::<Store>() + bytes.len();
+            if bytes.len() <= LONGEST_STORE && offset + len <= layout::LEN {
                 self.memory.write(offset, &Store { address: *address, len: bytes.len() as u64 });
                 self.memory.write_bytes(offset + size_of::<Store>(), bytes);
-                reply.payload_len += (size_of::<Store>() + bytes.len()) as u32;
+                reply.payload_len += len as u32;
             }
         }
-        let mapping = outcome
-            .mapping
-            .as_ref()
-            .and_then(SharedMemory::backing)
-            .map(|(arena, offset)| (arena.as_fd(), offset));
+        let backing = outcome.mapping.as_ref().and_then(SharedMemory::backing);
+        let mapping = backing.map(|(arena, offset)| (arena.as_fd(), offset));
         let descriptor = outcome.descriptor.as_ref().map(|(file, place)| (file.as_fd(), *place));
         if let Some((file, place)) = mapping.or(descriptor).filter(|_| result.is_ok()) {
             match ferrule_protocol::send(socket, &[0], Some(file)) {

@@ -75,10 +75,8 @@ impl Pinned {
         len: usize,
         mut access: impl FnMut(&dyn Memory) -> Result<(), MemoryFault>,
     ) -> Result<(), MemoryFault> {
-        if self
-            .pins
-            .has_dropped_since(self.drops_before, address..address.saturating_add(len as u64))
-        {
+        let range = address..address.saturating_add(len as u64);
+        if self.pins.has_dropped_since(self.drops_before, range) {
             return Err(MemoryFault::Stale(address));
         }
         match access(&*self.memory) {

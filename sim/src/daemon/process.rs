@@ -75,13 +75,8 @@ impl Client {
             return None;
         }
         let limits = fs::read_to_string(self.proc("limits")).ok()?;
-        limits
-            .lines()
-            .find_map(|line| line.strip_prefix("Max locked memory"))?
-            .split_whitespace()
-            .next()?
-            .parse()
-            .ok()
+        let row = limits.lines().find_map(|line| line.strip_prefix("Max locked memory"))?;
+        row.split_whitespace().next()?.parse().ok()
     }
 }
 
@@ -101,14 +96,10 @@ impl Process for Client {
     fn check_mapped(&self, address: u64, len: u64, writable: bool) -> Result<()> {
         let (mut maps, mut next) = (self.maps()?, address);
         while next < address.saturating_add(len) {
-            let area = maps
-                .area_at(next)?
-                .ok_or_else(|| refusal!(EFAULT, "nothing is mapped at {next:#x}"))?;
-            let (is_allowed, name) = if writable {
-                (area.is_writable, "writable")
-            } else {
-                (area.is_readable, "readable")
-            };
+            let area = maps.area_at(next)?;
+            let area = area.ok_or_else(|| refusal!(EFAULT, "nothing is mapped at {next:#x}"))?;
+            let is_allowed = if writable { area.is_writable } else { area.is_readable };
+            let name = if writable { "writable" } else { "readable" };
             require!(is_allowed, EFAULT, "the memory at {next:#x} is not {name}");
             next = area.end;
         }

@@ -143,11 +143,8 @@ impl fmt::Display for Rule {
             write!(out, " interval={}", self.interval)?;
         }
         if self.probability != CERTAIN {
-            write!(
-                out,
-                " probability={}%",
-                f64::from(self.probability) / f64::from(CERTAIN / 100)
-            )?;
+            let percent = f64::from(self.probability) / f64::from(CERTAIN / 100);
+            write!(out, " probability={percent}%")?;
         }
         self.times.map_or(Ok(()), |times| write!(out, " times={times}"))
     }

@@ -3,8 +3,6 @@
 
 #include <stdarg.h>
 
-#include <stdarg.h>
-
 struct rng rng;
 bool old_api;
 static uint64_t seed, steps;

@@ -69,12 +69,11 @@ static void *create_cq_with_source_gids(unsigned depth)
 /* The objects stay until the process ends, so that no round reuses another's memory. */
 void create_round(const struct task *task)
 {
-    struct ibv_cq *cq = ibv_create_cq(session.context, 1, NULL, NULL, 0);
+    struct ibv_cq *cq = CHECK(ibv_create_cq(session.context, 1, NULL, NULL, 0));
     struct ibv_ah_attr address = own_address(session.context);
     struct ibv_port_attr port;
     void *object;
 
-    CHECK(cq);
     int64_t heap_before = heap_in_use();
     tap = (struct tap_hooks){before_command, before_mmap, after_command, after_mmap, NULL};
     close(MARK_RESET);
@@ -108,13 +107,9 @@ void create_round(const struct task *task)
 void hold_round(const struct task *task)
 {
     static unsigned held;
-    struct ibv_cq *cq = ibv_create_cq(session.context, task->shape.depth, NULL, NULL, 0);
+    struct ibv_cq *cq = CHECK(ibv_create_cq(session.context, task->shape.depth, NULL, NULL, 0));
 
-    CHECK(cq);
-    for (; held < task->shape.qps; held++) {
-        struct ibv_qp *qp = create_qp(cq, task->shape.depth);
-        CHECK(qp);
-        make_ready(qp);
-    }
+    for (; held < task->shape.qps; held++)
+        make_ready(CHECK(create_qp(cq, task->shape.depth)));
     tally.calls++;
 }

@@ -11,15 +11,9 @@
 enum {
     MAX_QPS = 1000,
     MAX_REQUESTS = 16000,
-    /* Requests repeat with this period, so that they stay in the cache as a program's would. */
-    TEMPLATES = 64,
-    EMPTY_POLLS = 4096,
     LENGTH_SENT = 64,
     DESTINATION = 77,
-    REMOTE_KEY = 0x4321,
 };
-
-#define REMOTE_ADDRESS 0x7f1200003400
 
 static struct shape shape;
 static struct efa_cq cq;
@@ -43,11 +37,6 @@ static struct arrival {
     uint64_t word;
 } arrivals[MAX_REQUESTS];
 static struct ibv_wc completions[MAX_REQUESTS];
-
-static uint64_t wr_id_of(unsigned request)
-{
-    return 0xfeed00000000beef + ((uint64_t)(request % TEMPLATES) << 24);
-}
 
 /* libfabric and UCX have the QP signal every request. */
 static unsigned signalled(void)
@@ -197,9 +186,7 @@ static struct efa_cqe take_send(const struct task *task, struct efa_qp *qp, unsi
 {
     const struct ibv_sge *sge = sges[request % TEMPLATES];
     const bool second_lap = qp->sq.consumed & qp->sq.depth;
-    const struct efa_wqe *wqe = efa_queue_take(&qp->sq);
-
-    CHECK(wqe);
+    const struct efa_wqe *wqe = CHECK(efa_queue_take(&qp->sq));
     struct efa_wqe expected = {
         .id = wqe->id,
         .control1 = WQE_META,
@@ -236,8 +223,7 @@ static struct efa_cqe take_receive(struct efa_qp *qp, unsigned request)
     struct efa_cqe cqe = {0};
 
     for (unsigned i = 0; i < shape.sges; i++) {
-        const struct efa_descriptor *descriptor = efa_queue_take(&qp->rq);
-        CHECK(descriptor);
+        const struct efa_descriptor *descriptor = CHECK(efa_queue_take(&qp->rq));
         CHECK(descriptor->address, ==, sge[i].addr);
         CHECK(descriptor->length, ==, sge[i].length);
         CHECK(descriptor->key_and_flags, ==,

@@ -54,3 +54,13 @@ void threads_round(const struct task *task);
 void create_round(const struct task *task);
 /* Leaves the shape's QPs ready and idle, for measuring the simulator. */
 void hold_round(const struct task *task);
+
+/* Requests repeat with a period of TEMPLATES, so that they stay in the cache as a program's would.
+ */
+enum { TEMPLATES = 64, EMPTY_POLLS = 4096, REMOTE_KEY = 0x4321 };
+#define REMOTE_ADDRESS 0x7f1200003400
+
+static inline uint64_t wr_id_of(unsigned request)
+{
+    return 0xfeed00000000beef + ((uint64_t)(request % TEMPLATES) << 24);
+}

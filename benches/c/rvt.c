@@ -5,9 +5,7 @@
 #include "measure.h"
 #include "rig/rvt_device.h"
 
-enum { MAX_DEPTH = 4096, TEMPLATES = 64, EMPTY_POLLS = 4096, REMOTE_KEY = 0x4321 };
-
-#define REMOTE_ADDRESS 0x7f1200003400
+enum { MAX_DEPTH = 4096 };
 
 static struct shape shape;
 static struct ibv_cq *cq;
@@ -19,11 +17,6 @@ static struct ibv_send_wr sends[TEMPLATES];
 static struct ibv_recv_wr receives[TEMPLATES];
 static struct ibv_wc completions[MAX_DEPTH];
 static unsigned sends_seen;
-
-static uint64_t wr_id_of(unsigned request)
-{
-    return 0xfeed00000000beef + ((uint64_t)(request % TEMPLATES) << 24);
-}
 
 static void build_queues(const struct task *task)
 {
@@ -45,8 +38,7 @@ static void build_queues(const struct task *task)
     cq_ring = rvt_cq_adopt(cq);
     struct ibv_qp_init_attr attr = rvt_qp_attributes(cq, shape.depth);
     attr.cap.max_recv_sge = 1;
-    qp = ibv_create_qp(pd, &attr);
-    CHECK(qp);
+    qp = CHECK(ibv_create_qp(pd, &attr));
     rq_ring = rvt_rq_adopt(attr.cap.max_recv_wr, attr.cap.max_recv_sge);
     make_ready(qp);
 }

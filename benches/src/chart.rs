@@ -12,6 +12,7 @@ const TOP: f64 = 62.0;
 const ROW: f64 = 26.0;
 const BAR: f64 = 10.0;
 const COLOURS: [&str; 2] = ["#0b62a4", "#e8912d"];
+const TITLE: &str = "Cost of a call with ferrule, over the better C provider's (less is better)";
 
 pub fn draw(rows: &[Row]) -> String {
     let headline = |row: &&Row| matches!(row.case.group, Group::Efa | Group::Hfi1);
@@ -23,12 +24,7 @@ pub fn draw(rows: &[Row]) -> String {
             r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12">"#
         ),
         rectangle(0.0, 0.0, WIDTH, height, "white"),
-        text(
-            10.0,
-            20.0,
-            r#"font-size="14" font-weight="bold""#,
-            "Cost of a call with ferrule, over the better C provider's (less is better)",
-        ),
+        text(10.0, 20.0, r#"font-size="14" font-weight="bold""#, TITLE),
     ];
     for (x, colour, name) in
         [(LABELS, COLOURS[0], "instructions"), (LABELS + 110.0, COLOURS[1], "time")]
@@ -53,12 +49,8 @@ fn bars(row: &Row, top: f64) -> Vec<String> {
         let Some(ratio) = row.ratio(metric) else { continue };
         let length = UNIT * ratio.min(1.15);
         parts.push(rectangle(LABELS, y, length, BAR, colour));
-        parts.push(text(
-            LABELS + length + 4.0,
-            y + BAR - 1.0,
-            r#"font-size="10""#,
-            &format!("{ratio:.2}"),
-        ));
+        let label = format!("{ratio:.2}");
+        parts.push(text(LABELS + length + 4.0, y + BAR - 1.0, r#"font-size="10""#, &label));
     }
     parts
 }

@@ -113,19 +113,17 @@ impl Bench {
 
     /// Counts the system calls and memory of new objects, leaving strace's logs in `folder`.
     pub fn create(&mut self, folder: &Path) {
-        self.for_each_process(
-            |group| group == Group::Create,
-            |column, adapter, program, rows| {
-                let log = folder.join(format!("{adapter:?}-{column}.strace").to_lowercase());
-                let replies = replies(column, adapter, &strace::tool(&log), program, rows);
-                for ((row, reply), others) in rows.iter_mut().zip(replies).zip(strace::read(&log)) {
-                    let figures = &mut row.figures[column];
-                    figures.system_calls = Some(reply.system_calls + f64::from(others));
-                    figures.bytes = Some(reply.heap_bytes + reply.mapped_bytes);
-                    figures.heap_bytes = Some(reply.heap_bytes);
-                }
-            },
-        );
+        let creates = |group| group == Group::Create;
+        self.for_each_process(creates, |column, adapter, program, rows| {
+            let log = folder.join(format!("{adapter:?}-{column}.strace").to_lowercase());
+            let replies = replies(column, adapter, &strace::tool(&log), program, rows);
+            for ((row, reply), others) in rows.iter_mut().zip(replies).zip(strace::read(&log)) {
+                let figures = &mut row.figures[column];
+                figures.system_calls = Some(reply.system_calls + f64::from(others));
+                figures.bytes = Some(reply.heap_bytes + reply.mapped_bytes);
+                figures.heap_bytes = Some(reply.heap_bytes);
+            }
+        });
     }
 
     /// Times each case with the providers taking turns, and keeps each one's median turn.
@@ -150,9 +148,8 @@ impl Bench {
     fn take_turns(&self, adapter: Adapter, turns: usize, times: &mut [[Vec<f64>; 3]]) {
         let mut workers: [Option<Worker>; 3] = Default::default();
         let start = |column: usize| Worker::start(SUBJECTS[column], adapter, &[], &self.program);
-        for (row, times) in
-            self.rows.iter().zip(times).filter(|(row, _)| row.case.adapter == adapter)
-        {
+        let rows = self.rows.iter().zip(times).filter(|(row, _)| row.case.adapter == adapter);
+        for (row, times) in rows {
             let rounds = match row.case.group {
                 Group::Scaling | Group::Create => continue,
                 Group::Threads => 1,

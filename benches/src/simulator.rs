@@ -1,6 +1,7 @@
 //! The simulator beside TCP on loopback, with the distribution's own programs on both.
 
 use std::fs;
+use std::mem::take;
 use std::path::Path;
 use std::process::Command;
 use std::thread::{available_parallelism, scope, sleep};
@@ -51,6 +52,11 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
     for Load { name, busy, round_trip: most, bandwidth: least } in LOADS {
         let cores = available_parallelism().map_or(1, usize::from);
         let _busy: Vec<Running> = (0..if busy { cores } else { 0 }).map(|_| spinner()).collect();
+        let mut beside_tcp = |device: Device, line: &str, figure: &str, ratio, limit| {
+            let program = line.split(' ').next().unwrap_or(line);
+            add(format!("{}: {program}{figure} over TCP's", device.kind()), ratio, limit);
+        };
+        let trip = format!("{name}, round trip");
         for (device, line) in [
             (Device::Hfi1, RC_PINGPONG),
             (Device::Hfi1, "ibv_ud_pingpong -s 64"),
@@ -59,51 +65,32 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
         ] {
             let sim = Sim::new(device);
             let ratio = median_of(RUNS, || round_trip(&sim, line) / tcp.round_trip());
-            add(
-                format!("{}{name}, round trip over TCP's", title(device, line)),
-                ratio,
-                AtMost(most),
-            );
+            beside_tcp(device, line, &trip, ratio, AtMost(most));
         }
         // perftest reports half of a round trip, in the column of the median.
         let line = "ib_write_lat -s 64 -n 2000 -F";
         let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip());
-        add(
-            format!("{}{name}, round trip over TCP's", title(Device::Hfi1, line)),
-            ratio,
-            AtMost(20.0),
-        );
+        beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(20.0));
         for (device, line) in [
             (Device::Hfi1, "ib_write_bw -s 1048576 -n 1000 -F --report_gbits"),
             (Device::Efa, "ib_read_bw -s 1048576 -n 1000 -F --report_gbits -c SRD -x 0"),
         ] {
             let ratio = median_of(RUNS, || perftest(device, line, 3) / 8.0 / tcp.bandwidth());
-            add(
-                format!("{} of 1 MiB{name}, bandwidth over TCP's", title(device, line)),
-                ratio,
-                AtLeast(least),
-            );
+            beside_tcp(device, line, &format!(" of 1 MiB{name}, bandwidth"), ratio, AtLeast(least));
         }
         tcp_figures.extend(tcp.medians(name));
     }
     for (adapter, line) in [(Adapter::Hfi1, RC_PINGPONG), (Adapter::Efa, EFA_PINGPONG)] {
         let (slowdown, load) = beside_idle_qps(adapter, line, program);
         let kind = adapter.device().kind();
-        add(
-            format!("{kind}: round trip with 1,000 idle QPs over that without"),
-            slowdown,
-            AtMost(2.0),
-        );
+        let what = format!("{kind}: round trip with 1,000 idle QPs over that without");
+        add(what, slowdown, AtMost(2.0));
         add(format!("{kind}: percent of a core for 1,000 idle QPs"), load * 100.0, AtMost(2.0));
     }
     add("hfi1: processes of 32 that finish a pingpong at once".into(), crowd(), AtLeast(32.0));
     add("efa: time of `ferrule run -- true` over ibv_devices".into(), start_up(), AtMost(20.0));
     verdicts.extend(tcp_figures);
     verdicts
-}
-
-fn title(device: Device, line: &str) -> String {
-    format!("{}: {}", device.kind(), line.split(' ').next().unwrap_or(line))
 }
 
 fn median_of(runs: usize, mut run: impl FnMut() -> f64) -> f64 {
@@ -161,17 +148,11 @@ impl Tcp {
 
     /// Of the figures since the last call.
     fn medians(&mut self, load: &str) -> impl Iterator<Item = Verdict> {
-        [
-            ("round trip in µs", &mut self.round_trips),
-            ("GB/s in 1 MiB messages", &mut self.bandwidths),
-        ]
-        .into_iter()
-        .filter_map(move |(what, figures)| {
-            Some(Verdict::reported(
-                format!("TCP on loopback{load}: {what}"),
-                median(std::mem::take(figures))?,
-            ))
-        })
+        let verdict = |what, figures| {
+            Some(Verdict::reported(format!("TCP on loopback{load}: {what}"), median(figures)?))
+        };
+        let round_trip = verdict("round trip in µs", take(&mut self.round_trips));
+        round_trip.into_iter().chain(verdict("GB/s in 1 MiB messages", take(&mut self.bandwidths)))
     }
 }
 

@@ -56,6 +56,8 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
     };
     let instructions = |row: &Row| row.ratio(INSTRUCTIONS);
     let time = |row: &Row| row.ratio(TIME);
+    let allocations = |row: &Row| row.ours(|figures| figures.allocations);
+    let all_system_calls = |row: &Row| row.ratio(|figures| figures.system_calls);
     let data_path =
         rows.iter().filter(|row| !matches!(row.case.group, Group::Create | Group::Traced));
     let empty_polls = data_path.clone().filter(|row| row.case.batch() == 0);
@@ -104,18 +106,8 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
         ),
         highest("Atomics in an empty poll", empty_polls, &atomics, 0.0),
         worst("Atomics in a call under a thread domain", Group::ThreadDomain, &atomics, 0.0),
-        highest(
-            "Allocations in a post or poll",
-            data_path,
-            &|row| row.ours(|f| f.allocations),
-            0.0,
-        ),
-        worst(
-            "System calls for a new object over C's",
-            Group::Create,
-            &|row| row.ratio(|f| f.system_calls),
-            1.0,
-        ),
+        highest("Allocations in a post or poll", data_path, &allocations, 0.0),
+        worst("System calls for a new object over C's", Group::Create, &all_system_calls, 1.0),
         worst("Memory of a QP or CQ over C 65's", Group::Create, &memory, 1.25),
     ];
     let headline = headline.into_iter().flatten().map(Verdict::headline);

@@ -7,9 +7,7 @@ mod admin;
 mod event_ring;
 mod function;
 mod guest_memory;
-mod page_list;
 mod pci;
-mod registers;
 mod server;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 mod features;
 mod layout;
+mod page_list;
 mod queues;
 
 use std::rc::Rc;
@@ -17,14 +18,13 @@ use ferrule_sim::models::efa::profile::{MAX_MR_PAGES, PAGE_SIZES};
 use ferrule_sim::{refusal, require};
 use zerocopy::{Immutable, IntoBytes};
 
-pub use self::layout::ControlBuffer;
 use self::layout::{
     AttachCounter, CommandHeader, CompletionHeader, CreateAh, CreateCounter, DestroyAh,
     ModifyCounter, RegisterRegion, RegisterRegionReply, opcode, status,
 };
+use self::page_list::{PageList, Source};
+use crate::function::registers::ENTRY_SIZE;
 use crate::function::{Function, NODE};
-use crate::page_list::{PageList, Source};
-use crate::registers::ENTRY_SIZE;
 
 /// The bytes that follow a completion's header.
 type Reply = Vec<u8>;

@@ -8,7 +8,7 @@ use ferrule_sim::base::refusal::Result;
 use ferrule_sim::require;
 use zerocopy::IntoBytes;
 
-use crate::admin::ControlBuffer;
+use super::layout::ControlBuffer;
 use crate::guest_memory::GuestMemory;
 
 /// How many page addresses are in each piece of an indirect list.

@@ -1,5 +1,7 @@
 //! The PCI function: one adapter, the BARs and guest memory that it works on, and its interrupts.
 
+pub mod registers;
+
 use std::collections::HashMap;
 use std::error::Error;
 use std::fs::File;
@@ -13,10 +15,10 @@ use ferrule_sim::base::shared::SharedMemory;
 use ferrule_sim::models::efa::device::{Adapter, Network};
 use ferrule_sim::models::efa::profile::{EVENT_QUEUES, KEEP_ALIVE_INTERVAL, Profile};
 
+use self::registers::Registers;
 use crate::event_ring::EventRing;
 use crate::guest_memory::GuestMemory;
 use crate::pci::{self, ConfigSpace, Doorbell};
-use crate::registers::Registers;
 
 /// The only adapter of the network. It can reach itself.
 pub const NODE: NodeId = NodeId(0);

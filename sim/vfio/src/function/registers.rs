@@ -5,8 +5,8 @@
 use ferrule_sim::base::memory::Memory;
 use zerocopy::IntoBytes;
 
+use super::Function;
 use crate::event_ring::EventRing;
-use crate::function::Function;
 
 const VERSION: u16 = 0x00;
 const CONTROLLER_VERSION: u16 = 0x04;

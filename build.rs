@@ -32,7 +32,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let slots = rows.map(parse).collect::<Result<Vec<_>, _>>()?;
 
     let mut code = String::from("/// A slot of the op table, in any release.\n");
-    code += "#[derive(Clone, Copy, Debug, PartialEq, Eq)]\npub(crate) enum Op {\n";
+    code += "#[derive(Clone, Copy, Debug, PartialEq, Eq)]\n#[allow(missing_docs)]\npub enum Op {\n";
     for slot in &slots {
         writeln!(code, "    {},", slot.variant)?;
     }

@@ -8,8 +8,8 @@ use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::uverbs::ioctl::CounterEntry;
 use ferrule_abi::verbs::driver::MatchEntry;
 use ferrule_abi::verbs::{
-    AhAttr, CompCntrInitAttr, DataInOrder, DeviceAttrEx, EventType, QpAttr, QpCap, QpInitMask,
-    QpType, SendOps, SrqAttr, SrqAttrMask, Wc, WrOpcode,
+    AhAttr, CompCntrInitAttr, DataInOrder, DeviceAttrEx, EventType, PortAttr, QpAttr, QpAttrMask,
+    QpCap, QpInitMask, QpType, SendOps, SrqAttr, SrqAttrMask, Wc, WrOpcode,
 };
 
 use crate::boundary::{Ops, Posted, RecvWr, SendWr};
@@ -68,6 +68,9 @@ pub trait Provider: Sized + Sync + 'static {
     /// Lowers limits that the kernel reports but the provider can't reach.
     fn adjust_limits(&self, _attr: &mut DeviceAttrEx) {}
 
+    /// `ibv_query_port` is about to return `attr`.
+    fn adjust_port(&self, _attr: &mut PortAttr) {}
+
     /// `ibv_query_port_speed`.
     fn port_speed(context: &Context<Self>, port: u32) -> Result<u64> {
         context.kernel().port_speed(port)
@@ -123,6 +126,11 @@ pub trait Provider: Sized + Sync + 'static {
         Err(refuse!(EOPNOTSUPP, "this device can't resize a CQ; create one of {depth} entries"))
     }
 
+    /// `ibv_destroy_cq`: must call `destroy`, which is the kernel's half, or refuse.
+    fn destroy_cq(_cq: &Cq<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        destroy()
+    }
+
     /// Refuses a type of QP that `ibv_create_qp` can't make, before anything else is examined.
     fn check_qp_type(qp_type: QpType) -> Result<()>;
 
@@ -144,6 +152,11 @@ pub trait Provider: Sized + Sync + 'static {
 
     /// `ibv_modify_qp`: must call [`Qp::modify`].
     fn modify_qp(qp: &Qp<Self>, change: &QpChange) -> Result<()>;
+
+    /// `ibv_query_qp`. Also returns whether the QP signals every send.
+    fn query_qp(qp: &Qp<Self>, mask: QpAttrMask) -> Result<(QpAttr, bool)> {
+        qp.query(mask)
+    }
 
     /// `ibv_query_qp` is about to return `attr`.
     fn qp_queried(_qp: &Qp<Self>, _attr: &mut QpAttr) {}
@@ -190,6 +203,16 @@ pub trait SharedReceiveQueues: Provider {
         pd: &Pd,
         attr: &mut SrqAttr,
     ) -> Result<Hold<Srq<Self>>>;
+
+    /// `ibv_query_srq`.
+    fn query_srq(srq: &Srq<Self>) -> Result<SrqAttr> {
+        srq.query()
+    }
+
+    /// `ibv_destroy_srq`: must call `destroy`, which is the kernel's half, or refuse.
+    fn destroy_srq(_srq: &Srq<Self>, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        destroy()
+    }
 
     /// `ibv_modify_srq`.
     fn modify_srq(srq: &Srq<Self>, attr: SrqAttr, mask: SrqAttrMask) -> Result<()>;

@@ -95,8 +95,9 @@ pub(super) unsafe extern "C" fn resize<P: Provider>(cq: *mut verbs::Cq, depth: c
 }
 
 pub(super) unsafe extern "C" fn destroy<P: Provider>(cq: *mut verbs::Cq) -> c_int {
+    let destroy = |cq: &Cq<P>| P::destroy_cq(cq, || cq.destroy());
     // SAFETY: by the verbs contract.
-    unsafe { super::destroy("ibv_destroy_cq", cq, Cq::<P>::destroy) }
+    unsafe { super::destroy("ibv_destroy_cq", cq, destroy) }
 }
 
 /// # Safety

@@ -74,10 +74,13 @@ pub(super) unsafe extern "C" fn query_port<P: Provider>(
     attr: *mut PortAttr,
 ) -> c_int {
     // SAFETY: by the verbs contract.
-    let kernel = unsafe { Context::<P>::from_raw(context) }.kernel();
-    let size = kernel.library.layout.port_attr_size;
-    // SAFETY: libibverbs passes a struct of its own release's size.
-    let outcome = kernel.query_port(port).and_then(|port| unsafe { fill(attr, size, &port) });
+    let context = unsafe { Context::<P>::from_raw(context) };
+    let kernel = context.kernel();
+    let outcome = kernel.query_port(port).and_then(|mut port| {
+        context.adjust_port(&mut port);
+        // SAFETY: libibverbs passes a struct of its own release's size.
+        unsafe { fill(attr, kernel.library.layout.port_attr_size, &port) }
+    });
     status(kernel, "ibv_query_port", outcome)
 }
 

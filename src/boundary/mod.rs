@@ -36,6 +36,7 @@ pub use request::{InlineBuf, InlineData, InlineSge, Posted, RecvWr, Rejected, Se
 pub use window::Binding;
 
 use crate::kernel::Kernel;
+pub use crate::library::Op;
 use crate::objects::{Hold, Object};
 use crate::{Errno, Result, refuse};
 

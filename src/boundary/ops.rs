@@ -72,6 +72,25 @@ impl<P: Provider> Ops<P> {
         }
     }
 
+    /// The operations that another provider would have, for a layer over this one.
+    pub fn of<Q: Provider>(&self) -> Ops<Q> {
+        Ops::new(self.library)
+    }
+
+    /// The entry in a slot. It is null if the slot is empty, or this release lacks it.
+    pub fn get(&self, op: Op) -> *const () {
+        let entry = self.library.layout.table.index(op).and_then(|at| self.slots.get(at));
+        core::ptr::with_exposed_provenance(entry.copied().unwrap_or(0))
+    }
+
+    /// Puts a layer's entry in a slot.
+    ///
+    /// # Safety
+    /// `entry` is a C function of the slot's type, which can serve every object of the context.
+    pub unsafe fn replace(&mut self, op: Op, entry: *const ()) {
+        self.set(op, entry);
+    }
+
     pub(super) fn slots(&self) -> &[usize; MAX_SLOTS] {
         &self.slots
     }

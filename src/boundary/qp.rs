@@ -192,7 +192,7 @@ pub(super) unsafe extern "C" fn query<P: Provider>(
     // SAFETY: by the verbs contract.
     let qp = unsafe { Qp::<P>::from_raw(head) };
     let outcome = required("attr", attr).and(required("init_attr", init_attr)).and_then(|_| {
-        let (mut found, signal_all) = qp.query(mask)?;
+        let (mut found, signal_all) = P::query_qp(qp, mask)?;
         P::qp_queried(qp, &mut found);
         // SAFETY: by the verbs contract. An old program's `attr` ends before `rate_limit`.
         unsafe {

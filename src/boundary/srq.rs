@@ -87,11 +87,12 @@ pub(super) unsafe extern "C" fn query<P: SharedReceiveQueues>(
     // SAFETY: by the verbs contract.
     unsafe {
         let srq = Srq::<P>::from_raw(srq);
-        status(srq.kernel(), "ibv_query_srq", answer("srq_attr", attr, srq.query()))
+        status(srq.kernel(), "ibv_query_srq", answer("srq_attr", attr, P::query_srq(srq)))
     }
 }
 
 pub(super) unsafe extern "C" fn destroy<P: SharedReceiveQueues>(srq: *mut verbs::Srq) -> c_int {
+    let destroy = |srq: &Srq<P>| P::destroy_srq(srq, || srq.destroy());
     // SAFETY: by the verbs contract.
-    unsafe { super::destroy("ibv_destroy_srq", srq, Srq::<P>::destroy) }
+    unsafe { super::destroy("ibv_destroy_srq", srq, destroy) }
 }

@@ -73,7 +73,7 @@ impl Handle {
         Self { kernel, id, kind, owned: AtomicBool::new(true) }
     }
 
-    /// For a domain that is not the kernel's, or that someone else destroys.
+    /// For an object that is not the kernel's, or that someone else destroys.
     pub fn none(kernel: &'static Kernel) -> Self {
         Self { kernel, id: 0, kind: Kind::Pd, owned: AtomicBool::new(false) }
     }
@@ -84,7 +84,7 @@ impl Handle {
     /// Returns no counts if the kernel gave none, as when the device is gone.
     pub fn destroy(&self, id: u32) -> Result<Option<EventCounts>> {
         if !self.owned.load(Relaxed) {
-            return Ok(None);
+            return Ok(Some([0; 2]));
         }
         let users = self.kind.users();
         let counts = match self.ask(id) {

@@ -8,7 +8,10 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
+use std::os::fd::{FromRawFd, IntoRawFd, OwnedFd};
+use std::sync::OnceLock;
 
+use ferrule_abi::uverbs::ioctl::alloc_async_event;
 use ferrule_abi::uverbs::ioctl::{self, CoreSupport, Method, invoke_write};
 use ferrule_abi::uverbs::{Cmd, CmdHeader, Command, DriverId, ExCmdHeader, PostResp, PostSend};
 use ferrule_abi::verbs::Context;
@@ -39,6 +42,8 @@ pub struct Kernel {
     missing_methods: [AtomicU32; 20],
     /// `write()` is refused to this process.
     no_write: AtomicBool,
+    /// Where the kernel's asynchronous events go, if the program has been given another descriptor.
+    diverted_events: OnceLock<c_int>,
 }
 
 // SAFETY: through `context` we only read fields that are fixed once the device is open.
@@ -65,6 +70,7 @@ impl Kernel {
             no_ioctl: AtomicBool::new(false),
             missing_methods: Default::default(),
             no_write: AtomicBool::new(false),
+            diverted_events: OnceLock::new(),
         }
     }
 
@@ -72,13 +78,31 @@ impl Kernel {
         self.fd
     }
 
-    pub(crate) fn context(&self) -> *mut Context {
+    /// The public struct.
+    pub fn context(&self) -> *mut Context {
         self.context.as_ptr()
     }
 
     pub(crate) fn async_fd(&self) -> c_int {
         // SAFETY: the context outlives us.
-        unsafe { (*self.context()).async_fd }
+        self.diverted_events.get().copied().unwrap_or(unsafe { (*self.context()).async_fd })
+    }
+
+    /// Has the program read its asynchronous events from `fd`, and returns the descriptor on which
+    /// the kernel's come. The context takes `fd`, and must not have reached the program yet.
+    pub fn divert_events(&self, fd: OwnedFd) -> Result<OwnedFd> {
+        let mut kernels = self.async_fd();
+        if kernels < 0 {
+            let mut call = Call::new(alloc_async_event::METHOD);
+            self.call(call.new_handle(alloc_async_event::FD_HANDLE))?;
+            kernels = call.created() as c_int;
+        }
+        self.diverted_events.get_or_init(|| kernels);
+        // SAFETY: libibverbs closes whichever descriptor the context has, so the other is free.
+        unsafe {
+            (*self.context()).async_fd = fd.into_raw_fd();
+            Ok(OwnedFd::from_raw_fd(kernels))
+        }
     }
 
     /// The device's name, such as `efa_0`.

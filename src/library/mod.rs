@@ -17,7 +17,8 @@ use ferrule_abi::release::PRIVATE_ABIS;
 use ferrule_abi::uverbs::DriverId;
 use ferrule_abi::verbs::Device;
 use ferrule_abi::verbs::driver::DeviceOps;
-pub(crate) use layout::{Layout, MAX_SLOTS, Op};
+pub use layout::Op;
+pub(crate) use layout::{Layout, MAX_SLOTS};
 
 #[link(name = "ibverbs")]
 unsafe extern "C" {

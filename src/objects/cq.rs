@@ -30,7 +30,7 @@ pub struct CqRequest<'a> {
     /// The parent domain of an extended CQ.
     pub domain: Option<&'a Pd>,
     /// The completion channel and its descriptor.
-    pub(crate) channel: Option<(*mut CompChannel, i32)>,
+    pub channel: Option<(*mut CompChannel, i32)>,
 }
 
 impl CqRequest<'_> {

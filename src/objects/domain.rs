@@ -27,7 +27,8 @@ pub struct Domain {
 }
 
 impl Pd {
-    pub(crate) fn alloc<P: Provider>(kernel: &'static Kernel) -> Result<Hold<Self>> {
+    /// Allocates a protection domain.
+    pub fn alloc<P: Provider>(kernel: &'static Kernel) -> Result<Hold<Self>> {
         let pd = New::with(|head: &mut verbs::Pd, _| {
             let mut unused = P::PdReply::new_zeroed();
             let reply = kernel.execute(AllocPd::default(), DriverData::new(&(), &mut unused))?;
@@ -48,6 +49,11 @@ impl Pd {
     /// The protection domain of `object`, for objects of the provider's own to be made in.
     pub fn of<H, T>(object: &Object<H, T>) -> Result<Hold<Self>> {
         Ok(Self::with_handle(object.kernel(), object.pd_handle())?.finish(Domain::default()))
+    }
+
+    /// The same protection domain, without a parent domain's promise or a hold on it.
+    pub fn alias(&self) -> Result<Hold<Self>> {
+        Ok(Self::with_handle(self.kernel(), self.handle())?.finish(Domain::default()))
     }
 
     fn with_handle(kernel: &'static Kernel, handle: u32) -> Result<New<verbs::Pd, Domain>> {
@@ -74,7 +80,7 @@ impl Pd {
     }
 
     pub(crate) fn destroy(&self) -> Result<()> {
-        let users = if self.is_parent() { "QPs, CQs or SRQs" } else { "parent domains" };
+        let users = if self.is_parent() { "QPs, CQs or SRQs" } else { "parent domains or SRQs" };
         match self.users() {
             0 => self.destroy_in_kernel().map(drop),
             count => Err(refuse!(EBUSY, "{count} {users} still use the domain; free them first")),

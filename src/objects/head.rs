@@ -217,6 +217,31 @@ impl<T> Object<VerbsSrq, T> {
     }
 }
 
+/// Declares `await_own_events`, from the way to a head's mutex and to each of its tallies.
+macro_rules! own_events {
+    ($($head:ty: $($base:ident).+ [$($count:ident => $tally:ident),+];)*) => {$(
+        impl<T> Object<$head, T> {
+            /// Makes the destroy wait, too, for the acknowledgement of so many events that the
+            /// provider has raised by itself, and that the application has read.
+            pub fn await_own_events(&self, $($count: u32),+) {
+                // SAFETY: the object's own mutex guards its tallies.
+                unsafe {
+                    let base = &raw mut (*self.head()).$($base).+;
+                    libc::pthread_mutex_lock((&raw mut (*base).mutex).cast());
+                    $((*base).$tally = (*base).$tally.wrapping_sub($count);)+
+                    libc::pthread_mutex_unlock((&raw mut (*base).mutex).cast());
+                }
+            }
+        }
+    )*};
+}
+
+own_events! {
+    VerbsQp: ex.qp_base [count => events_completed];
+    VerbsSrq: srq [count => events_completed];
+    CqEx: cq [completions => comp_events_completed, errors => async_events_completed];
+}
+
 /// Waits until the application has acknowledged every event that it read, since each points to
 /// the object that is about to be freed.
 ///

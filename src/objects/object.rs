@@ -116,6 +116,17 @@ impl<O> Hold<O> {
     }
 }
 
+impl<H, T> Hold<Object<H, T>> {
+    /// Takes back a hold that was meant for the application.
+    ///
+    /// # Safety
+    /// `pointer` came from [`into_raw`](Self::into_raw), and is not used again.
+    pub unsafe fn from_raw<C>(pointer: *mut C) -> Self {
+        // SAFETY: by the caller's promise.
+        Self { object: unsafe { NonNull::new_unchecked(pointer.cast()) }, release: Object::release }
+    }
+}
+
 impl<O> Deref for Hold<O> {
     type Target = O;
 

@@ -63,6 +63,11 @@ impl<'a, P: Provider> QpRequest<'a, P> {
         self.qp_type
     }
 
+    /// The SRQ that receives come from.
+    pub fn srq(&self) -> Option<*mut verbs::Srq> {
+        self.srq.map(|(srq, _)| srq)
+    }
+
     /// Whether receives come from an SRQ.
     pub fn has_srq(&self) -> bool {
         self.srq.is_some()
@@ -99,22 +104,43 @@ impl<T> New<VerbsQp, T> {
     ) -> Result<(Self, QpCap)> {
         let kernel = request.pd.kernel();
         let mut granted = request.cap;
-        let mut qp = Self::with(|head, user_handle| {
+        let qp = Self::for_request(request, |user_handle| {
             let (handle, number) =
                 send_create(kernel, request.command(user_handle), &mut granted, data).map_err(
                     |errno| explain_create(errno, kernel, request.cap, request.has_srq()),
                 )?;
+            Ok((Handle::new(kernel, Kind::Qp, handle), handle, number))
+        })?;
+        Ok((qp, granted))
+    }
+
+    /// Creates a QP that the kernel does not know. `create` is given the address by which events
+    /// name it, and returns its handle and its number.
+    pub fn software_qp<P: Provider>(
+        request: &QpRequest<'_, P>,
+        create: impl FnOnce(u64) -> Result<(u32, u32)>,
+    ) -> Result<Self> {
+        let none = Handle::none(request.pd.kernel());
+        Self::for_request(request, |at| create(at).map(|(handle, number)| (none, handle, number)))
+    }
+
+    fn for_request<P: Provider>(
+        request: &QpRequest<'_, P>,
+        create: impl FnOnce(u64) -> Result<(Handle, u32, u32)>,
+    ) -> Result<Self> {
+        let mut qp = Self::with(|head, user_handle| {
+            let (owner, handle, number) = create(user_handle)?;
             let qp = &mut head.ex.qp_base;
-            (qp.context, qp.qp_context) = (kernel.context(), request.qp_context);
+            (qp.context, qp.qp_context) = (owner.kernel.context(), request.qp_context);
             (qp.handle, qp.qp_num, qp.qp_type) = (handle, number, request.qp_type);
             qp.pd = request.pd.head();
             qp.send_cq = request.send_cq.head().cast();
             qp.recv_cq = request.recv_cq.head().cast();
-            qp.srq = request.srq.map_or(core::ptr::null_mut(), |(srq, _)| srq);
-            Ok(Handle::new(kernel, Kind::Qp, handle))
+            qp.srq = request.srq().unwrap_or(core::ptr::null_mut());
+            Ok(owner)
         })?;
         qp.pd_handle = request.pd.handle();
-        Ok((qp, granted))
+        Ok(qp)
     }
 
     /// The QP's number.

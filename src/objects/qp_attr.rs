@@ -22,6 +22,17 @@ impl QpChange {
         })
     }
 
+    /// The attributes in the application's form. Those that the mask doesn't name are zero.
+    pub fn attributes(&self) -> QpAttr {
+        let change = &self.0;
+        let (qp_state, ah_attr) = (QpState(change.qp_state.into()), address(&change.dest));
+        let mut attr = QpAttr { qp_state, ah_attr, ..Default::default() };
+        copy_fields!(attr, change: path_mtu qkey rq_psn sq_psn dest_qp_num qp_access_flags
+            pkey_index en_sqd_async_notify max_rd_atomic max_dest_rd_atomic min_rnr_timer port_num
+            timeout retry_cnt rnr_retry);
+        attr
+    }
+
     /// The state to move to, if that is among the attributes.
     pub fn state(&self) -> Option<QpState> {
         self.0.attr_mask.contains(QpAttrMask::STATE).then_some(QpState(self.0.qp_state.into()))

@@ -39,6 +39,14 @@ impl<T> New<VerbsSrq, T> {
             Ok(Handle::new(kernel, Kind::Srq, head.srq.handle))
         })
     }
+
+    /// Creates an SRQ that the kernel does not know.
+    pub fn software_srq(pd: &Pd, handle: u32) -> Result<Self> {
+        Self::with(|head, _| {
+            (head.srq.context, head.srq.handle) = (pd.kernel().context(), handle);
+            Ok(Handle::none(pd.kernel()))
+        })
+    }
 }
 
 fn send_create(

@@ -38,6 +38,9 @@ pub struct RunArgs {
     /// Whose provider serves the devices
     #[arg(long, value_enum, ignore_case = true, default_value_t = Provider::Ferrule)]
     pub provider: Provider,
+    /// Give EFA devices RC QPs, as FERRULE_EFA_RC=1 does; both ends need it
+    #[arg(long)]
+    pub efa_rc: bool,
     /// Join or start this fabric [default: the enclosing run's, or one named after KIND]
     #[arg(long, value_name = "NAME")]
     pub fabric: Option<String>,
@@ -118,6 +121,7 @@ pub struct Launch {
     words: Vec<OsString>,
     libraries: Libraries,
     environment: Environment,
+    efa_rc: bool,
     /// The connection, and the copy of it by which the program's descendants keep the fabric alive.
     fabric: Option<(Connection, OwnedFd)>,
 }
@@ -132,11 +136,20 @@ impl Launch {
                     .into(),
             );
         }
+        if args.efa_rc && args.provider == Provider::System {
+            return Err("--efa-rc needs ferrule's provider; leave out --provider system".into());
+        }
         args.fault.iter().try_for_each(|rule| crate::fault::check(rule))?;
         let libraries = Libraries::locate()?;
         let environment = libraries
             .environment(args.provider, settings.as_ref().map(|settings| &*settings.kind))?;
-        let mut launch = Self { words: args.command.clone(), libraries, environment, fabric: None };
+        let mut launch = Self {
+            words: args.command.clone(),
+            libraries,
+            environment,
+            efa_rc: args.efa_rc,
+            fabric: None,
+        };
         if let Some(settings) = settings {
             launch.preload(launch.libraries.private("libferrule-shim.so")?);
             let mut connection =
@@ -169,6 +182,7 @@ impl Launch {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.words[0]);
         command.args(&self.words[1..]).envs(self.environment.variables());
+        command.envs(self.efa_rc.then_some(("FERRULE_EFA_RC", "1")));
         if let Some((fabric, _)) = &self.fabric {
             command
                 .env(FABRIC_VARIABLE, fabric.name().to_string())

@@ -1,5 +1,8 @@
 //! What an open device can do, as the kernel reports it.
 
+use std::any::Any;
+use std::sync::atomic::AtomicBool;
+
 use ferrule_abi::efa::command::{
     AllocContext, AllocContextResponse, DeviceCaps, QueryDeviceResponse,
 };
@@ -10,6 +13,10 @@ use ferrule_core::{Result, refuse};
 pub struct Efa {
     /// Its limits.
     pub device: Device,
+    /// The RC layer's state, if that is switched on. Only the layer looks inside.
+    pub layer: Option<Box<dyn Any + Send + Sync>>,
+    /// Whether the program has called `efadv_query_device`, and so knows that this is EFA.
+    pub was_queried: AtomicBool,
 }
 
 /// The device's limits and features.

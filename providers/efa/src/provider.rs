@@ -19,6 +19,7 @@ use ferrule_core::{Provider, Result, refuse};
 use crate::cq::{self, CompletionQueue, Cq, CqOptions};
 use crate::device::{Device, Efa};
 use crate::qp::{self, Qp, QpOptions, QueuePair};
+use crate::rc;
 
 impl Provider for Efa {
     const NAME: &'static CStr = c"efa";
@@ -41,11 +42,15 @@ impl Provider for Efa {
     type AhReply = CreateAhResponse;
 
     fn open(kernel: &'static Kernel) -> Result<Self> {
-        Ok(Self { device: Device::open(kernel)? })
+        let device = Device::open(kernel)?;
+        Ok(Self { device, layer: rc::open(kernel, device)?, was_queried: false.into() })
     }
 
     fn add_ops(ops: &mut Ops<Self>) {
         ops.completion_counters();
+        if rc::is_on() {
+            rc::install(ops);
+        }
     }
 
     fn firmware_version(raw: u64, text: &mut dyn fmt::Write) -> fmt::Result {
@@ -88,7 +93,8 @@ impl Provider for Efa {
         }
         Err(refuse!(
             EOPNOTSUPP,
-            "the QP type is {qp_type}, and EFA offers only UD and SRD; for SRD call efadv_create_qp_ex"
+            "the QP type is {qp_type}, and EFA offers only UD and SRD; for SRD call \
+             efadv_create_qp_ex, and for RC set FERRULE_EFA_RC=1 at both ends"
         ))
     }
 

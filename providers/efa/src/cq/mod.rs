@@ -4,6 +4,7 @@ mod iterator;
 mod memory;
 mod poll;
 
+use std::any::Any;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +12,7 @@ use ferrule_abi::efa::command::{CreateCq, CreateCqResponse, DeviceCaps};
 use ferrule_abi::efa::doorbell::CqDoorbell;
 use ferrule_abi::efa::efadv::efadv_cq;
 use ferrule_abi::efa::io::WIDE_CQE_SIZE;
-use ferrule_abi::verbs::{CqFlags, WcFields};
+use ferrule_abi::verbs::{CqEx, CqFlags, WcFields};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::mmio::Doorbell;
@@ -28,7 +29,7 @@ use crate::queue::completion::Completions;
 /// An EFA CQ.
 pub type Cq = objects::Cq<Efa>;
 
-/// What `efadv_create_cq` can add to a request.
+/// What `efadv_create_cq` and the RC layer can add to a request.
 #[derive(Default)]
 pub struct CqOptions {
     /// Whether receives from unknown senders carry their GID.
@@ -37,7 +38,11 @@ pub struct CqOptions {
     pub unsolicited: bool,
     /// The application's own memory for the ring.
     pub external: Option<ExternalRing>,
+    /// The RC layer's part, and what sets its iterator.
+    pub layer: Option<(Box<dyn Any + Send + Sync>, SetIterator)>,
 }
+
+type SetIterator = fn(&mut New<CqEx, CompletionQueue>, WcFields);
 
 /// What we keep for a CQ.
 pub struct CompletionQueue {
@@ -51,6 +56,8 @@ pub struct CompletionQueue {
     /// What `efadv_cq_from_ibv_cq_ex` returns.
     pub extension: Extension<efadv_cq>,
     _domain: Option<Hold<Pd>>,
+    /// The RC layer's part. Only the layer looks inside.
+    pub layer: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// Refuses what the device's CQs can't do.
@@ -120,7 +127,9 @@ pub fn create(
     // SAFETY: only polls take the lock, and a QP's RESET or end, which counts as a use of its CQs.
     let lock = |poller| unsafe { Lock::with_sharing(request.sharing(), poller) };
     let completions = Completions::new(sub_cqs, lock)?;
-    cq.set_iterator::<iterator::Walk>(request.fields.unwrap_or_default());
+    let (layer, set_iterator) = options.layer.unzip();
+    let fields = request.fields.unwrap_or_default();
+    set_iterator.unwrap_or(New::set_iterator::<iterator::Walk>)(&mut cq, fields);
     Ok(cq.finish(CompletionQueue {
         completions,
         doorbell,
@@ -128,6 +137,7 @@ pub fn create(
         memory,
         extension: Extension::new(iterator::extension(options.source_gid, options.unsolicited)),
         _domain: request.domain.and_then(Pd::hold_parent),
+        layer,
     }))
 }
 

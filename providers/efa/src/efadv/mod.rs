@@ -14,6 +14,7 @@ mod versioned;
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::sync::atomic::Ordering::Relaxed;
 
 use entry::entry;
 use ferrule_abi::efa::efadv::*;
@@ -31,6 +32,20 @@ use crate::device::Efa;
 use crate::qp::QpOptions;
 use crate::{counter, cq, qp};
 
+/// The QP behind a pointer, unless it is an RC QP, which is the RC layer's.
+unsafe fn native<'a>(qp: *mut verbs::Qp) -> Result<&'a qp::Qp> {
+    // SAFETY: by the header's contract.
+    unsafe {
+        if (*qp).qp_type == verbs::QpType::RC {
+            return Err(ferrule_core::refuse!(
+                EOPNOTSUPP,
+                "the QP is RC; make this call on a UD or SRD QP"
+            ));
+        }
+        Ok(qp::Qp::from_raw(qp))
+    }
+}
+
 /// Describes the device. Returns 0 or an errno.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn efadv_query_device(
@@ -41,6 +56,7 @@ pub unsafe extern "C" fn efadv_query_device(
     entry!(efadv_query_device(ibvctx, attr, inlen) on ibvctx => (), |context| {
         let oldest = end_of!(efadv_device_attr, inline_buf_size_ex);
         let attr = Versioned::new("attr", attr, inlen, oldest)?;
+        context.was_queried.store(true, Relaxed);
         attr.write(&query::device(&context.device, &attr));
         Ok(())
     })
@@ -154,7 +170,7 @@ pub unsafe extern "C" fn efadv_query_qp_wqs(
         let oldest = end_of!(efadv_wq_attr, max_batch);
         let sq_attr = Versioned::new("sq_attr", sq_attr, inlen, oldest)?;
         let rq_attr = Versioned::new("rq_attr", rq_attr, inlen, oldest)?;
-        let [send, receive] = query::work_queues(qp::Qp::from_raw(ibvqp));
+        let [send, receive] = query::work_queues(native(ibvqp)?);
         sq_attr.update(&send);
         rq_attr.update(&receive);
         Ok(())
@@ -169,7 +185,7 @@ pub unsafe extern "C" fn efadv_qp_from_ibv_qp_ex(ibvqpx: *mut QpEx) -> *mut efad
         return null_mut();
     }
     entry!(efadv_qp_from_ibv_qp_ex(ibvqpx) on (*ibvqpx).qp_base.context => *mut efadv_qp, |_| {
-        Ok(qp::Qp::from_raw(ibvqpx).extension.get())
+        Ok(native(ibvqpx.cast())?.extension.get())
     })
 }
 

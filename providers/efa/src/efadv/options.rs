@@ -90,7 +90,7 @@ pub unsafe fn cq(device: &Device, attr: &efadv_cq_init_attr) -> Result<CqOptions
     let external = (attr.flags & EFADV_CQ_INIT_FLAGS_EXT_MEM_DMABUF != 0)
         // SAFETY: by the caller's promise.
         .then(|| unsafe { ExternalRing::new(CqBuffer { fd, offset, length }, buffer) });
-    Ok(CqOptions { source_gid, unsolicited, external })
+    Ok(CqOptions { source_gid, unsolicited, external, layer: None })
 }
 
 /// The external locations of the two counts.

@@ -132,6 +132,17 @@ fn limits(device: &Device, request: &QpRequest<'_, Efa>, options: QpOptions) -> 
     }
 }
 
+/// With RC switched on, `max_sge` is RC's. A program that asks that of a UD or SRD QP is granted
+/// what the device has.
+fn within_sges(efa: &Efa, cap: QpCap) -> QpCap {
+    let lower = |asked: u32, limit: u16| match asked {
+        ..=ferrule_efa_rc::MAX_SGE if efa.layer.is_some() => asked.min(limit.into()),
+        _ => asked,
+    };
+    let max_send_sge = lower(cap.max_send_sge, efa.device.max_send_sge);
+    QpCap { max_send_sge, max_recv_sge: lower(cap.max_recv_sge, efa.device.max_recv_sge), ..cap }
+}
+
 /// Creates a QP. Also returns the capacities that it has.
 #[allow(unsafe_code, reason = "a ring is tied to its mapping, and a thread domain is a promise")]
 pub fn create(
@@ -140,6 +151,7 @@ pub fn create(
     options: QpOptions,
 ) -> Result<(Hold<Qp>, QpCap)> {
     let (kernel, device) = (context.kernel(), &context.device);
+    let request = &request.with_cap(within_sges(context, request.cap));
     let datagrams = check(request)?;
     let shape = device.shape(request.cap, options.inline_write)?;
     let staged = if request.send_ops.is_some() { shape.send_depth } else { 0 };

@@ -1,0 +1,149 @@
+//! Memory that a device also uses: the program's, and the layer's own.
+
+use std::ptr::{self, NonNull, null_mut};
+use std::slice;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
+
+use ferrule_core::{Errno, Result};
+
+/// The end of a write, which lands last.
+pub const LAST_BYTES: usize = 8;
+
+/// Bytes of a region that the processor can reach.
+#[derive(Clone, Copy)]
+pub struct Memory {
+    start: usize,
+    length: usize,
+}
+
+impl Memory {
+    /// `None` for the memory of a GPU or the like, which a driver can register by an address at
+    /// which the processor finds nothing.
+    ///
+    /// # Safety
+    /// The bytes stay mapped, with the rights that they are used for, while the result is in use.
+    pub unsafe fn new(start: *mut libc::c_void, length: usize) -> Option<Self> {
+        let mut byte = 0u8;
+        let [to, from] =
+            [(&raw mut byte).cast(), start].map(|iov_base| libc::iovec { iov_base, iov_len: 1 });
+        // SAFETY: it writes only `byte`, and the kernel checks the other address.
+        let failed = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) } < 0;
+        let is_absent = failed && Errno::last() == Errno::EFAULT;
+        (!is_absent).then(|| Self { start: start.expose_provenance(), length })
+    }
+
+    pub fn part(self, offset: usize, length: usize) -> Option<Self> {
+        (length <= self.length.checked_sub(offset)?)
+            .then(|| Self { start: self.start + offset, length })
+    }
+
+    pub fn address(self) -> u64 {
+        self.start as u64
+    }
+
+    fn pointer(self) -> *mut u8 {
+        ptr::with_exposed_provenance_mut(self.start)
+    }
+
+    pub fn read(self, bytes: &mut [u8]) {
+        let to = bytes[..self.length].as_mut_ptr();
+        // SAFETY: by the promise made to `new`.
+        unsafe { self.pointer().copy_to_nonoverlapping(to, self.length) };
+    }
+
+    /// Whoever sees the last bytes also sees the rest, and all that was written before.
+    pub fn write(self, bytes: &[u8]) {
+        let (body, mut rest) =
+            bytes[..self.length].split_at(self.length.saturating_sub(LAST_BYTES));
+        // SAFETY: by the promise made to `new`. Each store is aligned.
+        unsafe {
+            self.pointer().copy_from_nonoverlapping(body.as_ptr(), body.len());
+            // A long `memcpy` may use stores that only a full fence orders.
+            fence(if body.len() > 1024 { SeqCst } else { Release });
+            // In the widest stores that fit, so that a flag of any width changes at once.
+            while !rest.is_empty() {
+                let at = self.pointer().add(self.length - rest.len());
+                macro_rules! store {
+                    ($($atomic:ident $int:ident),*) => {$(
+                        let is_aligned = at.cast::<$atomic>().is_aligned();
+                        if let (true, Some((word, after))) = (is_aligned, rest.split_first_chunk()) {
+                            $atomic::from_ptr(at.cast()).store($int::from_ne_bytes(*word), Release);
+                            rest = after;
+                            continue;
+                        }
+                    )*};
+                }
+                store!(AtomicU64 u64, AtomicU32 u32, AtomicU16 u16, AtomicU8 u8);
+            }
+        }
+    }
+
+    /// Changes it atomically if it is an aligned word, and returns what it held.
+    pub fn update(self, change: impl Fn(u64) -> u64) -> Option<u64> {
+        let word = Some(self.pointer().cast::<u64>()).filter(|word| word.is_aligned());
+        // SAFETY: by the promise made to `new`, and it is an aligned word.
+        let word = unsafe { AtomicU64::from_ptr(word.filter(|_| self.length == 8)?) };
+        word.fetch_update(SeqCst, SeqCst, |found| Some(change(found))).ok()
+    }
+}
+
+/// Buffers for a device, which a fork leaves where that has them.
+pub struct Pages(NonNull<u8>, usize);
+
+// SAFETY: they belong to no thread.
+unsafe impl Send for Pages {}
+
+impl Pages {
+    pub fn new(length: usize) -> Result<Self> {
+        let (rights, flags) =
+            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
+        // SAFETY: a new mapping.
+        let start = unsafe { libc::mmap(null_mut(), length, rights, flags, -1, 0) };
+        let start = NonNull::new(start).filter(|_| start != libc::MAP_FAILED);
+        Ok(Self(start.ok_or_else(Errno::last)?.cast(), length))
+    }
+
+    pub fn address(&self) -> u64 {
+        self.0.addr().get() as u64
+    }
+
+    /// Bytes that the caller knows that the device is not using.
+    pub fn bytes(&self, offset: usize, length: usize) -> &[u8] {
+        assert!(offset + length <= self.1);
+        // SAFETY: they are within the pages.
+        unsafe { slice::from_raw_parts(self.0.add(offset).as_ptr(), length) }
+    }
+
+    /// As [`bytes`](Self::bytes).
+    pub fn bytes_mut(&mut self, offset: usize, length: usize) -> &mut [u8] {
+        assert!(offset + length <= self.1);
+        // SAFETY: they are within the pages.
+        unsafe { slice::from_raw_parts_mut(self.0.add(offset).as_ptr(), length) }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), self.1) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// CUDA reserves the addresses of a GPU's memory in just this way.
+    #[test]
+    fn an_address_with_no_rights_is_not_the_processors() {
+        let pages = Pages::new(4096).unwrap();
+        let start = pages.0.as_ptr().cast();
+        // SAFETY: the page is ours, and neither result is used.
+        unsafe {
+            assert!(Memory::new(start, 4096).is_some());
+            assert_eq!(libc::mprotect(start, 4096, libc::PROT_NONE), 0);
+            assert!(Memory::new(start, 4096).is_none());
+        }
+    }
+}

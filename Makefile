@@ -11,9 +11,9 @@ PRIVATE_ABIS := 34 57 59 64 65
 BUILD_PACKAGES := build-essential pkg-config libibverbs-dev
 DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest rdmacm-utils
 TEST_PACKAGES := $(DEMO_PACKAGES) binutils fio iproute2 libjemalloc2 librdmacm-dev \
-	python3-pyverbs strace util-linux valgrind
+	python3-pyverbs qperf strace util-linux valgrind
 NEWEST_PACKAGES := $(TEST_PACKAGES) clang debian-archive-keyring libclang-rt-dev
-INTEROP_PACKAGES := $(TEST_PACKAGES) libfabric-bin
+INTEROP_PACKAGES := $(TEST_PACKAGES) libcurl4 libfabric-bin libgloo-dev libnuma1 python3-pip
 KERNEL_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring linux-perf xz-utils
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format cppcheck librdmacm-dev python3-venv shellcheck
 
@@ -97,7 +97,7 @@ test-kernel:
 	@$(call system_tests,kernel) --test-threads=1
 
 bench:
-	@$(call prepare,$(TEST_PACKAGES) libfabric-dev qperf)
+	@$(call prepare,$(TEST_PACKAGES) libfabric-dev)
 	$(CARGO) run --quiet -p ferrule-bench -- $(BENCH)
 
 lint:

@@ -3,6 +3,7 @@
 mod barriers;
 mod cm;
 mod efa_model;
+mod efa_rc;
 mod fabric;
 mod harness;
 mod programs;

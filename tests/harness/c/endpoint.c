@@ -52,11 +52,17 @@ uint8_t pattern(const struct endpoint *end, size_t offset)
     return offset % 251 + end->options.name[0] * 7;
 }
 
+/* With RC switched on, EFA gets the defaults of any other device. */
+static bool lacks_rc(const struct ibv_context *context)
+{
+    return is_efa(context) && !getenv("FERRULE_EFA_RC");
+}
+
 static unsigned usual_access(const struct endpoint *end)
 {
     const uint64_t ops = end->options.send_ops;
 
-    if (!is_efa(end->context))
+    if (!lacks_rc(end->context))
         return FULL_ACCESS;
     return IBV_ACCESS_LOCAL_WRITE | (ops & IBV_QP_EX_WITH_RDMA_READ ? IBV_ACCESS_REMOTE_READ : 0) |
            (ops & IBV_QP_EX_WITH_RDMA_WRITE ? IBV_ACCESS_REMOTE_WRITE : 0);
@@ -111,7 +117,7 @@ struct endpoint *add_cq(struct endpoint *end)
 
 struct ibv_qp_init_attr_ex init_attr(struct options options)
 {
-    const bool efa = is_efa(options.pd->context);
+    const bool efa = lacks_rc(options.pd->context);
 
     return (struct ibv_qp_init_attr_ex){
         .send_cq = options.cq,

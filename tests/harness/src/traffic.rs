@@ -39,6 +39,41 @@ const EFA_FURTHER: &[Traffic] = &[
     plain("ib_read_lat -c SRD -x 0"),
 ];
 
+/// RC programs in their default mode, for EFA with `FERRULE_EFA_RC=1`. A device that reorders holds
+/// each lone packet back, so those that wait for every answer make few round trips.
+pub const EFA_RC: &[Traffic] = &[
+    plain("ibv_rc_pingpong -g 0 -c -n 50"),
+    plain("ibv_rc_pingpong -g 0 -c -n 50 -e"),
+    plain("ib_send_bw -n 50"),
+    plain("ib_write_bw -n 50"),
+    plain("ib_read_bw -n 50"),
+    plain("ib_atomic_bw"),
+    plain("ib_write_lat -n 30"),
+];
+
+/// Their less common modes.
+pub const EFA_RC_FURTHER: &[Traffic] = &[
+    plain("ibv_rc_pingpong -g 0 -c -n 80 -s 1"),
+    plain("ibv_rc_pingpong -g 0 -c -n 2 -s 4194304"),
+    plain("ibv_rc_pingpong -g 0 -c -n 30 -N"),
+    plain("ibv_srq_pingpong -g 0 -c"),
+    plain("ib_send_lat -n 30"),
+    plain("ib_read_lat -n 30"),
+    plain("ib_atomic_lat -n 30 -A CMP_AND_SWAP"),
+    plain("ib_send_lat -n 30 -e"),
+    plain("ib_read_lat -n 30 -e"),
+    plain("ib_send_bw -n 30 -b"),
+    plain("ib_write_bw -n 30 -b"),
+    plain("ib_read_bw -n 30 -b"),
+    plain("ib_atomic_bw -b"),
+    plain("ib_send_bw -n 10 -q 8"),
+    plain("ib_write_bw -n 10 -q 8"),
+    plain("ib_read_bw -n 10 -q 8"),
+    plain("ib_send_bw -n 30 -e"),
+    plain("ib_read_bw -n 30 -e"),
+    plain("ib_atomic_bw -e"),
+];
+
 const RDMAVT: &[Traffic] = &[
     plain("ibv_rc_pingpong -c -s 16384"),
     plain("ibv_rc_pingpong -c -e"),
@@ -118,7 +153,9 @@ impl Traffic {
     fn iterations(&self) -> u32 {
         let line = self.line();
         let count = line.split(' ').skip_while(|word| *word != "-n").nth(1);
-        count.and_then(|count| count.parse().ok()).expect("every line has a count")
+        // perftest reports the sum over its QPs.
+        let qps = if self.is_perftest() && line.contains(" -q 8") { 8 } else { 1 };
+        qps * count.and_then(|count| count.parse::<u32>().ok()).expect("every line has a count")
     }
 
     /// The count in the program's final report.

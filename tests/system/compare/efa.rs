@@ -1,8 +1,9 @@
-//! The scenarios of `tests/suite/efa_model`, each of which is silent unless one of its checks fails.
+//! The scenarios of `tests/suite/efa_model` and `efa_rc`, each of which is silent unless one of
+//! its checks fails.
 
 use std::time::Duration;
 
-use ferrule_harness::scenario::Scenario;
+use ferrule_harness::scenario::{self, Scenario};
 use ferrule_harness::{Provider, Run, TIMEOUT, efa_model};
 
 use crate::Choice;
@@ -26,5 +27,23 @@ pub fn compare(choice: &Choice, report: &mut Report) {
         let theirs = scenario.c_failure(choice.release).map_or(SILENT_SUCCESS, |_| &system);
         let expected = Some([theirs, SILENT_SUCCESS].map(str::to_owned));
         report.add(&Comparison { scenario: scenario.name, system, ferrule, expected });
+    }
+    check_rc(choice, report);
+}
+
+/// RC has no C provider to compare with, so its scenarios must just pass.
+fn check_rc(choice: &Choice, report: &mut Report) {
+    const SYSTEM: &str = "has no RC";
+    let program =
+        scenario_program(|| scenario::program("tests/suite/efa_rc/scenarios", choice.release));
+    let is_chosen = |it: &Scenario| {
+        it.name.starts_with("rc_") && it.needs_only(&[]) && choice.includes(&it.name)
+    };
+    for Scenario { name, .. } in Scenario::list(&program).into_iter().filter(is_chosen) {
+        let mut timeout = command(Provider::Ferrule, "timeout");
+        timeout.arg(PATIENCE.as_secs().to_string()).arg(&program).arg(&name);
+        let ferrule = outcome(&timeout.env("FERRULE_EFA_RC", "1").finishes());
+        let expected = Some([SYSTEM, SILENT_SUCCESS].map(str::to_owned));
+        report.add(&Comparison { scenario: name, system: SYSTEM.into(), ferrule, expected });
     }
 }

@@ -1,5 +1,6 @@
 //! What the tests of libfabric, UCX and Open MPI share: the programs, and a network of their own.
 
+mod efa_rc;
 mod libfabric;
 mod mpi;
 mod ucx;

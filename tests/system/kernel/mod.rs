@@ -2,6 +2,7 @@
 
 mod cm;
 mod efa_model;
+mod efa_rc;
 mod guest;
 mod programs;
 mod rdmavt_scenarios;

@@ -1,0 +1,83 @@
+//! RC on EFA, judged by other people's programs and by the real kernel's RC.
+
+mod programs;
+mod transcripts;
+
+use std::process::Command;
+
+use ferrule_harness::scenario::{self, Scenario};
+use ferrule_harness::{CProgram, Device, Provider, Release, Run, Sim};
+
+/// Devices that reorder, and lose 2% of their packets.
+fn unruly() -> Sim {
+    Sim::new(Device::Efa).set("reorder", 16).option("--fault", "drop probability=2%")
+}
+
+fn switched_on(mut command: Command) -> Command {
+    command.env("FERRULE_EFA_RC", "1");
+    command
+}
+
+fn scenarios() -> Vec<Scenario> {
+    Scenario::list(&scenario::program("tests/suite/efa_rc/scenarios", Release::System))
+}
+
+/// Runs the scenarios again on `sim`, but for those whose names have one of `left_out`.
+fn scenarios_pass(sim: impl Fn() -> Sim, left_out: &[&str]) {
+    for scenario in scenarios() {
+        if !left_out.iter().any(|word| scenario.name.contains(word)) {
+            scenario.command(&sim()).succeeds();
+        }
+    }
+}
+
+#[test]
+fn the_scenarios_pass_under_reordering_and_loss() {
+    scenarios_pass(unruly, &["without_loss"]);
+}
+
+#[test]
+fn the_scenarios_pass_on_a_device_with_no_rdma_write() {
+    scenarios_pass(|| Sim::new(Device::Efa).set("generation", "efa1"), &["to_the_device"]);
+}
+
+#[test]
+fn the_scenarios_pass_on_a_device_with_no_rdma_and_no_events() {
+    scenarios_pass(|| Sim::new(Device::Efa).set("generation", "efa0"), &["to_the_device"]);
+}
+
+fn named(word: &str) -> Scenario {
+    scenarios().into_iter().find(|scenario| scenario.name.contains(word)).unwrap()
+}
+
+#[test]
+fn the_log_says_what_a_silent_peer_may_lack() {
+    let mut command = named("without_the_switch").command(&Sim::new(Device::Efa));
+    command
+        .env("VERBS_LOG_LEVEL", "1")
+        .succeeds()
+        .says("has never answered; it needs FERRULE_EFA_RC=1");
+}
+
+#[test]
+fn the_refusal_of_an_rc_qp_names_the_switch() {
+    let mut pingpong = Sim::new(Device::Efa).line("ibv_rc_pingpong -g 0");
+    let output = pingpong.env("VERBS_LOG_LEVEL", "1").env("FERRULE_EFA_RC", "0").finishes();
+    output.failure().says("EOPNOTSUPP").says("set FERRULE_EFA_RC=1");
+    let mut run = Sim::new(Device::Efa).provider(Provider::System).launcher("run");
+    run.args(["--efa-rc", "true"]).finishes().failure().says("needs ferrule's provider");
+}
+
+#[test]
+fn a_trace_shows_the_programs_requests_and_none_of_the_layers() {
+    let Scenario { program, name, .. } = named("fences_a_send");
+    let mut trace = Sim::new(Device::Efa).launcher("trace");
+    let output = trace.args(["--efa-rc", "--"]).arg(program).arg(name).succeeds();
+    output.says("opcode=RDMA_READ").says("opcode=RECV length=100").says("1 post_recv, 2 post_send");
+}
+
+#[test]
+fn libibverbs_can_be_unloaded_under_the_thread() {
+    let program = CProgram::new("tests/suite/efa_rc/c/unload.c").flag("-Itests/harness/c").build();
+    switched_on(Sim::new(Device::Efa).command(program)).succeeds();
+}

@@ -65,6 +65,8 @@ pub enum Group {
     Traced,
     /// A message through libfabric, beside libfabric's own direct data path
     Libfabric,
+    /// RC on EFA beside native SRD
+    Rc,
     /// The simulator beside TCP on loopback
     Simulator,
 }

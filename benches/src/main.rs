@@ -8,6 +8,7 @@ mod libfabric;
 mod measure;
 mod page;
 mod probes;
+mod rc;
 mod simulator;
 mod strace;
 mod table;
@@ -62,8 +63,8 @@ struct Options {
 
 impl Options {
     fn wants(&self, group: Group) -> bool {
-        let unrecorded =
-            (self.check || self.record) && matches!(group, Group::Traced | Group::Libfabric);
+        let unrecorded = (self.check || self.record)
+            && matches!(group, Group::Traced | Group::Libfabric | Group::Rc);
         !unrecorded && (self.groups.is_empty() || self.groups.contains(&group))
     }
 
@@ -97,6 +98,14 @@ fn main() -> ExitCode {
         }
         if !options.instructions {
             verdicts.extend(libfabric::time(options.processes));
+        }
+    }
+    if options.wants(Group::Rc) && options.case.is_none() {
+        if !options.times {
+            verdicts.extend(rc::count(folder));
+        }
+        if !options.instructions {
+            verdicts.extend(rc::time());
         }
     }
     if options.wants(Group::Simulator) && !options.instructions && options.case.is_none() {

@@ -27,17 +27,19 @@ pub enum Sharing {
     Exclusive,
 }
 
-// The values of `state`, in the order in which a lock goes through them.
+// The values of `state`, in the order in which a lock goes through them. While it is biased, which
+// comes second, the value is its owner's number.
 const UNUSED: usize = 0;
-const BIASED: usize = 1;
 /// The owner may not have seen this yet.
 const REVOKING: usize = 2;
 /// The owner can't enter again, but may still be inside.
 const REVOKED: usize = 3;
 const FREE: usize = 4;
 const HELD: usize = 5;
+/// No thread's number is less.
+const BIASED: usize = 6;
 
-// The values of `owner` that are no thread's.
+// Values of `owner` that are no thread's. `REVOKING` and `REVOKED` may be left there too.
 const NOBODY: usize = 0;
 const INSIDE: usize = 1;
 
@@ -135,13 +137,15 @@ impl<T> Lock<T> {
 
     #[inline]
     fn enter_as_owner(&self) -> bool {
-        if self.owner.load(Relaxed) != threads::current() {
+        let me = threads::current();
+        // Pairs with the store in `drop`, which is another thread's if it has ended our walk.
+        if self.owner.load(Acquire) != me {
             rare();
             return false;
         }
         self.owner.store(INSIDE, Relaxed);
         threads::fence_if_asked();
-        if self.state.load(Relaxed) != BIASED {
+        if self.state.load(Relaxed) != me {
             rare();
             // Pairs with the load in `settle`, as the store in `drop` does.
             self.owner.store(NOBODY, Release);
@@ -167,11 +171,14 @@ impl<T> Lock<T> {
             UNUSED if self.advance(UNUSED, HELD) => {
                 self.owner.store(me, Relaxed);
                 // A revoker must not find `owner` as it was before.
-                self.state.store(BIASED, Release);
+                self.state.store(me, Release);
             }
-            BIASED if owner == me || owner == INSIDE => {}
-            BIASED if self.sharing == Sharing::Exclusive => self.owner.store(me, Relaxed),
-            BIASED if self.advance(BIASED, REVOKING) => {
+            biased @ BIASED.. if biased == me || owner == INSIDE => {}
+            BIASED.. if self.sharing == Sharing::Exclusive => {
+                self.owner.store(me, Relaxed);
+                self.state.store(me, Relaxed);
+            }
+            biased @ BIASED.. if self.advance(biased, REVOKING) => {
                 threads::fence_all();
                 self.state.store(REVOKED, Release);
             }
@@ -222,14 +229,14 @@ impl<T> DerefMut for Guard<'_, T> {
 }
 
 impl<T> Drop for Guard<'_, T> {
-    /// A thread that ends another's walk or batch inherits the bias.
     #[inline]
     fn drop(&mut self) {
-        if self.lock.state.load(Relaxed) == HELD {
-            rare();
-            self.lock.state.store(FREE, Release);
-        } else {
-            self.lock.owner.store(threads::current(), Release);
+        match self.lock.state.load(Relaxed) {
+            HELD => {
+                rare();
+                self.lock.state.store(FREE, Release);
+            }
+            owner => self.lock.owner.store(owner, Release),
         }
     }
 }

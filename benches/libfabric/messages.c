@@ -1,8 +1,8 @@
 /*
  * Messages through libfabric's EFA provider, from an endpoint to itself on the simulator. A message
- * is one fi_recv, one fi_send and two fi_cq_read calls, which take a completion each. Only those
- * calls are measured, not the wait for the device. Prints the messages measured, and the median
- * burst's nanoseconds for one.
+ * is one fi_recv, one fi_send and two completions from fi_cq_read, which has room for as many as
+ * the argument says. Only those calls are measured, not the wait for the device. Prints the messages
+ * measured, and the median burst's nanoseconds for one.
  */
 #include "check.h"
 
@@ -15,12 +15,13 @@
 #include <time.h>
 #include <valgrind/callgrind.h>
 
-enum { BURST = 16, SIZE = 256, BURSTS = 200, SETTLING_NANOSECONDS = 50000 };
+enum { BURST = 16, COMPLETIONS = 2 * BURST, SIZE = 256, BURSTS = 200, SETTLING_NANOSECONDS = 50000 };
 
 static struct fid_ep *endpoint;
 static struct fid_cq *cq;
 static fi_addr_t itself;
 static void *descriptor;
+static unsigned room;
 static struct message {
     struct fi_context2 sending, receiving;
     uint8_t sent[SIZE], received[SIZE];
@@ -78,7 +79,7 @@ static void wait_for_the_device(void)
 /* Returns the nanoseconds in libfabric. A read that finds nothing counts too. */
 static uint64_t burst(uint8_t content)
 {
-    struct fi_cq_data_entry entries[2 * BURST];
+    struct fi_cq_data_entry entries[COMPLETIONS + BURST];
     unsigned taken = 0;
     ssize_t errors = 0;
 
@@ -99,10 +100,10 @@ static uint64_t burst(uint8_t content)
     wait_for_the_device();
     start = now();
     CALLGRIND_TOGGLE_COLLECT;
-    while (taken < LENGTH(entries)) {
-        ssize_t read = fi_cq_read(cq, &entries[taken], 1);
-        CHECK(read == 1 || read == -FI_EAGAIN);
-        taken += read == 1;
+    while (taken < COMPLETIONS) {
+        ssize_t read = fi_cq_read(cq, &entries[taken], room);
+        CHECK(read > 0 || read == -FI_EAGAIN);
+        taken += read > 0 ? read : 0;
     }
     CALLGRIND_TOGGLE_COLLECT;
     const uint64_t reading = now() - start;
@@ -123,10 +124,11 @@ static int ascending(const void *left, const void *right)
     return (*(uint64_t *)left > *(uint64_t *)right) - (*(uint64_t *)left < *(uint64_t *)right);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     static uint64_t times[BURSTS];
 
+    CHECK(argc == 2 && (room = atoi(argv[1])) > 0 && room <= BURST);
     open_endpoint();
     /* These pay for lazy binding, and for the first lap of each ring. */
     for (unsigned i = 0; i < (RUNNING_ON_VALGRIND ? 1 : 4 * BURSTS); i++)

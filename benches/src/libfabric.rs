@@ -21,31 +21,42 @@ enum DataPath {
 
 const PATHS: [DataPath; 3] = [DataPath::Direct, DataPath::C, DataPath::Ferrule];
 
+/// The completions that `fi_cq_read` has room for. MPI libraries and NCCL's plugin read several at
+/// once, and so does the judged case.
+const ROOMS: [usize; 2] = [16, 1];
+
 /// Counts instructions, leaving callgrind's dumps in `folder`.
 pub fn count(folder: &Path) -> Vec<Verdict> {
     let program = program();
-    let counts = PATHS.map(|path| {
-        let output = folder.join(format!("libfabric-{path:?}").to_lowercase());
-        let [messages, _] = run(path, &callgrind::tool(&output), &program);
-        callgrind::read(&output, 0, &program, &HashMap::new()).instructions as f64 / messages
-    });
-    verdicts("instructions", counts, 0.90)
+    verdicts("instructions", 0.90, |room| {
+        PATHS.map(|path| {
+            let output = folder.join(format!("libfabric-{path:?}-{room}").to_lowercase());
+            let [messages, _] = run(path, room, &callgrind::tool(&output), &program);
+            callgrind::read(&output, 0, &program, &HashMap::new()).instructions as f64 / messages
+        })
+    })
 }
 
 /// Times `processes` of each path, which take turns.
 pub fn time(processes: usize) -> Vec<Verdict> {
     let program = program();
-    let turns: Vec<_> =
-        (0..processes).map(|_| PATHS.map(|path| run(path, &[], &program)[1])).collect();
-    let of_path = |index: usize| median(turns.iter().map(|turn| turn[index]).collect());
-    verdicts("ns", [0, 1, 2].map(|index| of_path(index).expect("at least one process")), 1.0)
+    verdicts("ns", 1.0, |room| {
+        let turn = |_| PATHS.map(|path| run(path, room, &[], &program)[1]);
+        let turns: Vec<_> = (0..processes).map(turn).collect();
+        let of_path = |index: usize| median(turns.iter().map(|turn| turn[index]).collect());
+        [0, 1, 2].map(|index| of_path(index).expect("at least one process"))
+    })
 }
 
-fn verdicts(unit: &str, [direct, c, ours]: [f64; 3], limit: f64) -> Vec<Verdict> {
+fn verdicts(unit: &str, limit: f64, measure: impl Fn(usize) -> [f64; 3]) -> Vec<Verdict> {
+    let [[direct, c, ours], [lone_direct, lone_c, lone_ours]] = ROOMS.map(measure);
     let over_direct = |who| format!("A libfabric message through {who}, {unit} over direct path's");
+    let lone = |who| format!("{}, reading one completion a call", over_direct(who));
     vec![
         Verdict::new(over_direct("ferrule"), ours / direct, AtMost(limit)).headline(),
         Verdict::reported(over_direct("C 65"), c / direct).headline(),
+        Verdict::reported(lone("ferrule"), lone_ours / lone_direct).headline(),
+        Verdict::reported(lone("C 65"), lone_c / lone_direct),
         Verdict::reported(format!("A libfabric message on its direct path, {unit}"), direct),
     ]
 }
@@ -62,11 +73,16 @@ fn program() -> PathBuf {
 }
 
 /// Runs the program under `tool`. Returns how many messages it sent, and the nanoseconds for one.
-fn run(path: DataPath, tool: &[OsString], program: &Path) -> [f64; 2] {
+fn run(path: DataPath, room: usize, tool: &[OsString], program: &Path) -> [f64; 2] {
     let provider = if path == DataPath::Ferrule { Provider::Ferrule } else { Provider::System };
     let sim = Sim::new(Device::Efa).provider(provider).set("yield", "off").witnessed();
     let mut command = sim.launcher("run");
-    command.arg("--").args(tool).arg(program).env("LD_LIBRARY_PATH", prefix().join("lib"));
+    command
+        .arg("--")
+        .args(tool)
+        .arg(program)
+        .arg(room.to_string())
+        .env("LD_LIBRARY_PATH", prefix().join("lib"));
     command.env("FI_PROVIDER", "efa");
     command.env("FI_EFA_USE_DATA_PATH_DIRECT", (path == DataPath::Direct).to_string());
     let output = command.succeeds();

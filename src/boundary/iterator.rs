@@ -52,8 +52,8 @@ pub trait CqIterator {
         Quick::Declined
     }
 
-    /// Ends a walk.
-    fn end(cq: &Cq<Self::Provider>, cursor: &mut Self::Cursor);
+    /// Ends a walk, and lets the lock go.
+    fn end(_cq: &Cq<Self::Provider>, _cursor: Guard<'_, Self::Cursor>) {}
 
     /// The current completion's opcode.
     fn opcode(cursor: &Self::Cursor) -> WcOpcode;
@@ -210,5 +210,5 @@ unsafe extern "C" fn end<I: CqIterator>(cq: *mut CqEx) {
     align_function();
     // SAFETY: by the verbs contract.
     let (cq, cursor) = unsafe { walking::<I>(cq) };
-    I::end(cq, &mut *ManuallyDrop::into_inner(cursor));
+    I::end(cq, ManuallyDrop::into_inner(cursor));
 }

@@ -233,11 +233,11 @@ impl<'a, P: Provider> SendWr<'a, P> {
 
 /// A piece of data that the provider copies into the request.
 pub trait InlineData {
-    /// How many bytes the caller says that there are. Check this before asking for them.
+    /// How many bytes the caller says that there are.
     fn size(&self) -> usize;
 
-    /// The bytes. A null pointer gives none, whatever the size.
-    fn bytes(&self) -> &[u8];
+    /// The bytes, unless they are more than `room` or their pointer is null.
+    fn bytes(&self, room: usize) -> Option<&[u8]>;
 }
 
 /// Inline data as `ibv_post_send` describes it.
@@ -251,10 +251,10 @@ impl InlineData for InlineSge {
     }
 
     #[inline]
-    fn bytes(&self) -> &[u8] {
+    fn bytes(&self, room: usize) -> Option<&[u8]> {
         let first = core::ptr::with_exposed_provenance(self.0.addr as usize);
         // SAFETY: an inline SGE points to the caller's own readable memory.
-        unsafe { list(first, self.size()) }.unwrap_or_default()
+        (self.size() <= room).then(|| unsafe { list(first, self.size()) })?
     }
 }
 
@@ -269,8 +269,8 @@ impl InlineData for InlineBuf {
     }
 
     #[inline]
-    fn bytes(&self) -> &[u8] {
+    fn bytes(&self, room: usize) -> Option<&[u8]> {
         // SAFETY: the buffer is the caller's own readable memory.
-        unsafe { list(self.0.addr.cast(), self.size()) }.unwrap_or_default()
+        (self.size() <= room).then(|| unsafe { list(self.0.addr.cast(), self.size()) })?
     }
 }

@@ -177,15 +177,11 @@ impl Symbol {
     /// Finds a function of libc.
     #[inline]
     pub unsafe fn in_libc<F>(&self) -> Option<F> {
-        // SAFETY: the caller vouches for the type.
-        unsafe { self.remembered(next) }
-    }
-
-    /// Finds a function of a library that stays once it is loaded.
-    #[inline]
-    pub unsafe fn in_lasting_library<F>(&self) -> Option<F> {
-        // SAFETY: the caller vouches for the type.
-        unsafe { self.remembered(loaded) }
+        if self.1.load(Relaxed).is_null() {
+            self.remember();
+        }
+        // SAFETY: the caller vouches for the type, and null is a function pointer's `None`.
+        unsafe { transmute_copy(&self.1.load(Relaxed)) }
     }
 
     /// Finds a function anew, since its library may have been closed and opened elsewhere.
@@ -194,25 +190,9 @@ impl Symbol {
         loaded(self.0).map(|address| unsafe { transmute_copy(&address) })
     }
 
-    #[inline]
-    unsafe fn remembered<F>(&self, find: fn(&CStr) -> Option<*mut c_void>) -> Option<F> {
-        if self.1.load(Relaxed).is_null() {
-            self.remember(find);
-        }
-        // SAFETY: the caller vouches for the type.
-        unsafe { self.known() }
-    }
-
-    /// The function, if it has been found and remembered.
-    #[inline]
-    pub unsafe fn known<F>(&self) -> Option<F> {
-        // SAFETY: the caller vouches for the type, and null is a function pointer's `None`.
-        unsafe { transmute_copy(&self.1.load(Relaxed)) }
-    }
-
     #[cold]
     #[inline(never)]
-    fn remember(&self, find: fn(&CStr) -> Option<*mut c_void>) {
-        self.1.store(find(self.0).unwrap_or(null_mut()), Relaxed);
+    fn remember(&self) {
+        self.1.store(next(self.0).unwrap_or(null_mut()), Relaxed);
     }
 }

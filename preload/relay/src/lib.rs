@@ -11,7 +11,9 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::mem::transmute;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use ferrule_interpose::{Symbol, set_errno};
 use libc::EOPNOTSUPP;
@@ -24,13 +26,17 @@ macro_rules! relay {
         unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize, e: usize) -> $result {
             type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> $result;
             static PROVIDER: Symbol = Symbol::new(concat!(stringify!($name), "\0"));
+            static TARGET: AtomicPtr<()> = AtomicPtr::new(first as *mut ());
             #[cold]
             #[inline(never)]
             unsafe extern "C" fn first(a: usize, b: usize, c: usize, d: usize, e: usize) -> $result {
                 // SAFETY: the arguments are the caller's, and libibverbs never unloads a plugin.
                 unsafe {
-                    match PROVIDER.in_lasting_library::<Function>() {
-                        Some(function) => function(a, b, c, d, e),
+                    match PROVIDER.in_any_library::<Function>() {
+                        Some(function) => {
+                            TARGET.store(function as *mut (), Relaxed);
+                            function(a, b, c, d, e)
+                        }
                         None => {
                             set_errno(EOPNOTSUPP);
                             $failure
@@ -39,7 +45,7 @@ macro_rules! relay {
                 }
             }
             // SAFETY: as above. libfabric calls some for each completion, so this is only a jump.
-            unsafe { PROVIDER.known::<Function>().unwrap_or(first)(a, b, c, d, e) }
+            unsafe { transmute::<*mut (), Function>(TARGET.load(Relaxed))(a, b, c, d, e) }
         }
     )*};
 }

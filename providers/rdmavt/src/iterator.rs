@@ -45,8 +45,6 @@ impl<A: Adapter> CqIterator for Rdmavt<A> {
         }))
     }
 
-    fn end(_: &Cq, _: &mut Wc) {}
-
     readers! {
         opcode -> WcOpcode, vendor_err -> u32, wc_flags -> WcFlags, byte_len -> u32,
         imm_data -> u32, qp_num -> u32, src_qp -> u32, slid -> u32, sl -> u8, dlid_path_bits -> u8

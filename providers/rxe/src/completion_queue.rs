@@ -136,8 +136,6 @@ impl CqIterator for Rxe {
         }))
     }
 
-    fn end(_: &Cq, _: &mut CqRings) {}
-
     readers! {
         opcode -> WcOpcode, vendor_err -> u32, wc_flags -> WcFlags, byte_len -> u32,
         imm_data -> u32, qp_num -> u32, src_qp -> u32, slid -> u32, sl -> u8, dlid_path_bits -> u8

@@ -25,7 +25,7 @@ pub struct Walk;
 /// Moves to the ready `entry`, if it is a success, and returns its `wr_id`.
 #[inline(always)]
 fn move_to_success(cq: &Cq, Poller { reader, current }: &mut Poller, entry: &Entry) -> Option<u64> {
-    cq.completions.take_success(reader, entry, |cqe, _, _| *current = *cqe)
+    cq.completions.take_success(reader, entry, |cqe, _, _| current.set(cqe))
 }
 
 macro_rules! readers {
@@ -45,6 +45,7 @@ impl CqIterator for Walk {
         &cq.completions.poller
     }
 
+    #[inline(always)]
     fn next(cq: &Cq, poller: &mut Poller) -> Result<Option<(u64, WcStatus)>> {
         let first = cq.completions.sub_cqs.ready_run().first();
         let first = first.filter(|_| !probes::COMPLETION.is_raised());
@@ -90,9 +91,10 @@ impl CqIterator for Walk {
         Quick::Empty
     }
 
-    fn end(cq: &Cq, poller: &mut Poller) {
+    fn end(cq: &Cq, poller: Guard<'_, Poller>) {
         #[cold]
-        fn finish(cq: &Cq, poller: &mut Poller) {
+        #[inline(never)]
+        fn finish(cq: &Cq, mut poller: Guard<'_, Poller>) {
             // Like rdma-core's provider, leave the doorbell alone after a walk that ran off the end.
             if !poller.current.is_clear() {
                 cq.report_progress(|| cq.completions.sub_cqs.consumed());

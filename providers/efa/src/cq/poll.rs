@@ -30,7 +30,7 @@ pub(super) fn lock_at(cq: &Cq, head: Position) -> Option<Guard<'_, Poller>> {
 
 fn describe_in(wc: &mut MaybeUninit<Wc>) -> impl FnOnce(&Cqe, Queue, u64) {
     #[inline(always)]
-    |cqe, queue, wr_id| _ = cqe.describe(queue, wr_id, wc)
+    |cqe, queue, wr_id| _ = cqe.describe_success(queue, wr_id, wc)
 }
 
 /// The short cut: a poll that has nothing to return, or one success.
@@ -63,7 +63,7 @@ pub fn poll(cq: &Cq, wcs: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         }
         let Some(wc) = wcs.get_mut(filled) else { break };
         match take(cq, reader) {
-            Ok(Some((cqe, wr_id))) => cqe.describe(cqe.queue(), wr_id, wc),
+            Ok(Some((cqe, wr_id))) => cqe.describe(wr_id, wc),
             // A call can't return both completions and an error, and completions matter more.
             _ if filled != 0 => break,
             nothing => return nothing.map(|_| 0),

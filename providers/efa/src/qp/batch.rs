@@ -35,11 +35,24 @@ impl Sender {
 
     #[inline(always)]
     fn add(&mut self, qp: &Qp, wqe: Wqe) {
-        if let Err(refusal) = qp.limits.check_flags(qp.wr_flags()) {
+        if let Err(refusal) = qp.limits.flags.check(qp.wr_flags()) {
             self.refuse(refusal);
         } else if self.staging.push(qp.wr_id(), wqe).is_none() {
             self.refuse(full(qp));
         }
+    }
+
+    #[inline(never)]
+    fn set_inline(&mut self, qp: &Qp, pieces: &[InlineBuf]) {
+        let (wqe, overflow) = self.staging.current_whole();
+        let outcome = match Op::from_bits(wqe.op()) {
+            Some(Op::RdmaWrite) if !qp.limits.inline_write => Err(Refusal::InlineWrite),
+            Some(Op::Send | Op::RdmaWrite) => {
+                wqe.set_inline(overflow, pieces, qp.limits.inline_bytes)
+            }
+            _ => Err(Refusal::InlineRead),
+        };
+        outcome.unwrap_or_else(|refusal| self.refuse(refusal));
     }
 
     /// Finds the batch's first error.
@@ -138,32 +151,33 @@ impl Batch for Builder {
     }
 
     fn set_sge(_: &Qp, sender: &mut Sender, sge: Sge) {
-        sender.staging.current().set_buffers(&[sge]);
+        sender.staging.current().set_buffer(sge);
     }
 
     fn set_sges(qp: &Qp, sender: &mut Sender, sges: &[Sge]) {
         let (wqe, count) = (sender.staging.current(), sges.len() as i64);
-        let limit = if wqe.is_rdma() { qp.limits.rdma_buffers } else { qp.limits.send_buffers };
-        if sges.len() <= limit as usize {
-            wqe.set_buffers(sges);
-        } else if wqe.is_rdma() {
-            sender.refuse(Refusal::RdmaBuffers { count, limit });
+        if wqe.is_rdma() {
+            match qp.limits.rdma_buffers {
+                limit if sges.len() <= limit as usize => wqe.set_buffers(sges),
+                limit => sender.refuse(Refusal::RdmaBuffers { count, limit }),
+            }
         } else {
-            sender.refuse(Refusal::SendBuffers { count, limit });
+            match qp.limits.send_buffers {
+                limit if sges.len() <= limit as usize => wqe.set_buffers(sges),
+                limit => sender.refuse(Refusal::SendBuffers { count, limit }),
+            }
         }
     }
 
     #[inline(always)]
     fn set_inline(qp: &Qp, sender: &mut Sender, pieces: &[InlineBuf]) {
-        let (wqe, overflow) = sender.staging.current_whole();
-        let outcome = match Op::from_bits(wqe.op()) {
-            Some(Op::RdmaWrite) if !qp.limits.inline_write => Err(Refusal::InlineWrite),
-            Some(Op::Send | Op::RdmaWrite) => {
-                wqe.set_inline(overflow, pieces, qp.limits.inline_bytes)
+        // The short cut: one piece, in a send that has no overflow.
+        if let ([_], false) = (pieces, qp.shape.is_wide() || sender.staging.current().is_rdma()) {
+            if sender.staging.current().set_inline(None, pieces, qp.limits.inline_bytes).is_ok() {
+                return;
             }
-            _ => Err(Refusal::InlineRead),
-        };
-        outcome.unwrap_or_else(|refusal| sender.refuse(refusal));
+        }
+        sender.set_inline(qp, pieces);
     }
 
     fn set_destination(_: &Qp, sender: &mut Sender, ah: &Ah<Efa>, qpn: u32, qkey: u32) {

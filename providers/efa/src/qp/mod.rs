@@ -8,7 +8,7 @@ pub mod shape;
 use ferrule_abi::efa::command::{CreateQp, CreateQpResponse, DeviceCaps};
 use ferrule_abi::efa::efadv::efadv_qp;
 use ferrule_abi::efa::io::{MAX_RDMA_BUFFERS, MAX_SEND_BUFFERS};
-use ferrule_abi::verbs::{QpCap, QpState, SendFlags};
+use ferrule_abi::verbs::{QpCap, QpState};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{self, Context, Datagrams, Hold, New, Pd, QpChange, QpRequest};
@@ -23,7 +23,7 @@ use crate::probes;
 use crate::queue::cqe::Queue;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::refusal::Refusal;
-use crate::queue::send::{Format, Limits, SendQueue};
+use crate::queue::send::{FlagRule, Format, Limits, SendQueue};
 use crate::queue::staging::Staging;
 use crate::queue::table::Row;
 
@@ -120,10 +120,8 @@ fn command(device: &Device, shape: &Shape, options: QpOptions) -> CreateQp {
 }
 
 fn limits(device: &Device, request: &QpRequest<'_, Efa>, options: QpOptions) -> Limits {
-    let required_flags = if request.signal_all { SendFlags::empty() } else { SendFlags::SIGNALED };
     Limits {
-        required_flags,
-        fixed_flags: SendFlags(!(SendFlags::SIGNALED | SendFlags::INLINE).0) | required_flags,
+        flags: FlagRule::new(request.signal_all),
         send_buffers: request.cap.max_send_sge.min(MAX_SEND_BUFFERS as u32),
         rdma_buffers: device.max_rdma_sge.min(MAX_RDMA_BUFFERS as u32),
         inline_bytes: request.cap.max_inline_data,

@@ -28,7 +28,7 @@ fn addressed(mut wqe: Wqe, wr: Request<'_>, ah: &Ah<Efa>) -> Wqe {
 /// What builds the WQE of a plain request that is not inline and has no fault.
 #[inline(always)]
 fn plain(qp: &Qp, wr: Request<'_>) -> Option<impl FnOnce() -> Wqe> {
-    if !qp.limits.takes_buffers_with(wr.flags()) {
+    if !qp.limits.flags.allows_buffers_with(wr.flags()) {
         rare();
         return None;
     }
@@ -49,7 +49,7 @@ pub fn try_post(qp: &Qp, wr: Request<'_>) -> Option<()> {
     if let Some(wqe) = plain(qp, wr) {
         return qp.sender.lock_fenced_at_once()?.queue.send_one(wr.wr_id(), wqe);
     }
-    qp.limits.check_flags(wr.flags()).ok()?;
+    qp.limits.flags.check(wr.flags()).ok()?;
     let (mut wqe, piece) = (Wqe::new(Op::Send), wr.only_inline_of(WrOpcode::SEND)?);
     wqe.set_inline(None, piece, qp.limits.inline_bytes).ok()?;
     let ah = wr.ah(qp.datagrams)?;
@@ -78,7 +78,7 @@ pub fn post<'a>(qp: &Qp, mut wr: Request<'a>) -> Posted<Request<'a>> {
 /// Checks a request, in the order of rdma-core's provider, and writes it.
 #[inline]
 fn push(qp: &Qp, batch: &mut Batch<'_, Llq>, wr: Request<'_>) -> Result<(), Refusal> {
-    qp.limits.check_flags(wr.flags())?;
+    qp.limits.flags.check(wr.flags())?;
     batch.has_room().then_some(()).ok_or(full(qp))?;
     let (mut wqe, mut overflow) = (Wqe::new(Op::Send), qp.shape.is_wide().then(Block::default));
     match wr.opcode() {

@@ -128,8 +128,8 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
         let request = reader.find(queue, cqe)?;
         let wr_id = request.wr_id()?;
         deliver(cqe, queue, wr_id);
-        self.sub_cqs.only.consume();
-        request.complete();
+        self.sub_cqs.only.consume_ready();
+        request.complete(queue);
         Some(wr_id)
     }
 }

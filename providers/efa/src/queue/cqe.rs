@@ -21,19 +21,23 @@ pub enum Queue {
 /// One bit, which no other operation has.
 const WRITE: u8 = (Op::RdmaWrite as u8) << CqeHeader::OP_SHIFT;
 
-/// The verbs opcode for each value of the flags. An RDMA read completes as `SEND`, which is what
-/// libfabric expects of EFA.
+/// An RDMA read completes as `SEND`, which is what libfabric expects of EFA.
+const fn opcode(queue: Queue, is_write: bool) -> WcOpcode {
+    match (queue, is_write) {
+        (Queue::Send, false) => WcOpcode::SEND,
+        (Queue::Send, true) => WcOpcode::RDMA_WRITE,
+        (Queue::Receive, false) => WcOpcode::RECV,
+        (Queue::Receive, true) => WcOpcode::RECV_RDMA_WITH_IMM,
+    }
+}
+
+/// The opcode for each value of the flags.
 const OPCODES: [u8; 256] = {
     let (mut opcodes, mut flags) = ([0; 256], 0);
     while flags < opcodes.len() {
         let is_send = flags as u8 & CqeHeader::SEND_QUEUE != 0;
-        let opcode = match (is_send, flags as u8 & WRITE != 0) {
-            (true, false) => WcOpcode::SEND,
-            (true, true) => WcOpcode::RDMA_WRITE,
-            (false, false) => WcOpcode::RECV,
-            (false, true) => WcOpcode::RECV_RDMA_WITH_IMM,
-        };
-        opcodes[flags] = opcode.0 as u8;
+        let queue = if is_send { Queue::Send } else { Queue::Receive };
+        opcodes[flags] = opcode(queue, flags as u8 & WRITE != 0).0 as u8;
         flags += 1;
     }
     opcodes
@@ -66,6 +70,13 @@ impl Cqe {
 
     fn has(&self, flag: u8) -> bool {
         load(&self.header().flags) & flag != 0
+    }
+
+    /// Becomes a copy of `other`.
+    #[inline]
+    pub fn set(&mut self, other: &Self) {
+        let [a, b, c, d] = other.0;
+        self.0 = [a, b, c, d];
     }
 
     /// Makes it no completion.
@@ -160,9 +171,14 @@ impl Cqe {
         (self.ah() == RxCqe::UNKNOWN_AH).then_some(Gid(self.fields().extension))
     }
 
-    /// Fills in a work completion. The caller knows its `queue` already.
+    /// Fills in a work completion as for a success. The caller knows its `queue` already.
     #[inline(always)]
-    pub fn describe<'w>(&self, queue: Queue, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
+    pub fn describe_success<'w>(
+        &self,
+        queue: Queue,
+        wr_id: u64,
+        wc: &'w mut MaybeUninit<Wc>,
+    ) -> &'w mut Wc {
         let wc = wc.write(Wc { wr_id, ..Wc::default() });
         wc.qp_num = self.qp_num().into();
         if queue == Queue::Receive {
@@ -171,17 +187,21 @@ impl Cqe {
             wc.src_qp = self.src_qp();
             wc.slid = self.ah();
         }
-        // That is all, unless it has failed, or is of an RDMA write, or has immediate data.
-        if self.0[0] & tag(0, WRITE | CqeHeader::HAS_IMM, u8::MAX, 0) != 0 {
+        if self.has(WRITE | CqeHeader::HAS_IMM) {
             rare();
-            wc.status = self.status();
-            wc.vendor_err = self.vendor_err().into();
-            wc.opcode = self.opcode();
+            wc.opcode = opcode(queue, self.has(WRITE));
             wc.byte_len = self.byte_len();
             if queue == Queue::Receive && self.has(CqeHeader::HAS_IMM) {
                 (wc.wc_flags, wc.imm_data) = (WcFlags::WITH_IMM, self.imm_data());
             }
         }
+        wc
+    }
+
+    /// Fills in a work completion.
+    pub fn describe<'w>(&self, wr_id: u64, wc: &'w mut MaybeUninit<Wc>) -> &'w Wc {
+        let wc = self.describe_success(self.queue(), wr_id, wc);
+        (wc.status, wc.vendor_err) = (self.status(), self.vendor_err().into());
         wc
     }
 }

@@ -11,6 +11,7 @@ use ferrule_core::{Result, rare};
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
+use super::cqe::Queue;
 use super::cursor::{Cursor, Place};
 
 /// The most requests in one queue.
@@ -60,7 +61,7 @@ impl FreeIds {
         self.head.length() as u32 - 1
     }
 
-    /// How many ids are surely free, for a caller that has `taken` so many in all.
+    /// How many of a send queue's ids are surely free, for a caller that has `taken` so many in all.
     pub fn count(&self, taken: u32) -> i64 {
         // Pairs with the last store in `complete`.
         i64::from(self.capacity()) - i64::from(taken.wrapping_sub(self.completed.load(Acquire)))
@@ -106,7 +107,7 @@ impl Drop for Taker<'_> {
 /// The poller's end.
 pub struct Requests {
     tail: Cursor<Link, AtomicU64>,
-    /// How many have ended, which lets a batch check for room without following links.
+    /// How many sends have ended, which lets a batch check for room without following links.
     completed: Shared<AtomicU32>,
 }
 
@@ -137,16 +138,18 @@ impl Request<'_> {
 
     /// Frees the id of a request in flight. The device may then reuse the completion's entry.
     #[inline]
-    pub fn complete(self) {
+    pub fn complete(self, queue: Queue) {
         self.slot.first().next.store(LAST, Relaxed);
         self.slot.current().first().next.store(self.slot.index() as u32, Release);
         self.slot.make_current();
-        let completed = &*self.requests.completed;
-        completed.store(completed.load(Relaxed).wrapping_add(1), Release);
+        if queue == Queue::Send {
+            let completed = &*self.requests.completed;
+            completed.store(completed.load(Relaxed).wrapping_add(1), Release);
+        }
     }
 
     /// Ends it, if it is in flight, and returns its `wr_id`.
-    pub fn end(self) -> Option<u64> {
-        self.wr_id().inspect(|_| self.complete())
+    pub fn end(self, queue: Queue) -> Option<u64> {
+        self.wr_id().inspect(|_| self.complete(queue))
     }
 }

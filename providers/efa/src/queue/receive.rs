@@ -24,6 +24,21 @@ pub struct Descriptor {
     pub lkey_ctrl: AtomicU32,
 }
 
+impl Descriptor {
+    #[inline(always)]
+    fn write(&self, sge: &Sge, id: u16, ends: u32) {
+        mark::<{ access::DESCRIPTOR_STORE }>();
+        self.req_id.store(id, Relaxed);
+        self.address.store(sge.addr, Relaxed);
+        self.lkey_ctrl.store(sge.lkey & LKEY_MASK | ends, Relaxed);
+        self.length.store(sge.length as u16, Relaxed);
+        if sge.length > u16::MAX.into() {
+            rare();
+            self.length.store(u16::MAX, Relaxed);
+        }
+    }
+}
+
 /// A receive queue's doorbell.
 pub trait ReceivePort {
     /// Makes the descriptors visible to the device, then tells it how many have been written.
@@ -69,7 +84,9 @@ impl<'m, P: ReceivePort> ReceiveQueue<'m, P> {
     #[inline]
     pub fn post_one(&mut self, wr_id: u64, sge: &Sge) -> Option<()> {
         let id = self.ids.taker().take(wr_id)?;
-        self.batch().write(sge, id, ONLY);
+        self.descriptors.at(self.written).write(sge, id, ONLY);
+        self.written += size_of::<Descriptor>();
+        announce(&self.port, self.written);
         Some(())
     }
 }
@@ -103,17 +120,8 @@ impl<P: ReceivePort> Batch<'_, '_, P> {
 
     #[inline(always)]
     fn write(&mut self, sge: &Sge, id: u16, ends: u32) {
-        let descriptor = self.descriptors.at(self.written);
+        self.descriptors.at(self.written).write(sge, id, ends);
         self.written += size_of::<Descriptor>();
-        mark::<{ access::DESCRIPTOR_STORE }>();
-        descriptor.req_id.store(id, Relaxed);
-        descriptor.address.store(sge.addr, Relaxed);
-        descriptor.lkey_ctrl.store(sge.lkey & LKEY_MASK | ends, Relaxed);
-        descriptor.length.store(sge.length as u16, Relaxed);
-        if sge.length > u16::MAX.into() {
-            rare();
-            descriptor.length.store(u16::MAX, Relaxed);
-        }
     }
 }
 
@@ -121,6 +129,11 @@ impl<P: ReceivePort> Drop for Batch<'_, '_, P> {
     #[inline(always)]
     fn drop(&mut self) {
         *self.home = self.written;
-        self.port.announce((self.written / size_of::<Descriptor>()) as u16);
+        announce(self.port, self.written);
     }
+}
+
+#[inline(always)]
+fn announce(port: &impl ReceivePort, written: usize) {
+    port.announce((written / size_of::<Descriptor>()) as u16);
 }

@@ -11,7 +11,7 @@ use ferrule_core::Errno;
 pub enum Refusal {
     NotReadyToSend(QpState),
     NotReadyToReceive(QpState),
-    Unsignalled,
+    /// These flags are not as they must be.
     Flags(SendFlags),
     SendQueueFull {
         depth: u32,
@@ -66,11 +66,11 @@ impl fmt::Display for Refusal {
             Self::NotReadyToReceive(state) => {
                 write!(f, "its state is {state}, which takes no receives; move it from RESET to INIT with ibv_modify_qp")
             }
-            Self::Unsignalled => f.write_str(
+            Self::Flags(wrong) if wrong.contains(SendFlags::SIGNALED) => f.write_str(
                 "the request is not signalled, and EFA signals every send; set IBV_SEND_SIGNALED, or sq_sig_all on the QP",
             ),
-            Self::Flags(flags) => {
-                write!(f, "the send flags are {flags}, and EFA has only SIGNALED and INLINE; clear the others")
+            Self::Flags(wrong) => {
+                write!(f, "the send flags have {wrong}, and EFA has only SIGNALED and INLINE; clear the others")
             }
             Self::SendQueueFull { depth } => {
                 write!(f, "the send queue is full at {depth} requests; poll its CQ, or raise max_send_wr")

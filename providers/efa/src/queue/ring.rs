@@ -27,13 +27,30 @@ impl<'a, T> Ring<'a, T> {
         unsafe { &*self.entries.as_ptr().byte_add(offset & self.mask) }
     }
 
-    /// The entries from that one to the end of the lap.
-    pub fn rest_of_lap(&self, offset: usize) -> &'a [T] {
-        self.entries.get((offset & self.mask) / size_of::<T>()..).unwrap_or_default()
+    /// The entry after that one, unless the lap ends there.
+    pub fn after(&self, offset: usize) -> Option<&'a T> {
+        let offset = offset & self.mask;
+        // SAFETY: that is not the last entry.
+        (offset != self.mask).then(|| unsafe { &*self.entries.as_ptr().byte_add(offset).add(1) })
     }
 
-    /// The bytes in a lap.
-    pub fn size(&self) -> usize {
-        size_of_val(self.entries)
+    /// The entries in up to `most` bytes from that one on, short of the last of its lap.
+    pub fn run(&self, offset: usize, most: usize) -> &'a [T] {
+        let start = offset & self.mask;
+        let length = most.min(self.mask - start) / size_of::<T>();
+        // SAFETY: they end before the last entry.
+        unsafe { std::slice::from_raw_parts(self.entries.as_ptr().byte_add(start), length) }
+    }
+
+    /// How many bytes of such a run lie before its first entry that fails `test`.
+    #[inline(always)]
+    pub fn span(&self, offset: usize, most: usize, test: impl Fn(&T) -> bool) -> usize {
+        let start = offset & self.mask;
+        let (mut next, end) = (start, self.mask.min(start.wrapping_add(most)));
+        // SAFETY: `next` is the offset of an entry before the last.
+        while next < end && test(unsafe { &*self.entries.as_ptr().byte_add(next) }) {
+            next += size_of::<T>();
+        }
+        next - start
     }
 }

@@ -39,10 +39,8 @@ pub trait SendPort {
 /// What one QP accepts in a send request.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The flags that must be set: `SIGNALED`, unless the QP signals every request.
-    pub required_flags: SendFlags,
-    /// The flags that must be as in `required_flags`.
-    pub fixed_flags: SendFlags,
+    /// The valid flags.
+    pub flags: FlagRule,
     /// The most buffers in a send.
     pub send_buffers: u32,
     /// The most local buffers in an RDMA request.
@@ -55,24 +53,40 @@ pub struct Limits {
     pub operations: SendOps,
 }
 
-impl Limits {
-    /// Whether these flags are valid, and don't ask for inline data.
-    pub fn takes_buffers_with(&self, flags: SendFlags) -> bool {
-        flags.0 & (self.fixed_flags.0 | SendFlags::INLINE.0) == self.required_flags.0
+/// Which flags a QP's requests must have, and must lack.
+#[derive(Clone, Copy, Debug)]
+pub struct FlagRule {
+    /// `SIGNALED`, unless the QP signals every request.
+    required: SendFlags,
+    /// The flags that must be as in `required`.
+    fixed: u32,
+    /// Those and `INLINE`.
+    fixed_for_buffers: u32,
+}
+
+impl FlagRule {
+    /// The rule of a QP that was created with this `sq_sig_all`.
+    pub fn new(signal_all: bool) -> Self {
+        let required = if signal_all { SendFlags::empty() } else { SendFlags::SIGNALED };
+        let fixed_for_buffers = !SendFlags::SIGNALED.0 | required.0;
+        Self { required, fixed: fixed_for_buffers & !SendFlags::INLINE.0, fixed_for_buffers }
     }
 
     /// Checks a request's flags.
     #[inline]
-    pub fn check_flags(&self, flags: SendFlags) -> Result<(), Refusal> {
-        if (flags.0 ^ self.required_flags.0) & self.fixed_flags.0 == 0 {
-            return Ok(());
+    pub fn check(&self, flags: SendFlags) -> Result<(), Refusal> {
+        match (flags.0 ^ self.required.0) & self.fixed {
+            0 => Ok(()),
+            wrong => {
+                rare();
+                Err(Refusal::Flags(SendFlags(wrong)))
+            }
         }
-        rare();
-        Err(if flags.contains(self.required_flags) {
-            Refusal::Flags(flags)
-        } else {
-            Refusal::Unsignalled
-        })
+    }
+
+    /// Whether they are valid, and don't ask for inline data.
+    pub fn allows_buffers_with(&self, flags: SendFlags) -> bool {
+        flags.0 & self.fixed_for_buffers == self.required.0
     }
 }
 

@@ -6,7 +6,7 @@
 
 use ferrule_core::mmio::{self, Block};
 use ferrule_core::{Result, heap};
-use zerocopy::transmute;
+use zerocopy::{transmute, transmute_ref};
 
 use super::cursor::Stack;
 use super::send::ID_WORD;
@@ -24,7 +24,7 @@ impl Staged {
         words[ID_WORD]
     }
 
-    /// The WQE, loaded a field at a time. A load that spans the stores of two setters has to wait
+    /// The WQE, loaded as it was stored. A load that spans the stores of two setters has to wait
     /// until they have reached the cache, and a lone request has nothing to do meanwhile.
     #[inline]
     pub fn just_written(&self) -> Wqe {
@@ -32,9 +32,8 @@ impl Staged {
             mmio::load(field).into()
         }
         let Wqe { meta, payload } = &self.0;
-        let [[a, b], [c, d]] = payload
-            .each_ref()
-            .map(|buffer| [load(&buffer.length) | load(&buffer.key) << 32, load(&buffer.address)]);
+        let words: &[u64; 4] = transmute_ref!(payload);
+        let [a, b, c, d] = words.each_ref().map(load);
         transmute!([
             load(&meta.ctrl1) << 16 | load(&meta.dest_qp_num) << 32 | load(&meta.length) << 48,
             load(&meta.immediate) | load(&meta.ah) << 32 | load(&meta.ctrl3) << 48,

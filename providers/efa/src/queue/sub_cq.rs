@@ -3,6 +3,7 @@
 //! Anyone may ask whether a CQ is empty, without a lock and without storing. Only the holder of the
 //! CQ's lock consumes from it. A poll loads the phase bits of a whole run of entries, and then has
 //! one barrier. The run is then *ready*, and later polls take from it with no barrier of their own.
+//! The last entry of a lap is in no run, so only the general path has to turn the phase.
 
 use std::marker::PhantomData;
 
@@ -18,9 +19,11 @@ use super::ring::Ring;
 /// The most phase bits that a poll loads for one barrier.
 pub const LOOK_AHEAD: usize = 64;
 
-/// A place in a sub-CQ: a count of the bytes before it, over all laps.
+/// A place in a sub-CQ: a count of the bytes before it over all laps, plus the phase of its lap.
 pub type Position = usize;
 const STEP: Position = size_of::<Entry>();
+const PHASE: Position = CqeHeader::PHASE as Position;
+const _: () = assert!(PHASE < STEP);
 
 /// The barrier between an entry's phase bit and its other bytes.
 pub trait ReadBarrier {
@@ -44,8 +47,6 @@ pub enum Backlog {
 /// One of a CQ's rings.
 pub struct SubCq<'m, B> {
     entries: Ring<'m, Entry>,
-    /// The bit of a position that is set on odd laps.
-    odd_lap: usize,
     /// The next entry to consume.
     head: AtomicUsize,
     /// The end of the ready entries. The CQ's lock carries their barrier to whoever reads them.
@@ -56,8 +57,8 @@ pub struct SubCq<'m, B> {
 impl<'m, B: ReadBarrier> SubCq<'m, B> {
     /// A sub-CQ that has not been used yet.
     pub fn new(entries: Ring<'m, Entry>) -> Self {
-        let (head, ready_end) = (AtomicUsize::new(0), AtomicUsize::new(0));
-        Self { odd_lap: entries.size(), entries, head, ready_end, barrier: PhantomData }
+        let (head, ready_end) = (AtomicUsize::new(PHASE), AtomicUsize::new(0));
+        Self { entries, head, ready_end, barrier: PhantomData }
     }
 
     /// The next entry to consume.
@@ -70,8 +71,17 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         self.entries.at(position)
     }
 
+    fn after(&self, position: Position) -> Position {
+        (position + STEP) ^ if self.entries.after(position).is_some() { 0 } else { PHASE }
+    }
+
     /// Consumes the entry at the head.
     pub fn consume(&self) {
+        self.head.store(self.after(self.head()), Relaxed);
+    }
+
+    /// The same for an entry that is ready.
+    pub fn consume_ready(&self) {
         self.head.store(self.head() + STEP, Relaxed);
     }
 
@@ -80,15 +90,10 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         (self.head() / STEP) as u16
     }
 
-    /// The phase of entries written on the lap of `position`.
-    fn phase_at(&self, position: Position) -> u8 {
-        if position & self.odd_lap == 0 { CqeHeader::PHASE } else { 0 }
-    }
-
     /// Whether the device has written the entry at `position`.
     #[inline]
     pub fn is_written(&self, position: Position) -> bool {
-        (self.entry(position).flags() ^ self.phase_at(position)) & CqeHeader::PHASE == 0
+        has_phase(self.entry(position), position)
     }
 
     /// Whether the entry at `head` may be read with no more barrier.
@@ -121,7 +126,7 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
             rare();
             return Backlog::Ready;
         }
-        if self.is_written(head + STEP) {
+        if self.entries.after(head).is_none_or(|next| has_phase(next, head)) {
             return Backlog::Unknown;
         }
         B::order_reads();
@@ -133,7 +138,7 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         let mut end = self.head();
         loop {
             while self.is_written(end) {
-                end += STEP;
+                end = self.after(end);
             }
             match self.head_after_phase() {
                 head if head > end => end = head,
@@ -142,25 +147,42 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         }
     }
 
-    /// The ready entries at the head. If there are none, it makes those ready that are written.
+    /// The bytes of ready entries at `head`. If there are none, it makes those ready that are written.
     #[inline(always)]
-    fn ready_run(&self) -> &[Entry] {
-        let head = self.head();
+    fn look_ahead(&self, head: Position) -> usize {
         if self.is_ready(head) {
-            let ready = (self.ready_end.load(Relaxed) - head) / STEP;
-            return self.entries.rest_of_lap(head).get(..ready).unwrap_or_default();
+            return self.ready_end.load(Relaxed) - head;
         }
-        let (run, phase) = (self.entries.rest_of_lap(head), self.phase_at(head));
-        let is_written = |entry: &&Entry| entry.flags() & CqeHeader::PHASE == phase;
-        let written = run.get(..LOOK_AHEAD).unwrap_or(run).iter().take_while(is_written).count();
-        if written == 0 {
-            return &[];
+        // With a constant phase, the loop is half as long.
+        let written = match head & PHASE {
+            0 => self.entries.span(head, LOOK_AHEAD * STEP, |entry| has_phase(entry, 0)),
+            _ => self.entries.span(head, LOOK_AHEAD * STEP, |entry| has_phase(entry, PHASE)),
+        };
+        if written != 0 {
+            B::order_reads();
+            mark::<{ access::READY_STORE }>();
+            self.ready_end.store(head + written, Relaxed);
         }
-        B::order_reads();
-        mark::<{ access::READY_STORE }>();
-        self.ready_end.store(head + written * STEP, Relaxed);
-        run.get(..written).unwrap_or(run)
+        written
     }
+
+    /// The entry at the head, if it is written. It has passed its barrier.
+    #[inline(always)]
+    fn first(&self) -> Option<&Entry> {
+        let head = self.head();
+        if self.look_ahead(head) == 0 {
+            // It may be the last of its lap.
+            self.is_written(head).then(B::order_reads)?;
+        } else {
+            mark::<{ access::READY_USE }>();
+        }
+        Some(self.entry(head))
+    }
+}
+
+#[inline(always)]
+fn has_phase(entry: &Entry, position: Position) -> bool {
+    (entry.flags() ^ position as u8) & CqeHeader::PHASE == 0
 }
 
 /// All of a CQ's sub-CQs.
@@ -206,9 +228,10 @@ impl<'m, B: ReadBarrier> SubCqs<'m, B> {
     /// The ready entries at the head of the only sub-CQ, if there is only one.
     #[inline(always)]
     pub fn ready_run(&self) -> &[Entry] {
-        let run = if self.several.is_some() { &[] } else { self.only.ready_run() };
+        let head = self.only.head();
+        let ready = if self.several.is_some() { 0 } else { self.only.look_ahead(head) };
         mark::<{ access::READY_USE }>();
-        run
+        self.only.entries.run(head, ready)
     }
 
     /// The sub-CQ whose head is to be consumed next, and that entry, if any has one.
@@ -218,9 +241,8 @@ impl<'m, B: ReadBarrier> SubCqs<'m, B> {
         for _ in all {
             let sub_cq = all.get(turn)?;
             turn = if turn + 1 < all.len() { turn + 1 } else { 0 };
-            if let [entry, ..] = sub_cq.ready_run() {
+            if let Some(entry) = sub_cq.first() {
                 self.turn.store(turn, Relaxed);
-                mark::<{ access::READY_USE }>();
                 return Some((sub_cq, entry));
             }
         }

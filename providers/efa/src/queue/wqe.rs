@@ -8,9 +8,9 @@ use std::mem::offset_of;
 use ferrule_abi::efa::io::{LKEY_MASK, MAX_INLINE, Op, TxBuffer, TxMeta, WQE_SIZE};
 use ferrule_abi::verbs::Sge;
 use ferrule_core::boundary::InlineData;
-use ferrule_core::mmio::Block;
+use ferrule_core::mmio::{Block, load};
 use ferrule_core::rare;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute, transmute_mut};
 
 use super::refusal::Refusal;
 
@@ -72,17 +72,30 @@ impl Wqe {
         };
         self.meta.length = sges.len() as u16;
         if let [sge] = sges {
-            if self.is_rdma() {
-                rare();
-                // The remote buffer comes first, and is as long.
-                self.payload[1] = local(sge);
-                self.payload[0].length = sge.length;
-            } else {
-                self.payload[0] = local(sge);
-            }
+            self.set_only(local(sge));
         } else if let [first, second, ..] = sges {
             rare();
             self.payload = [local(first), local(second)];
+        }
+    }
+
+    /// The same for one buffer whose fields come in registers.
+    #[inline(always)]
+    pub fn set_buffer(&mut self, sge: Sge) {
+        self.meta.length = 1;
+        self.set_only(transmute!([length_and_key(sge.length, sge.lkey & LKEY_MASK), sge.addr]));
+    }
+
+    #[inline(always)]
+    fn set_only(&mut self, local: TxBuffer) {
+        if self.is_rdma() {
+            rare();
+            // The remote buffer comes first, and is as long.
+            let remote = length_and_key(local.length, load(&self.payload[0].key));
+            let words: &mut [u64; 4] = transmute_mut!(&mut self.payload);
+            (words[0], self.payload[1]) = (remote, local);
+        } else {
+            self.payload[0] = local;
         }
     }
 
@@ -126,27 +139,34 @@ impl Wqe {
     }
 }
 
+/// The first word of a [`TxBuffer`]. A payload is stored in whole words, as it will soon be loaded.
+fn length_and_key(length: u32, key: u32) -> u64 {
+    u64::from(length) | u64::from(key) << u32::BITS
+}
+
 /// Copies up to `limit` bytes of `pieces` into `room`, and returns how many there were.
 #[inline(always)]
 fn gather(room: &mut [u8], pieces: &[impl InlineData], limit: u32) -> Result<u16, Refusal> {
-    let (size, mut length) = (room.len().min(limit as usize), 0);
+    let mut length = 0;
     for piece in pieces {
-        let bytes = (piece.size() <= size - length).then(|| piece.bytes());
-        let bytes = bytes.filter(|bytes| bytes.len() == piece.size());
-        let Some((bytes, rest)) = bytes.zip(room.get_mut(length..)) else {
+        let bytes = piece.bytes(limit as usize - length);
+        let place = bytes.and_then(|bytes| room.get_mut(length..)?.get_mut(..bytes.len()));
+        let Some((place, bytes)) = place.zip(bytes) else {
             rare();
             return Err(match pieces.iter().map(InlineData::size).fold(0, usize::saturating_add) {
-                length if length > size => Refusal::InlineLength { length, limit },
+                length if length > room.len().min(limit as usize) => {
+                    Refusal::InlineLength { length, limit }
+                }
                 _ => Refusal::NullPointer,
             });
         };
-        copy_short(rest, bytes);
+        copy_short(place, bytes);
         length += bytes.len();
     }
     Ok(length as u16)
 }
 
-/// Copies up to 128 bytes to the start of `target`, if they fit. Two fixed-size pieces that overlap
+/// Copies up to 128 bytes to a `target` of their length. Two fixed-size pieces that overlap
 /// are quicker than `memcpy`.
 #[inline(always)]
 fn copy_short(target: &mut [u8], source: &[u8]) {
@@ -159,7 +179,6 @@ fn copy_short(target: &mut [u8], source: &[u8]) {
             *to = *from;
         }
     }
-    let Some(target) = target.get_mut(..source.len()) else { return };
     match source.len() {
         65.. => ends::<64>(target, source),
         33.. => ends::<32>(target, source),

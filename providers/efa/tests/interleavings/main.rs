@@ -118,6 +118,8 @@ macro_rules! model {
 
 model!(an_owner_and_a_revoker_take_turns,
     no_membarrier => "Causality", weak_acquire => "Causality", weak_release => "Causality");
+model!(an_owner_sees_what_another_thread_did_in_its_walk,
+    weak_acquire => "Causality", weak_release => "Causality");
 model!(one_of_two_first_users_gets_the_bias, weak_acquire => "Causality", weak_release => "Causality");
 model!(each_id_brings_back_its_own_wr_id, weak_acquire => "wrong wr_id", weak_release => "wrong wr_id");
 model!(a_repeated_completion_frees_its_id_once, weak_acquire => "twice", weak_release => "twice");

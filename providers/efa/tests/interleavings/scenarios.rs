@@ -42,7 +42,11 @@ fn wait_for(mut condition: impl FnMut() -> bool) {
 
 /// A CQ of two entries.
 fn new_cq() -> (Cq, &'static [Entry; 2]) {
-    let entries = leak([Entry::default(), Entry::default()]);
+    cq_of()
+}
+
+fn cq_of<const N: usize>() -> (Cq, &'static [Entry; N]) {
+    let entries = leak(std::array::from_fn(|_| Entry::default()));
     let sub_cqs = SubCqs::single(SubCq::new(Ring::over(entries).unwrap()));
     (leak(Completions::new(sub_cqs, |poller| super::Lock(Lock::new(poller))).unwrap()), entries)
 }
@@ -101,6 +105,17 @@ pub fn an_owner_and_a_revoker_take_turns() {
     assert_eq!(count(counter), 4);
 }
 
+/// The owner begins a walk, and another thread ends it.
+pub fn an_owner_sees_what_another_thread_did_in_its_walk() {
+    // Nobody revokes the bias, so nobody fences the owner.
+    crate::FLAW.set(crate::Flaw::NoMembarrier);
+    let counter = biased_counter();
+    let walk = ManuallyDrop::new(counter.lock());
+    let other = thread::spawn(move || ManuallyDrop::into_inner(walk).set(1));
+    assert_eq!(count(counter), 2);
+    other.join().unwrap();
+}
+
 pub fn one_of_two_first_users_gets_the_bias() {
     let counter = biased_counter();
     let other = thread::spawn(|| counter.try_lock().map(|count| count.set(count.get() + 1)));
@@ -116,7 +131,7 @@ pub fn each_id_brings_back_its_own_wr_id() {
     let poller = thread::spawn(move || {
         for (id, wr_id) in posts {
             let is_right = |polled| assert!(polled == wr_id, "wrong wr_id: {polled}");
-            wait_for(|| requests.get(id).unwrap().end().map(is_right).is_some());
+            wait_for(|| requests.get(id).unwrap().end(Queue::Send).map(is_right).is_some());
         }
     });
     for (id, wr_id) in posts {
@@ -130,8 +145,8 @@ pub fn a_repeated_completion_frees_its_id_once() {
     let (mut free, requests) = ids::new(2, 0).unwrap();
     let [_, id] = [10, 11].map(|wr_id| free.taker().take(wr_id).unwrap().into());
     let requests = leak(Lock::new(requests));
-    let other = thread::spawn(move || requests.lock().get(id).unwrap().end());
-    let outcomes = [requests.lock().get(id).unwrap().end()];
+    let other = thread::spawn(move || requests.lock().get(id).unwrap().end(Queue::Send));
+    let outcomes = [requests.lock().get(id).unwrap().end(Queue::Send)];
     assert!(outcomes[0].xor(other.join().unwrap()).is_some(), "completed twice");
     assert!(free.taker().take(12).is_some() && free.taker().take(13).is_none());
 }
@@ -168,7 +183,7 @@ pub fn a_new_queue_disowns_every_earlier_entry() {
 
 /// One thread looks ahead under the lock while another peeks without it, as entries arrive.
 pub fn two_pollers_take_each_entry_once() {
-    let (cq, entries) = new_cq();
+    let (cq, entries) = cq_of::<4>();
     let (mut ids, _row) = create(cq, 2);
     produce(&entries[0], ids.taker().take(9), true);
     assert_eq!(poll_one(cq), Some(9));
@@ -180,7 +195,7 @@ pub fn two_pollers_take_each_entry_once() {
         let reader = &mut cq.poller.lock_at_once().filter(|_| sub_cq.head() == head)?.reader;
         Some(cq.take_success(reader, sub_cq.entry(head), |_, _, _| ()).unwrap_or(u64::MAX))
     });
-    produce(&entries[0], ids.taker().take(11), false);
+    produce(&entries[2], ids.taker().take(11), true);
     let mut polled = Vec::from_iter(poll_one(cq));
     polled.extend(peeker.join().unwrap());
     polled.extend(poll_one(cq));

@@ -57,15 +57,14 @@ impl BounceRing {
         };
         let mut length = 0;
         for piece in pieces {
-            let place = slot[length..].get_mut(..piece.size());
-            let Some(place) = place.filter(|place| place.len() == piece.bytes().len()) else {
+            let Some(bytes) = piece.bytes(size - length) else {
                 return Err(refuse!(
                     EINVAL,
                     "inline data is NULL, or exceeds max_inline_data ({size}); send it by key"
                 ));
             };
-            place.copy_from_slice(piece.bytes());
-            length += piece.size();
+            slot[length..][..bytes.len()].copy_from_slice(bytes);
+            length += bytes.len();
         }
         self.last_user = serial;
         Ok(Sge { addr: slot.as_ptr().addr() as u64, length: length as u32, lkey })

@@ -203,10 +203,10 @@ impl<W: FromBytes> Slot<'_, W> {
     pub fn set_inline(&mut self, pieces: &[impl InlineData]) -> Option<u32> {
         let (start, limit) = (self.payload::<u8>(), self.ring.max_inline as usize);
         let length = pieces.iter().try_fold(0, |used, piece| {
-            let bytes = (piece.size() <= limit - used).then(|| piece.bytes())?;
+            let bytes = piece.bytes(limit - used)?;
             // SAFETY: the slot has room for `max_inline` bytes.
             unsafe { start.add(used).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-            (bytes.len() == piece.size()).then_some(used + bytes.len())
+            Some(used + bytes.len())
         });
         length.map(|length| length as u32)
     }

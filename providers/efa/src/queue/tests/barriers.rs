@@ -140,7 +140,10 @@ fn a_lone_completion_has_a_barrier_of_its_own_and_an_empty_poll_has_none() {
     for wr_id in 0..3 * u64::from(DEPTH) {
         assert_eq!((hidden.cq.peek(), hidden.poll(1)), (Backlog::Empty, 0));
         hidden.complete(1);
-        assert_eq!(hidden.take_one(), Some(wr_id));
+        // The last entry of a lap is left to the general path.
+        let ends_lap = (wr_id + 1) % u64::from(DEPTH) == 0;
+        assert_eq!(hidden.take_one(), (!ends_lap).then_some(wr_id));
+        assert_eq!(hidden.poll(1), usize::from(ends_lap));
     }
     assert_eq!(BARRIERS.get(), 3 * DEPTH);
 }

@@ -27,8 +27,8 @@ impl InlineData for Piece<'_> {
         self.0.len()
     }
 
-    fn bytes(&self) -> &[u8] {
-        self.0
+    fn bytes(&self, room: usize) -> Option<&[u8]> {
+        (self.0.len() <= room).then_some(self.0)
     }
 }
 
@@ -63,7 +63,7 @@ fn the_send_phase_starts_at_zero_and_flips_each_lap() {
     for _ in 0..6 {
         queue.send_one(7, || Wqe::new(Op::Send)).unwrap();
         let meta = port.take_metas()[0];
-        requests.get(meta.req_id.into()).unwrap().end().unwrap();
+        requests.get(meta.req_id.into()).unwrap().end(Queue::Send).unwrap();
         phases.push(meta.ctrl2 & 1);
     }
     assert_eq!(phases, [0, 0, 1, 1, 0, 0]);

@@ -192,7 +192,7 @@ fn a_qp_that_is_merely_dropped_is_out_of_the_pollers_reach() {
 /// At this depth a QP shares one id with its successor.
 #[test]
 fn a_qp_that_is_being_destroyed_does_not_get_its_successors_completion() {
-    let mut cq = Cq::new(1, 2);
+    let mut cq = Cq::new(1, 4);
     let mut old = Qp::new(&cq, 1, 32768, 1);
     let cqes: Vec<_> = (0..32768).map(|_| old.post(Queue::Send, 5, 0).unwrap()).collect();
     cq.produce(0, cqes[0]);

@@ -161,7 +161,7 @@ impl<B: ReadBarrier> Cq<B> {
 }
 
 fn to_wc(cqe: &Cqe, wr_id: u64) -> Wc {
-    *cqe.describe(cqe.queue(), wr_id, &mut MaybeUninit::uninit())
+    *cqe.describe(wr_id, &mut MaybeUninit::uninit())
 }
 
 /// Both sides of a QP on a device with 64-bit ids.

@@ -135,8 +135,6 @@ impl CqIterator for Walk {
             .then_some((current.wr_id, current.status)))
     }
 
-    fn end(_: &Cq, _: &mut Wc) {}
-
     readers! {
         opcode: WcOpcode,
         vendor_err: u32,

@@ -23,9 +23,8 @@ pub fn bad_sges(count: c_int, limit: u32) -> Errno {
 /// Gives the newest request of `queue` a copy of these pieces.
 pub fn set_inline<P: InlineData>(queue: &mut SendQueue, cap: &QpCap, pieces: &[P]) -> Result<()> {
     let limit = cap.max_inline_data;
-    let is_sound =
-        |piece: &P| piece.size() <= limit as usize && piece.size() == piece.bytes().len();
-    let pieces = pieces.iter().all(is_sound).then(|| pieces.iter().map(InlineData::bytes));
+    let bytes = pieces.iter().map(|piece| piece.bytes(limit as usize));
+    let pieces = bytes.clone().all(|bytes| bytes.is_some()).then(|| bytes.flatten());
     pieces.and_then(|pieces| queue.set_inline(pieces)).ok_or_else(|| {
         refuse!(
             EINVAL,

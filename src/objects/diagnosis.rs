@@ -29,7 +29,10 @@ fn out_of_bounds(
 ) -> Option<fmt::Result> {
     let mut bounds = bounds.into_iter();
     let (field, value, least, most, why) = bounds.find(|it| !(it.2..=it.3).contains(&it.1))?;
-    Some(write!(out, "{field} is {value}, and must be from {least} to {most} ({why})"))
+    Some(match least == most {
+        true => write!(out, "{field} is {value}, and must be {most} ({why})"),
+        false => write!(out, "{field} is {value}, and must be from {least} to {most} ({why})"),
+    })
 }
 
 /// A peer's address, as in `ah_attr`.

@@ -35,26 +35,22 @@ fn hold(sim: &Sim) -> Running {
 fn the_provider_alone_names_the_field_at_fault_and_its_limit() {
     use Device::{Efa, Hfi1, Qib};
     for (device, mistake, message) in [
-        (Hfi1, "port_num", "ah_attr.port_num is 0, and must be from 1 to 1 (phys_port_cnt)"),
-        (Hfi1, "sgid_index", "ah_attr.grh.sgid_index is 200, and must be from 0 to"),
+        (Hfi1, "port_num", "ah_attr.port_num is 0, and must be 1 (phys_port_cnt)"),
+        (Hfi1, "sgid_index", "ah_attr.grh.sgid_index is 200, and must be 0"),
         (Hfi1, "missing_bit", "attr_mask lacks MIN_RNR_TIMER"),
         (Hfi1, "surplus_bit", "attr_mask has SQ_PSN"),
         (Hfi1, "skipped_state", "from INIT to RTS: qp_state can't skip a step"),
         (Hfi1, "path_mtu", "path_mtu is 0, and must be from 1 to 5 (max_mtu"),
         (Qib, "max_dest_rd_atomic", "max_dest_rd_atomic is 128, and must be from 0 to 16"),
         (Qib, "max_recv_sge", "cap.max_recv_sge is 999, and must be from 0 to"),
-        (Qib, "comp_vector", "comp_vector is 999, and must be from 0 to"),
+        (Qib, "comp_vector", "comp_vector is 999, and must be 0 (num_comp_vectors)"),
         (Qib, "srq_max_sge", "attr.max_sge is 999, and must be from 1 to"),
         (Qib, "write_only_region", "REMOTE_WRITE needs LOCAL_WRITE too"),
         (Efa, "surplus_bit", "attr_mask has SQ_PSN"),
-        (Efa, "pkey_index", "pkey_index is 99, and must be from 0 to 0 (pkey_tbl_len)"),
+        (Efa, "pkey_index", "pkey_index is 99, and must be 0 (pkey_tbl_len)"),
         (Efa, "max_recv_sge", "max_recv_sge is 999, and the limit is"),
         (Efa, "atomic_region", "the device lacks REMOTE_ATOMIC;"),
-        (
-            Efa,
-            "gid_index",
-            "sgid_index is 200, and must be from 0 to 0 (gid_tbl_len; the pingpongs",
-        ),
+        (Efa, "gid_index", "sgid_index is 200, and must be 0 (gid_tbl_len; the pingpongs"),
     ] {
         let mut command = Sim::new(device).command(mistakes());
         command.arg(mistake).env("VERBS_LOG_LEVEL", "1").fails().says(message);
@@ -120,6 +116,7 @@ fn a_cq_that_overflowed_is_named_and_one_that_was_only_full_is_not() {
             let sim = Sim::new(device).provider(provider).set("memlock", "off");
             let _hung = sim.command(mistakes()).arg("cq_overflow").start();
             wait_until("the overflow is named", || recent(&sim).contains("a CQ overflowed"));
+            assert_eq!(recent(&sim).matches("a CQ overflowed").count(), 1, "{}", recent(&sim));
         }
         let sim = Sim::new(device).set("memlock", "off");
         let _holder = hold(&sim);

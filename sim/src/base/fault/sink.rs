@@ -71,8 +71,10 @@ impl Sink {
         }
     }
 
-    /// Keeps an event among the recent errors, and out of the traces.
+    /// Keeps an event among the recent errors, and out of the traces. A repeat takes the place of
+    /// the original, so that it can't push its own cause out.
     pub(super) fn remember(&mut self, device: DeviceName, event: Event) {
+        self.errors.retain(|record| (record.device, record.event) != (device, event));
         if self.errors.len() == HISTORY {
             self.errors.pop_front();
         }

@@ -80,7 +80,8 @@ pub fn device_attr(driver: Driver, node: NodeId) -> QueryDeviceResp {
     const RC_RNR_NAK_GEN: u32 = 1 << 12;
     const SRQ_RESIZE: u32 = 1 << 13;
     const MEM_MGT_EXTENSIONS: u32 = 1 << 21;
-    const ATOMIC_GLOB: u32 = 2;
+    // The driver says `GLOB`, but the daemon can't lock out a client's own stores.
+    const ATOMIC_HCA: u32 = 1;
 
     let (max_qp, max_cqe, extensions) = match driver {
         Driver::Hfi1 => (32768, 0x2f_ffff, MEM_MGT_EXTENSIONS),
@@ -105,7 +106,7 @@ pub fn device_attr(driver: Driver, node: NodeId) -> QueryDeviceResp {
         max_pd: 0xffff,
         max_qp_rd_atom: 16,
         max_qp_init_rd_atom: 255,
-        atomic_cap: ATOMIC_GLOB,
+        atomic_cap: ATOMIC_HCA,
         max_mcast_grp: 16384,
         max_mcast_qp_attach: 16,
         max_total_mcast_qp_attach: 16384 * 16,

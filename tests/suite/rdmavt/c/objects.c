@@ -10,7 +10,8 @@ SCENARIO(device_and_port)
 
     CHECK(ibv_query_device(context, &d), ==, 0);
     printf("firmware %s, vendor %#x, part %#x, flags %#x, atomics %d, ports %d\n", d.fw_ver,
-           d.vendor_id, d.vendor_part_id, d.device_cap_flags, d.atomic_cap, d.phys_port_cnt);
+           d.vendor_id, d.vendor_part_id, d.device_cap_flags, d.atomic_cap != IBV_ATOMIC_NONE,
+           d.phys_port_cnt);
     printf("qp %d, qp_wr %d, sge %d, sge_rd %d, rd_atom %d, init_rd_atom %d, res_rd_atom %d\n",
            d.max_qp, d.max_qp_wr, d.max_sge, d.max_sge_rd, d.max_qp_rd_atom, d.max_qp_init_rd_atom,
            d.max_res_rd_atom);

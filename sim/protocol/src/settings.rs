@@ -2,13 +2,22 @@
 //!
 //! Values are checked and normalised on entry, so two runs that spell one value differently agree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 /// The most devices that one fabric holds.
 pub const MAX_DEVICES: u16 = 64;
+/// The longest name of a device, which is what a trace has room for.
+pub const MAX_NAME: usize = 24;
+
+/// Whether a device can have this name, which is also a file's and a word of fault rules.
+pub fn is_device_name(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && name.bytes().all(|it| it.is_ascii_alphanumeric() || b"_-.".contains(&it))
+}
 
 /// The values that a key takes.
 #[derive(Clone, Copy, Debug)]
@@ -19,11 +28,13 @@ pub enum Values {
     Number(u64, u64),
     /// One of these lower-case words.
     Choice(&'static [&'static str]),
+    /// Names of devices, separated by commas. They keep their case.
+    Names,
 }
 
 impl Values {
-    fn normalise(self, text: &str) -> Option<String> {
-        let text = text.trim().to_ascii_lowercase();
+    fn normalise(self, given: &str) -> Option<String> {
+        let text = given.trim().to_ascii_lowercase();
         match self {
             Self::Switch => match text.as_str() {
                 "on" | "true" | "yes" | "1" => Some("on".into()),
@@ -40,6 +51,10 @@ impl Values {
                     .map(|number| number.to_string())
             }
             Self::Choice(words) => words.contains(&text.as_str()).then_some(text),
+            Self::Names => {
+                let names: Vec<_> = given.split(',').map(str::trim).collect();
+                names.iter().all(|name| is_device_name(name)).then(|| names.join(","))
+            }
         }
     }
 }
@@ -51,6 +66,7 @@ impl fmt::Display for Values {
             Self::Number(0, u64::MAX) => formatter.write_str("NUMBER"),
             Self::Number(least, most) => write!(formatter, "{least}..{most}"),
             Self::Choice(words) => formatter.write_str(&words.join("|")),
+            Self::Names => formatter.write_str("NAME,..."),
         }
     }
 }
@@ -68,6 +84,13 @@ pub struct Setting {
     pub help: &'static str,
 }
 
+/// What the devices are called.
+pub const NAMES: Setting = Setting {
+    name: "names",
+    values: Values::Names,
+    default: None,
+    help: "the devices' names, such as mlx5_0,mlx5_1; also says how many there are",
+};
 /// Seeds every random choice.
 pub const SEED: Setting = Setting {
     name: "seed",
@@ -120,14 +143,14 @@ pub const MEMLOCK: Setting = Setting {
 };
 
 /// The keys that every kind of device takes.
-pub const COMMON: &[Setting] = &[SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, ODP, MEMLOCK];
+pub const COMMON: &[Setting] = &[NAMES, SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, ODP, MEMLOCK];
 
 /// A checked description of a fabric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settings {
     /// The kind of every device: the word after `--sim`.
     pub kind: String,
-    /// A device's name is this and its index.
+    /// Unless [`NAMES`] is set, a device's name is this and its index.
     prefix: String,
     devices: Option<u16>,
     values: BTreeMap<String, String>,
@@ -154,7 +177,35 @@ impl Settings {
         for text in assignments.iter().map(AsRef::as_ref) {
             settings.assign(&keys, text).map_err(|problem| format!("--set {text:?}: {problem}"))?;
         }
+        settings.count_names()?;
         Ok(settings)
+    }
+
+    /// Takes the number of devices from their names, if those are given.
+    fn count_names(&mut self) -> Result<(), String> {
+        let names = self.device_names();
+        if !self.values.contains_key(NAMES.name) {
+            self.defaults.insert(NAMES.name.into(), names.join(","));
+            return Ok(());
+        }
+        let count = names.len();
+        if count > usize::from(MAX_DEVICES) {
+            return Err(format!(
+                "--set names: {count} names; a fabric has 1 to {MAX_DEVICES} devices"
+            ));
+        }
+        let devices = *self.devices.get_or_insert(count as u16);
+        if count != usize::from(devices) {
+            return Err(format!(
+                "--set names: --devices {devices} needs {devices} names, not {count}"
+            ));
+        }
+        // Fault rules ignore case.
+        let mut seen = BTreeSet::new();
+        match names.iter().find(|name| !seen.insert(name.to_ascii_lowercase())) {
+            Some(name) => Err(format!("--set names: two devices are called {name}")),
+            None => Ok(()),
+        }
     }
 
     fn assign(&mut self, keys: &[Setting], assignment: &str) -> Result<(), String> {
@@ -163,7 +214,10 @@ impl Settings {
         let Setting { values, .. } = keys.iter().find(|key| key.name == name).ok_or_else(|| {
             format!("{kind} devices have no key {name:?}; `ferrule run --help` lists the keys")
         })?;
-        let value = values.normalise(text).ok_or_else(|| format!("{name} takes {values}"))?;
+        let value = values.normalise(text).ok_or_else(|| match values {
+            Values::Names => format!("each name has up to {MAX_NAME} letters, digits, '_', '-' and '.', and starts with a letter or digit"),
+            _ => format!("{name} takes {values}"),
+        })?;
         match self.values.insert(name.clone(), value.clone()) {
             Some(earlier) if earlier != value => Err(format!("{name} is already set to {earlier}")),
             _ => Ok(()),
@@ -177,7 +231,10 @@ impl Settings {
 
     /// Their names, in order.
     pub fn device_names(&self) -> Vec<String> {
-        (0..self.devices()).map(|index| format!("{}{index}", self.prefix)).collect()
+        match self.text(&NAMES) {
+            Some(names) => names.split(',').map(String::from).collect(),
+            None => (0..self.devices()).map(|index| format!("{}{index}", self.prefix)).collect(),
+        }
     }
 
     /// A key's value or default, in normal form.

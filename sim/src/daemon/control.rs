@@ -81,7 +81,7 @@ fn has_ended(pid: u32) -> bool {
 impl Fabric<'_> {
     fn check_device(&self, device: Option<&String>) -> Outcome<()> {
         let names = self.settings.device_names();
-        match device.filter(|name| !names.contains(name)) {
+        match device.filter(|name| !names.iter().any(|own| own.eq_ignore_ascii_case(name))) {
             Some(name) => {
                 Err(format!("{name:?} is not on this fabric, which has {}", names.join(", "))
                     .into())
@@ -125,11 +125,10 @@ impl Fabric<'_> {
 
     /// Rewrites the link rules as one for each device that is to be down.
     fn set_link(&self, device: Option<String>, up: bool) -> Outcome<()> {
-        let device = device.map(|name| name.to_ascii_lowercase());
         self.check_device(device.as_ref())?;
         let mut down = self.settings.device_names();
         down.retain(|name| {
-            let is_chosen = device.as_ref().is_none_or(|chosen| chosen == name);
+            let is_chosen = device.as_ref().is_none_or(|chosen| chosen.eq_ignore_ascii_case(name));
             if is_chosen { !up } else { !self.faults.device(name).link_is_up() }
         });
         let rule = |name| Rule { device: Some(name), ..Action::LinkDown.into() };

@@ -38,6 +38,21 @@ fn descriptions_agree_however_commands_reach_the_kernel() {
 }
 
 #[test]
+fn devices_of_every_kind_take_any_names() {
+    for device in [Device::Efa, Device::Hfi1, Device::Qib] {
+        // A rule ignores the case that the name keeps.
+        let sim = Sim::new(device).set("names", " mlx5_0, roceP1s0");
+        let sim = sim.option("--fault", "fail context device=ROCEP1S0");
+        for provider in Provider::BOTH {
+            let sim = sim.clone().provider(provider);
+            sim.line("ibv_devinfo -l").succeeds().says("2 HCAs found:\n\tmlx5_0\n\troceP1s0\n");
+            sim.line("ibv_devinfo -d mlx5_0").succeeds().says("PORT_ACTIVE");
+            sim.line("ibv_devinfo -d roceP1s0").finishes().failure().says("Failed to open device");
+        }
+    }
+}
+
+#[test]
 #[should_panic(expected = "which is not Ferrule's")]
 fn the_check_of_who_served_a_device_can_fail() {
     let sim = Sim::new(Device::Efa).witnessed();

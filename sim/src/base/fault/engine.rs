@@ -88,7 +88,11 @@ impl Entry {
     fn applies(&self, device: DeviceName, occasion: Occasion) -> bool {
         !self.spent
             && occasion.suits(self.rule.action)
-            && self.rule.device.as_deref().is_none_or(|name| name == device.as_str())
+            && self
+                .rule
+                .device
+                .as_deref()
+                .is_none_or(|name| name.eq_ignore_ascii_case(device.as_str()))
             && self.rule.qp.is_none_or(|qpn| Some(qpn) == occasion.qpn())
     }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use ferrule_abi::rdma_cm::RejectReason;
 use ferrule_abi::wire::{Operation, Service, WireOpcode};
+use ferrule_protocol::settings::is_device_name;
 
 use super::rule::CERTAIN;
 use super::{Action, Answer, Call, Direction, Queue, Rule};
@@ -168,9 +169,7 @@ fn errno(text: &str) -> Parsed<i32> {
 }
 
 fn device(text: &str) -> Parsed<String> {
-    let is_name =
-        !text.is_empty() && text.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
-    is_name
+    is_device_name(text)
         .then(|| text.into())
         .ok_or_else(|| "a device's name, as `ibv_devices` lists them".into())
 }

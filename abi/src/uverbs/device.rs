@@ -3,6 +3,15 @@
 use super::Cmd;
 use crate::verbs::EventType;
 
+/// In `device_cap_flags_ex`: a flush can make writes visible.
+pub const DEVICE_FLUSH_GLOBAL: u64 = 1 << 38;
+/// In `device_cap_flags_ex`: a flush can make writes persistent.
+pub const DEVICE_FLUSH_PERSISTENT: u64 = 1 << 39;
+/// In `device_cap_flags_ex`: the device has atomic writes.
+pub const DEVICE_ATOMIC_WRITE: u64 = 1 << 40;
+/// The `gid_type` of a [`GidEntry`] that is an IP address.
+pub const GID_TYPE_ROCE_V2: u32 = 2;
+
 wire_structs! {
     /// Starts every command. Lengths count 4-byte words and include this header; in an extended
     /// command they count 8-byte words and cover the core body and reply alone.

@@ -16,7 +16,8 @@ const NODES: &str = "/dev/infiniband";
 const REPLACED: [&str; 4] =
     ["/sys/class/infiniband", "/sys/class/infiniband_verbs", "/sys/class/misc/rdma_cm", NODES];
 /// The starts of paths that links lead to from there. The fabric adds what the host lacks.
-const EXTENDED: [&[u8]; 2] = [b"/sys/devices/pci", b"/sys/bus/pci"];
+const EXTENDED: [&[u8]; 3] =
+    [b"/sys/devices/pci", b"/sys/devices/virtual/infiniband", b"/sys/bus/pci"];
 
 /// The fabric's folder, if the process runs on one.
 pub fn folder() -> Option<&'static Path> {

@@ -48,6 +48,11 @@ impl Region {
     }
 }
 
+/// Where `len` bytes at `address` begin among the `size` bytes at `start`, if they lie within them.
+pub fn offset_within(address: u64, len: u64, start: u64, size: u64) -> Option<u64> {
+    address.checked_sub(start).filter(|&offset| offset <= size && len <= size - offset)
+}
+
 /// Why a key does not grant an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[allow(missing_docs, reason = "the messages describe each case and its fields")]
@@ -119,10 +124,8 @@ impl Regions {
         if region.pd != pd {
             return Err(KeyError::WrongPd { key, owner: region.pd, used: pd });
         }
-        let offset = address
-            .checked_sub(region.iova)
-            .filter(|&offset| offset <= region.len && len <= region.len - offset)
-            .ok_or(KeyError::OutOfBounds {
+        let offset =
+            offset_within(address, len, region.iova, region.len).ok_or(KeyError::OutOfBounds {
                 key,
                 address,
                 len,

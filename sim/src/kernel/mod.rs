@@ -4,9 +4,12 @@
 //! folder that keeps its own files and whatever they share.
 
 mod cm;
+pub mod completion_queue;
 pub mod driver;
 pub mod mmap;
 mod request;
+pub mod ring;
+pub mod roce;
 pub mod sysfs;
 mod uverbs;
 

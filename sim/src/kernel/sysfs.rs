@@ -11,7 +11,7 @@ use ferrule_abi::uverbs::{ABI_VERSION, QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
 use ferrule_protocol::{DeviceNumber, SYSFS};
 
-use super::driver::{Counters, Driver, Identity};
+use super::driver::{Counters, Driver, Identity, PciFunction};
 use crate::base::host::Time;
 use crate::base::ids::NodeId;
 use crate::base::settings::Settings;
@@ -81,21 +81,20 @@ impl Sysfs {
         let mut devices = Vec::new();
         for (index, name) in (0..).zip(settings.device_names()) {
             let identity = driver.identity(NodeId(index));
-            let (uverbs, bus) = (format!("uverbs{index}"), FIRST_BUS + index);
-            let pci_driver = format!("bus/pci/drivers/{}", identity.pci_driver);
-            fs::create_dir_all(root.join(&pci_driver))?;
-            let slot = format!("0000:{bus:02x}:00.0");
-            let pci = format!("devices/pci0000:{bus:02x}/{slot}");
-            let folder = root.join(&pci).join("infiniband").join(&name);
-            let verbs = root.join(&pci).join("infiniband_verbs").join(&uverbs);
+            let uverbs = format!("uverbs{index}");
+            let parent = match &identity.pci {
+                Some(function) => add_pci_function(&root, function, FIRST_BUS + index)?,
+                None => "devices/virtual".into(),
+            };
+            let folder = root.join(&parent).join("infiniband").join(&name);
+            let verbs = root.join(&parent).join("infiniband_verbs").join(&uverbs);
             for (class, entry) in [("infiniband", &name), ("infiniband_verbs", &uverbs)] {
-                let path = format!("{pci}/{class}/{entry}");
-                link(&root.join(&path).join("device"), &format!("../../../{slot}"))?;
+                let path = format!("{parent}/{class}/{entry}");
                 link(&root.join("class").join(class).join(entry), &format!("../../{path}"))?;
+                if let Some((_, slot)) = identity.pci.and(parent.rsplit_once('/')) {
+                    link(&root.join(&path).join("device"), &format!("../../../{slot}"))?;
+                }
             }
-            link(&root.join(&pci).join("driver"), &format!("../../../{pci_driver}"))?;
-            link(&root.join(&pci).join("subsystem"), "../../../bus/pci")?;
-            link(&root.join("bus/pci/devices").join(&slot), &format!("../../../{pci}"))?;
 
             put(&verbs.join("ibdev"), &name)?;
             put(&verbs.join("abi_version"), &identity.abi_version.to_string())?;
@@ -105,6 +104,11 @@ impl Sysfs {
             for (path, text) in fixed_files(&name, &identity, &driver.device_attr(NodeId(index))) {
                 put(&folder.join(path), &text)?;
             }
+            add_gids(
+                &folder.join("ports/1"),
+                &identity,
+                driver.port_attr(NodeId(index)).gid_tbl_len,
+            )?;
             let port_counters = if identity.has_diag_counters {
                 "ports/1/diag_counters"
             } else {
@@ -142,35 +146,72 @@ impl Sysfs {
     }
 }
 
-fn fixed_files(name: &str, identity: &Identity, attr: &QueryDeviceResp) -> Files {
-    let (vendor, device, class) = (identity.pci_vendor, identity.pci_device, identity.pci_class);
-    let node_type = if identity.node_type == 1 { "CA" } else { "unspecified" };
+/// Returns the function's folder, by its path from `root`.
+fn add_pci_function(root: &Path, function: &PciFunction, bus: u16) -> io::Result<String> {
+    let PciFunction { vendor, device, class, driver } = function;
+    let (slot, driver) = (format!("0000:{bus:02x}:00.0"), format!("bus/pci/drivers/{driver}"));
+    let path = format!("devices/pci0000:{bus:02x}/{slot}");
+    fs::create_dir_all(root.join(&driver))?;
+    link(&root.join(&path).join("driver"), &format!("../../../{driver}"))?;
+    link(&root.join(&path).join("subsystem"), "../../../bus/pci")?;
+    link(&root.join("bus/pci/devices").join(&slot), &format!("../../../{path}"))?;
     let modalias = format!(
         "pci:v{vendor:08X}d{device:08X}sv{vendor:08X}sd{device:08X}bc02sc{:02X}i00",
         class >> 8 & 0xff
     );
+    let files = [
+        ("vendor", format!("{vendor:#06x}")),
+        ("device", format!("{device:#06x}")),
+        ("class", format!("{class:#08x}")),
+        ("modalias", modalias),
+        ("numa_node", "-1".into()),
+        ("current_link_speed", "16.0 GT/s PCIe".into()),
+        ("current_link_width", "16".into()),
+    ];
+    files.iter().try_for_each(|(name, text)| put(&root.join(&path).join(name), text))?;
+    Ok(path)
+}
+
+fn add_gids(port: &Path, identity: &Identity, table_len: u32) -> io::Result<()> {
+    /// Reading this fails with EINVAL, by which libibverbs knows the attributes of an empty entry.
+    const UNREADABLE: &str = "/proc/self/ns/mnt";
+
+    let entry = |folder: &str, index: usize| port.join(format!("{folder}/{index}"));
+    let attributes = identity
+        .netdev
+        .iter()
+        .flat_map(|netdev| [("gid_attrs/types", "RoCE v2"), ("gid_attrs/ndevs", &netdev.name)]);
+    for (index, gid) in identity.gids.iter().enumerate() {
+        put(&entry("gids", index), &grouped(gid))?;
+        attributes.clone().try_for_each(|(folder, text)| put(&entry(folder, index), text))?;
+    }
+    // The empty entries may be many, so each folder has one file for them all.
+    let mut empty = identity.gids.len()..table_len as usize;
+    let Some(first) = empty.next() else { return Ok(()) };
+    put(&entry("gids", first), &grouped(&[0; 16]))?;
+    attributes.clone().try_for_each(|(folder, _)| link(&entry(folder, first), UNREADABLE))?;
+    for folder in attributes.map(|(folder, _)| folder).chain(["gids"]) {
+        let shared = entry(folder, first);
+        empty.clone().try_for_each(|index| fs::hard_link(&shared, entry(folder, index)))?;
+    }
+    Ok(())
+}
+
+fn fixed_files(name: &str, identity: &Identity, attr: &QueryDeviceResp) -> Files {
+    let node_type = if identity.node_type == 1 { "CA" } else { "unspecified" };
     let named = [
         ("node_type", format!("{}: {node_type}", identity.node_type)),
         ("node_guid", grouped(&attr.node_guid.to_ne_bytes())),
         ("sys_image_guid", grouped(&attr.sys_image_guid.to_ne_bytes())),
         ("node_desc", format!("ferrule {name}")),
         ("fw_ver", String::new()),
-        ("device/vendor", format!("{vendor:#06x}")),
-        ("device/device", format!("{device:#06x}")),
-        ("device/class", format!("{class:#08x}")),
-        ("device/modalias", modalias),
-        ("device/numa_node", "-1".into()),
-        ("device/current_link_speed", "16.0 GT/s PCIe".into()),
-        ("device/current_link_width", "16".into()),
     ];
-    let gids = identity.gids.iter().enumerate();
-    let gids = gids.map(|(index, gid)| (format!("ports/1/gids/{index}"), grouped(gid)));
     let pkeys = identity.pkeys.iter().enumerate();
     let pkeys =
         pkeys.map(|(index, pkey)| (format!("ports/1/pkeys/{index}"), format!("{pkey:#06x}")));
     // The model's own files come last, and so replace ours.
     let named = named.into_iter().chain(identity.files.clone());
-    named.map(|(path, text)| (path.into(), text)).chain(gids).chain(pkeys).collect()
+    named.map(|(path, text)| (path.into(), text)).chain(pkeys).collect()
 }
 
 fn rate(port: &QueryPortResp) -> String {

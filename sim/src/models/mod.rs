@@ -7,6 +7,7 @@ pub mod efa;
 #[cfg(test)]
 mod fuzz;
 mod rdmavt;
+mod rxe;
 
 use ferrule_abi::rdmavt::Driver::{Hfi1, Qib};
 
@@ -59,6 +60,14 @@ pub const KINDS: &[Kind] = &[
         library: "libipathverbs.so",
         keys: &[],
         build: |settings, hooks| Ok(rdmavt::build(Qib, settings, hooks)),
+    },
+    Kind {
+        name: "rxe",
+        prefix: "rxe",
+        plugin: "librxe",
+        library: "libferrule-rxe.so",
+        keys: rxe::SETTINGS,
+        build: |settings, hooks| Ok(rxe::build(settings, hooks)),
     },
 ];
 

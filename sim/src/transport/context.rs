@@ -10,6 +10,7 @@ use ferrule_abi::verbs::{
 };
 
 use super::port::{Port, Receive, Receives, WorkQueues};
+use super::window::{Binding, Windows};
 use crate::base::host::{Event, Host, Subject, Time};
 use crate::base::ids::{Cqn, Pdn, Qpn};
 use crate::base::memory::Span;
@@ -51,6 +52,8 @@ pub struct QpContext {
     pub(super) connection: u64,
     /// Whether it is in its port's `ready` list.
     pub(super) is_ready: bool,
+    /// Whether it owes an `SQ_DRAINED` event.
+    pub(super) is_draining: bool,
     /// Its entry in its port's `timers`.
     pub(super) timer: Option<(Time, Wait)>,
 }
@@ -76,6 +79,9 @@ pub enum Denied {
     /// A peer has invalidated the key.
     #[error("key {0} was invalidated by a SEND_WITH_INV")]
     Invalidated(Key),
+    /// The window does not allow it.
+    #[error("{0}")]
+    Window(String),
 }
 
 /// A QP's context, borrowed together with all that the QP can reach while it works.
@@ -84,6 +90,7 @@ pub struct Scope<'a> {
     pub qp: &'a mut QpContext,
     pub(super) port: &'a mut Port,
     pub(super) queues: &'a mut dyn WorkQueues,
+    pub(super) windows: &'a mut Windows,
     pub(super) host: &'a mut Host,
 }
 
@@ -123,6 +130,23 @@ impl Scope<'_> {
         Ok(self.host.regions.resolve(node, pd, key, sge.addr, sge.length.into(), needed)?)
     }
 
+    /// Checks a peer's access, by the key of a region or of a window.
+    pub(super) fn resolve_remote(&self, range: Sge, needed: Access) -> Result<Span, Denied> {
+        let (pd, key) = (self.qp.pd, Key(range.lkey));
+        if self.windows.knows(key) {
+            let opened = self.windows.resolve((self.qp.number, pd), range, needed);
+            let (Key(lkey), addr) = opened.map_err(Denied::Window)?;
+            return self.resolve(pd, Sge { addr, lkey, ..range }, Access::empty());
+        }
+        self.resolve(pd, range, needed)
+    }
+
+    /// Binds a window, or says why not.
+    pub(super) fn bind(&mut self, binding: Binding) -> Result<(), String> {
+        let region = self.host.regions.get(binding.region).filter(|it| it.node == self.port.node);
+        self.windows.bind((self.qp.number, self.qp.pd), binding, region)
+    }
+
     /// Checks local buffers. Empty ones are skipped, whatever their keys.
     pub(super) fn resolve_local(
         &self,
@@ -149,12 +173,15 @@ impl Scope<'_> {
         self.resolve_local(self.qp.pd, sges, if writes { Access::LOCAL_WRITE } else { Access(0) })
     }
 
-    /// Invalidates a key of the QP's domain. Returns false if there is no such key.
-    pub(super) fn invalidate(&mut self, key: Key) -> bool {
+    /// Invalidates a key of the QP's domain. Returns false if it is a region's key that is passed over.
+    pub(super) fn invalidate(&mut self, key: Key) -> Result<bool, String> {
+        if !self.port.quirks.invalidates_regions {
+            return self.windows.invalidate((self.qp.number, self.qp.pd), key).map(|()| true);
+        }
         let owner = self.host.regions.get(key).map(|region| (region.node, region.pd));
         let exists = owner == Some((self.port.node, self.qp.pd));
         self.port.invalidated.extend(exists.then_some(key));
-        exists
+        Ok(exists)
     }
 
     /// Records why a request is about to complete with an error.
@@ -221,12 +248,17 @@ impl Scope<'_> {
             self.explain(receive.wr_id, status, why);
             self.fail_receive(receive.wr_id, status);
         }
-        if let Receives::Own(qp) = self.qp.receives {
-            for wr_id in self.queues.flush_receives(qp) {
-                self.fail_receive(wr_id, WcStatus::WR_FLUSH_ERR);
-            }
+        if let Receives::Own(_) = self.qp.receives {
+            self.flush_receives();
         } else if tells_last_wqe {
             self.raise(Subject::Qp(self.qp.number), EventType::QP_LAST_WQE_REACHED);
+        }
+    }
+
+    /// Completes as flushed what is in the QP's own receive queue.
+    pub fn flush_receives(&mut self) {
+        for wr_id in self.queues.flush_receives(self.qp.number) {
+            self.fail_receive(wr_id, WcStatus::WR_FLUSH_ERR);
         }
     }
 }

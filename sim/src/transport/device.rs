@@ -1,68 +1,25 @@
 //! One device: its port, its QPs, and the other objects that every driver keeps alike.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
-use std::hash::Hash;
+use std::collections::BTreeSet;
 
 use ferrule_abi::uverbs::{QpDest, QueryDeviceResp, QueryQpResp};
 use ferrule_abi::verbs::{QpState, WcStatus};
 
 use super::context::{QpContext, Scope};
 use super::multicast::Groups;
-use super::packet::{Loss, MAX_QPN, MTU_256, Outcome, Run};
+use super::packet::{Loss, MTU_256, Outcome, Run};
 use super::port::{Port, Receives, WorkQueues};
 use super::qp_state::QpInit;
 use super::queue_pair::Qp;
 use super::requester::Requester;
 use super::responder::Responder;
+use super::table::Table;
+use super::window::Windows;
 use crate::base::host::Host;
 use crate::base::ids::{Ahn, Pdn, Qpn};
 use crate::base::refusal::Result;
 use crate::base::region::Key;
 use crate::require;
-
-/// Objects of one kind. Numbers rise, so that a freed one returns as late as possible.
-#[derive(Debug)]
-pub struct Table<N, T> {
-    entries: HashMap<N, T>,
-    issued: u32,
-    limit: u32,
-    plural: &'static str,
-}
-
-impl<N: Copy + Eq + Hash + From<u32>, T> Table<N, T> {
-    /// An empty table for at most `limit` objects.
-    pub fn new(limit: u32, plural: &'static str) -> Self {
-        Self { entries: HashMap::new(), issued: 0, limit, plural }
-    }
-
-    /// Adds the object that `make` makes for a new number.
-    pub fn insert(&mut self, make: impl FnOnce(N) -> Result<T>) -> Result<N> {
-        /// QPs 0 and 1 are for management, and the last number means multicast.
-        const FIRST: u32 = 2;
-        let Self { limit, plural, .. } = *self;
-        let has_room = self.entries.len() < limit as usize;
-        require!(has_room, ENOMEM, "the device has its limit of {limit} {plural}");
-        loop {
-            let number = N::from(FIRST + self.issued);
-            self.issued = (self.issued + 1) % (MAX_QPN - FIRST);
-            if let Entry::Vacant(entry) = self.entries.entry(number) {
-                entry.insert(make(number)?);
-                return Ok(number);
-            }
-        }
-    }
-
-    /// An object that is known to exist.
-    pub fn get(&mut self, number: N) -> &mut T {
-        self.entries.get_mut(&number).expect("only an object that exists is named")
-    }
-
-    /// Removes an object.
-    pub fn remove(&mut self, number: N) {
-        self.entries.remove(&number);
-    }
-}
 
 /// A device whose rings are `Q`.
 pub struct Device<Q> {
@@ -78,8 +35,9 @@ pub struct Device<Q> {
     pub addresses: Table<Ahn, (Pdn, QpDest)>,
     /// Its multicast groups.
     pub groups: Groups,
-    /// How many regions it has.
-    pub regions: u32,
+    /// Its memory windows.
+    pub windows: Windows,
+    regions: u32,
     qps: Table<Qpn, (QpContext, Requester, Responder)>,
     /// Every QP that has sends outstanding, and some that had. Deregistration looks only at these.
     pub(super) senders: BTreeSet<Qpn>,
@@ -95,6 +53,7 @@ impl<Q: WorkQueues> Device<Q> {
             pds: Table::new(limits.max_pd, "PDs"),
             addresses: Table::new(limits.max_ah, "address handles"),
             groups: Groups::default(),
+            windows: Windows::new(limits.max_mw),
             regions: 0,
             qps: Table::new(limits.max_qp, "QPs"),
             senders: BTreeSet::new(),
@@ -128,6 +87,7 @@ impl<Q: WorkQueues> Device<Q> {
                 held: None,
                 connection: 0,
                 is_ready: false,
+                is_draining: false,
                 timer: None,
             };
             Ok((context, Requester::default(), Responder::default()))
@@ -144,15 +104,20 @@ impl<Q: WorkQueues> Device<Q> {
     /// A QP that is known to exist.
     pub fn qp<'a>(&'a mut self, host: &'a mut Host, number: Qpn) -> Qp<'a> {
         let (qp, requester, responder) = self.qps.get(number);
-        let scope = Scope { qp, port: &mut self.port, queues: &mut self.queues, host };
-        Qp { scope, requester, responder, limits: &self.limits }
+        let scope = Scope {
+            qp,
+            port: &mut self.port,
+            queues: &mut self.queues,
+            windows: &mut self.windows,
+            host,
+        };
+        Qp { scope, requester, responder }
     }
 
     /// The QP whose turn it is. Those that were destroyed while they waited are passed over.
     pub(super) fn next_ready(&mut self) -> Option<Qpn> {
-        std::iter::from_fn(|| self.port.ready.pop_front()).find(|number| {
-            let entry = self.qps.entries.get_mut(number);
-            entry.is_some_and(|(qp, ..)| std::mem::take(&mut qp.is_ready))
+        std::iter::from_fn(|| self.port.ready.pop_front()).find(|&number| {
+            self.qps.find(number).is_some() && std::mem::take(&mut self.qps.get(number).0.is_ready)
         })
     }
 
@@ -170,7 +135,7 @@ impl<Q: WorkQueues> Device<Q> {
 
     /// Hands a run to the QP `number`.
     pub(super) fn receive(&mut self, host: &mut Host, number: Qpn, run: &Run) -> Outcome {
-        if !self.qps.entries.contains_key(&number) {
+        if self.qps.find(number).is_none() {
             self.port.counters.drops += u64::from(run.count);
             return Outcome::Lost(Loss::NoQp(number));
         }
@@ -178,10 +143,22 @@ impl<Q: WorkQueues> Device<Q> {
         responder.respond(scope, run)
     }
 
-    /// Notes that a region of `pd` has gone, and fails the QPs whose outstanding sends use it.
-    pub fn forget_region(&mut self, host: &mut Host, pd: Pdn) {
+    /// Counts a region against the device's limit.
+    pub fn add_region(&mut self) -> Result<()> {
+        let limit = self.limits.max_mr;
+        require!(self.regions < limit, ENOMEM, "the device has its limit of {limit} regions");
+        self.regions += 1;
+        Ok(())
+    }
+
+    /// Notes that a region has gone.
+    pub fn forget_region(&mut self, host: &Host) {
         self.regions -= 1;
         self.port.invalidated.retain(|&key| host.regions.get(key).is_some());
+    }
+
+    /// Fails the QPs of `pd` whose outstanding sends use a region that has gone.
+    pub fn fail_stranded_sends(&mut self, host: &mut Host, pd: Pdn) {
         let mut senders = std::mem::take(&mut self.senders);
         senders.retain(|&number| {
             let Qp { requester: Requester { sq, .. }, scope, .. } = &mut self.qp(host, number);

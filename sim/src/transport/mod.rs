@@ -5,7 +5,7 @@
 //! is visited only while it has work or a timer expires, so an idle one costs nothing.
 //!
 //! A model supplies three things: its rings as [`WorkQueues`](port::WorkQueues), each
-//! port's [`Address`](packet::Address), and its driver's [`Quirks`](port::Quirks). It checks
+//! port's LID or GIDs, and its driver's [`Quirks`](port::Quirks). It checks
 //! commands itself, in its driver's order.
 
 pub mod context;
@@ -21,5 +21,7 @@ pub mod queue_pair;
 pub mod requester;
 mod responder;
 pub mod send_queue;
+pub mod table;
 #[cfg(test)]
 mod tests;
+pub mod window;

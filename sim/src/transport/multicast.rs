@@ -19,7 +19,7 @@ struct Group {
 pub struct Groups(HashMap<[u8; 16], Group>);
 
 impl Groups {
-    /// Adds a QP that is not a member yet.
+    /// Adds a QP, unless it is a member.
     pub fn attach(
         &mut self,
         qp: Qpn,
@@ -35,6 +35,9 @@ impl Groups {
         );
         let group = self.0.entry(gid).or_insert(Group { lid, members: Vec::new() });
         require!(group.lid == lid, EINVAL, "the group has LID {:#x}, not {lid:#x}", group.lid);
+        if group.members.contains(&qp) {
+            return Ok(());
+        }
         require!(
             group.members.len() < most_members as usize,
             ENOMEM,

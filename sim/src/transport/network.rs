@@ -7,6 +7,7 @@
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
+use ferrule_abi::uverbs::QpDest;
 use ferrule_abi::verbs::{EventType, QpType};
 use ferrule_abi::wire::WireOpcode;
 
@@ -57,9 +58,15 @@ impl<Q: WorkQueues> Network<Q> {
         Self { devices, is_running }
     }
 
+    /// Every device.
+    pub fn devices(&mut self) -> &mut [Device<Q>] {
+        &mut self.devices
+    }
+
     /// Takes a port's link down or brings it back, and tells its users.
     pub fn set_link(&mut self, host: &mut Host, node: NodeId, up: bool) {
         if std::mem::replace(&mut self[node].port.link_up, up) != up {
+            self[node].port.counters.link_downs += u64::from(!up);
             let event = if up { EventType::PORT_ACTIVE } else { EventType::PORT_ERR };
             host.events.push(Event::Async(node, Subject::Port, event));
         }
@@ -103,7 +110,7 @@ impl<Q: WorkQueues> Network<Q> {
         loop {
             let Qp { requester, scope, .. } = &mut self[node].qp(host, number);
             let Some(run) = requester.next_run(scope, lossy) else {
-                return requester.await_ack(scope);
+                return requester.end_turn(scope);
             };
             let outcome = self.transmit(host, (node, number), &run);
             let Qp { requester, scope, .. } = &mut self[node].qp(host, number);
@@ -113,7 +120,7 @@ impl<Q: WorkQueues> Network<Q> {
                 scope.schedule();
             }
             if !goes_on || *budget == 0 {
-                return requester.await_ack(scope);
+                return requester.end_turn(scope);
             }
         }
     }
@@ -122,6 +129,7 @@ impl<Q: WorkQueues> Network<Q> {
         if !self[sender.0].port.link_up {
             return Outcome::Lost(Loss::LinkDown(run.from));
         }
+        self[sender.0].port.counters.packets_sent += run.request_packets();
         let (opcode, to, devices) = (run.wire_opcode(), run.from.peer(&run.path), &self.devices);
         let is_spoiled = self.drops(sender, Direction::Tx, opcode);
         let (receivers, nobody): (Vec<_>, _) =
@@ -131,19 +139,29 @@ impl<Q: WorkQueues> Network<Q> {
                 });
                 (members.collect(), Loss::NoMembers)
             } else {
-                let found = devices.iter().find(|device| device.port.address == to);
+                let found = devices.iter().find(|device| device.port.has(to));
                 (Vec::from_iter(found.map(|device| (device.port.node, run.qp))), Loss::NoPort(to))
             };
 
         let mut outcome = Outcome::Lost(nobody);
         for receiver in receivers {
             outcome = match self.arrive(receiver, opcode, is_spoiled) {
-                Ok(()) => self[receiver.0].receive(host, receiver.1, run),
+                Ok(()) => {
+                    self[receiver.0].port.counters.packets_received += run.request_packets();
+                    self[receiver.0].receive(host, receiver.1, run)
+                }
                 Err(loss) => Outcome::Lost(loss),
             };
             match outcome {
                 Outcome::Answered(answer) if run.transport == QpType::RC => {
-                    return self.carry_answer(receiver, sender, answer);
+                    self[receiver.0].port.counters.packets_sent += u64::from(answer.packets());
+                    let outcome = self.carry_answer(receiver, sender, answer);
+                    if let Outcome::Answered(answer) = &outcome {
+                        let counters = &mut self[sender.0].port.counters;
+                        counters.packets_received += u64::from(answer.packets());
+                        counters.answers_received += u64::from(answer.packets());
+                    }
+                    return outcome;
                 }
                 Outcome::Unreadable(_) => break,
                 _ => {}
@@ -159,7 +177,7 @@ impl<Q: WorkQueues> Network<Q> {
     /// Takes a packet off the link. One that its sender spoiled still arrives, to be discarded.
     fn arrive(&mut self, at: Endpoint, opcode: WireOpcode, is_spoiled: bool) -> Result<(), Loss> {
         if !self[at.0].port.link_up {
-            return Err(Loss::LinkDown(self[at.0].port.address));
+            return Err(Loss::LinkDown(self[at.0].port.source(&QpDest::default())));
         }
         if is_spoiled || self.drops(at, Direction::Rx, opcode) {
             let port = &mut self[at.0].port;
@@ -178,7 +196,7 @@ impl<Q: WorkQueues> Network<Q> {
             let is_spoiled = self.drops(from, Direction::Tx, opcode);
             self.arrive(to, opcode, is_spoiled).is_ok()
         };
-        let count = if let Answer::Data { packets, .. } = answer { packets } else { 1 };
+        let count = answer.packets();
         let packets = (0..count).take_while(|&index| survives(index)).count() as u32;
         let gap = (packets + 1..count).any(survives);
         match answer {

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use ferrule_abi::uverbs::QpDest;
-use ferrule_abi::verbs::{Gid, QpState, QpType, SendFlags, Sge, WcStatus, WrOpcode};
+use ferrule_abi::verbs::{Access, Gid, QpState, QpType, SendFlags, Sge, WcStatus, WrOpcode};
 use ferrule_abi::wire::{Operation, Service, WireOpcode};
 
 use crate::base::ids::{Ahn, Qpn};
@@ -15,6 +15,8 @@ use crate::base::memory::{MemoryFault, Span};
 
 /// The largest QP number.
 pub const MAX_QPN: u32 = 0xff_ffff;
+/// The largest message of a connected QP.
+pub const MAX_MESSAGE: u32 = 1 << 31;
 /// The largest MTU, and so the largest datagram.
 pub const MAX_MTU: u32 = 4096;
 /// The `ibv_mtu` of the smallest MTU.
@@ -90,12 +92,36 @@ impl fmt::Display for Psn {
 #[allow(missing_docs, reason = "named as in `ibv_send_wr`")]
 pub enum Target {
     Peer,
-    Rdma { remote_addr: u64, rkey: u32 },
-    Atomic { remote_addr: u64, rkey: u32, compare_add: u64, swap: u64 },
-    Datagram { ah: Ahn, remote_qpn: u32, remote_qkey: u32 },
+    Rdma {
+        remote_addr: u64,
+        rkey: u32,
+    },
+    Atomic {
+        remote_addr: u64,
+        rkey: u32,
+        compare_add: u64,
+        swap: u64,
+    },
+    Datagram {
+        ah: Ahn,
+        remote_qpn: u32,
+        remote_qkey: u32,
+    },
+    AtomicWrite {
+        remote_addr: u64,
+        rkey: u32,
+        value: u64,
+    },
+    /// `placement` is the right that it needs. With no `remote_addr` it is of the whole region.
+    Flush {
+        remote_addr: Option<u64>,
+        rkey: u32,
+        length: u32,
+        placement: Access,
+    },
 }
 
-/// A send request whose opcode the core allows: 0 to 6, or `SEND_WITH_INV`.
+/// A send request. By command, only opcodes 0 to 6 and `SEND_WITH_INV` can come.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "named as in `ibv_send_wr`")]
 pub struct SendWr<'a> {
@@ -106,6 +132,8 @@ pub struct SendWr<'a> {
     pub imm_data: u32,
     pub target: Target,
     pub sg_list: &'a [Sge],
+    /// The payload, if it is in the send queue and not behind `sg_list`.
+    pub inline: Option<&'a Span>,
 }
 
 /// What every packet of one request has in common.
@@ -129,7 +157,12 @@ impl Message {
     /// The message of a request on a QP with this path MTU.
     pub fn new(request: &SendWr, path_mtu: u32) -> Self {
         let &SendWr { opcode, send_flags: flags, imm_data, target, sg_list, .. } = request;
-        let length = sg_list.iter().fold(0, |sum, sge| sge.length.saturating_add(sum));
+        let length = match (target, request.inline) {
+            (Target::AtomicWrite { .. }, _) => size_of::<u64>() as u32,
+            (Target::Flush { length, .. }, _) => length,
+            (_, Some(inline)) => inline.len as u32,
+            (_, None) => sg_list.iter().fold(0, |sum, sge| sge.length.saturating_add(sum)),
+        };
         let mtu = if let Target::Datagram { .. } = target { MAX_MTU } else { path_mtu };
         Self { opcode, flags, imm_data, target, length, mtu }
     }
@@ -149,9 +182,19 @@ impl Message {
         matches!(self.opcode, WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM)
     }
 
+    /// Whether its length is that of a payload, which the MTU cuts into packets.
+    pub fn has_payload(&self) -> bool {
+        matches!(self.target, Target::Peer | Target::Rdma { .. } | Target::Datagram { .. })
+    }
+
+    /// Whether it takes one of `max_rd_atomic` and one of the peer's `max_dest_rd_atomic`.
+    pub fn needs_resource(&self) -> bool {
+        self.fetches() || self.opcode == WrOpcode::ATOMIC_WRITE
+    }
+
     /// How many PSNs it takes.
     pub fn packets(&self) -> u32 {
-        if self.is_atomic() { 1 } else { self.length.div_ceil(self.mtu).max(1) }
+        if self.has_payload() { self.length.div_ceil(self.mtu).max(1) } else { 1 }
     }
 }
 
@@ -215,6 +258,11 @@ impl Run {
         self.bytes_in(self.count)
     }
 
+    /// How many packets carry it. A read is asked for in one.
+    pub fn request_packets(&self) -> u64 {
+        if self.message.fetches() { 1 } else { self.count.into() }
+    }
+
     /// Whether it ends the message.
     pub fn is_last(&self) -> bool {
         self.index + self.count == self.message.packets()
@@ -234,6 +282,8 @@ impl Run {
             WrOpcode::RDMA_READ => Operation::READ_REQUEST,
             WrOpcode::ATOMIC_CMP_AND_SWP => Operation::COMPARE_SWAP,
             WrOpcode::ATOMIC_FETCH_AND_ADD => Operation::FETCH_ADD,
+            WrOpcode::ATOMIC_WRITE => Operation::ATOMIC_WRITE,
+            WrOpcode::FLUSH => Operation::FLUSH,
             WrOpcode::SEND_WITH_INV if first && last => Operation::SEND_ONLY_WITH_INV,
             WrOpcode::SEND_WITH_INV if last => Operation::SEND_LAST_WITH_INV,
             WrOpcode::RDMA_WRITE | WrOpcode::RDMA_WRITE_WITH_IMM => {
@@ -275,6 +325,11 @@ pub(super) enum Answer {
 }
 
 impl Answer {
+    /// How many packets it has.
+    pub fn packets(&self) -> u32 {
+        if let Self::Data { packets, .. } = *self { packets } else { 1 }
+    }
+
     /// The opcode of the answer's packet `index`. Only RC answers on the wire.
     pub fn wire_opcode(&self, index: u32) -> WireOpcode {
         let operation = match *self {
@@ -306,6 +361,8 @@ pub(super) enum Loss {
     WrongTransport(Qpn),
     #[error("the peer's QP is connected to {0}, not to this port")]
     WrongSource(Address),
+    #[error("the peer's QP has {0} for its source, which is not the GID that was sent to")]
+    WrongDestination(Address),
     #[error("the peer expects PSN {expected}, not {sent}")]
     OutOfSequence { expected: Psn, sent: Psn },
     #[error("the datagram has Q_Key {sent:#x}, but the peer's QP has {expected:#x}")]

@@ -1,18 +1,17 @@
 //! A whole QP, and the verbs that concern both of its halves. A refused modify changes nothing.
 
-use ferrule_abi::uverbs::{ModifyQp, QueryDeviceResp, QueryQpResp};
+use ferrule_abi::uverbs::{ModifyQp, QueryQpResp};
 use ferrule_abi::verbs::{Access, QpAttrMask as Mask, QpState, QpType};
 
 use super::context::Scope;
-use super::packet::{MAX_QPN, MTU_256, MTU_4096, Psn};
+use super::packet::Psn;
 use super::qp_state::{check_transition, transition};
 use super::requester::Requester;
 use super::responder::Responder;
-use crate::base::refusal::{Result, check_range};
-use crate::require;
+use crate::base::refusal::Result;
 
-const MIGRATED: u8 = 0;
-const REARM: u8 = 1;
+/// The `path_mig_state` of a QP that has no alternate path.
+pub const MIGRATED: u8 = 0;
 
 /// A queue pair, borrowed from its device.
 pub struct Qp<'a> {
@@ -21,20 +20,15 @@ pub struct Qp<'a> {
     /// Its sending half.
     pub requester: &'a mut Requester,
     pub(super) responder: &'a mut Responder,
-    pub(super) limits: &'a QueryDeviceResp,
 }
 
 impl Qp<'_> {
-    /// Changes the attributes that the mask names.
+    /// Changes the attributes that the mask names. The model has checked that `path_mtu` is an MTU.
     pub fn modify(&mut self, change: &ModifyQp) -> Result<()> {
         let Scope { qp, port, .. } = &mut self.scope;
         let (transport, quirks, (from, to)) =
             (qp.transport, port.quirks, transition(qp.state, change));
         check_transition(transport, from, to, change.attr_mask)?;
-        check_ranges(self.limits, change)?;
-        if change.attr_mask.contains(Mask::PATH_MIG_STATE) {
-            check_migration(qp.attr.path_mig_state, change.path_mig_state, to)?;
-        }
 
         if qp.state == QpState::RESET {
             port.connections += 1;
@@ -49,6 +43,10 @@ impl Qp<'_> {
         match (from, to, quirks.own_request) {
             (QpState::RTR, QpState::RTS, Some(opcode)) if transport == QpType::RC => {
                 self.requester.sq.post_own(&mut self.scope, opcode);
+            }
+            (QpState::RTS, QpState::SQD, _) if !quirks.hides_drain => {
+                self.scope.qp.is_draining = true;
+                self.scope.schedule();
             }
             (QpState::SQD, QpState::RTS, _) if !quirks.resumes_at_next_post => {
                 self.scope.schedule()
@@ -105,14 +103,17 @@ impl Qp<'_> {
         }
     }
 
-    /// Discards the sends with no completions. Most attributes survive, and the receive queue is
-    /// left to the model.
+    /// Discards the sends with no completions. The receive queue is left to the model.
     pub(super) fn reset(&mut self) {
         self.scope.stop_timer();
         let Scope { qp, port, .. } = &mut self.scope;
         port.engine.forget(qp.number);
+        let psn = self.requester.sq.psn(self.requester.sq.posted);
         (*self.requester, *self.responder) = Default::default();
         (qp.state, qp.held) = (QpState::RESET, None);
+        if !port.quirks.reset_clears_attributes {
+            return self.requester.sq.set_psn(psn);
+        }
         qp.attr = QueryQpResp {
             dest_qp_num: 0,
             qkey: 0,
@@ -122,27 +123,4 @@ impl Qp<'_> {
             ..qp.attr
         };
     }
-}
-
-fn check_migration(present: u8, wanted: u8, to: QpState) -> Result<()> {
-    let allowed = wanted == REARM && to == QpState::RTS || wanted == MIGRATED && present != REARM;
-    require!(allowed, EINVAL, "path_mig_state cannot go from {present} to {wanted} in {to}");
-    Ok(())
-}
-
-fn check_ranges(limits: &QueryDeviceResp, change: &ModifyQp) -> Result<()> {
-    let (last_pkey, most_reads) = (u32::from(limits.max_pkeys) - 1, limits.max_qp_rd_atom);
-    let reads = change.max_dest_rd_atomic;
-    let ranges = [
-        (Mask::PKEY_INDEX, "pkey_index", change.pkey_index.into(), 0..=last_pkey),
-        (Mask::ALT_PATH, "alt_pkey_index", change.alt_pkey_index.into(), 0..=last_pkey),
-        (Mask::MIN_RNR_TIMER, "min_rnr_timer", change.min_rnr_timer.into(), 0..=31),
-        (Mask::DEST_QPN, "dest_qp_num", change.dest_qp_num, 0..=MAX_QPN),
-        (Mask::RETRY_CNT, "retry_cnt", change.retry_cnt.into(), 0..=7),
-        (Mask::RNR_RETRY, "rnr_retry", change.rnr_retry.into(), 0..=7),
-        (Mask::PATH_MTU, "path_mtu", change.path_mtu.into(), MTU_256.into()..=MTU_4096.into()),
-        (Mask::MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", reads.into(), 0..=most_reads),
-    ];
-    let mut named = ranges.into_iter().filter(|(flag, ..)| change.attr_mask.contains(*flag));
-    named.try_for_each(|(_, name, value, range)| check_range(name, value, range))
 }

@@ -7,12 +7,13 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use ferrule_abi::verbs::{QpState, QpType, WcStatus};
+use ferrule_abi::verbs::{EventType, QpState, QpType, WcStatus};
 use ferrule_trace::Event;
 
 use super::context::{Scope, Wait};
 use super::packet::{Answer, Loss, Origin, Outcome, Psn, Run, Target};
 use super::send_queue::{SendQueue, Wqe};
+use crate::base::host::Subject;
 use crate::base::ids::Qpn;
 use crate::base::memory::{self, CopyFault};
 
@@ -66,6 +67,7 @@ impl Requester {
         let allowed = state == QpState::RTS || state == QpState::SQD && wqe.first < sq.sent;
         let blocked = scope.qp.timer.is_some_and(|(_, wait)| wait != Wait::Ack)
             || sq.next - sq.acked >= WINDOW
+            || sq.locals.front().is_some_and(|&after| after <= sq.next)
             || (sq.acked < self.barrier && self.barrier <= sq.next);
         (allowed && !blocked).then_some(wqe)
     }
@@ -78,6 +80,7 @@ impl Requester {
 
     /// Makes the next run, of one packet if packets may be lost.
     pub(super) fn next_run(&mut self, scope: &mut Scope, lossy: bool) -> Option<Run> {
+        self.sq.run_locals(scope);
         if scope.qp.state == QpState::ERR {
             self.sq.flush(scope);
         }
@@ -91,7 +94,7 @@ impl Requester {
         }
         let message = wqe.message;
         let buffers = match scope.resolve_send(message.opcode, &wqe.sges) {
-            Ok(buffers) => buffers,
+            Ok(buffers) => wqe.inline.clone().map_or(buffers, |inline| vec![inline]),
             Err(_) if self.follows_unfinished(sq.next) => return None,
             Err(denied) => {
                 self.fail_locally(scope, &denied);
@@ -106,11 +109,12 @@ impl Requester {
         let (index, left) = ((sq.next - wqe.first) as u32, (wqe.end - sq.next) as u32);
         let most = if lossy && !message.fetches() { 1 } else { MAX_RUN_BYTES / message.mtu };
         let (count, path) = (left.min(most), wqe.address.unwrap_or(qp.attr.dest));
-        let is_copied = port.quirks.copies_within_port && port.address.peer(&path) == port.address;
+        let from = port.source(&path);
+        let is_copied = port.quirks.copies_within_port && from.peer(&path) == from;
         let run = Run {
             transport: qp.transport,
-            from: port.address,
-            sgid: port.gid,
+            from,
+            sgid: port.sgid(&path),
             source: qp.number,
             path,
             qp: Qpn(peer),
@@ -273,8 +277,13 @@ impl Requester {
         }
     }
 
-    /// Starts the timer if an acknowledgement is due. Called when the QP's turn ends.
-    pub(super) fn await_ack(&mut self, scope: &mut Scope) {
+    /// Starts the timer if an acknowledgement is due, and reports a drained queue.
+    pub(super) fn end_turn(&mut self, scope: &mut Scope) {
+        let is_drained = self.sq.wqe_of(self.sq.acked).is_none_or(|wqe| wqe.first >= self.sq.sent);
+        if is_drained && std::mem::take(&mut scope.qp.is_draining) && scope.qp.state == QpState::SQD
+        {
+            scope.raise(Subject::Qp(scope.qp.number), EventType::SQ_DRAINED);
+        }
         let Scope { qp, port, .. } = scope;
         let (timeout, quirks) = (qp.attr.timeout.min(31), &port.quirks);
         let expires = timeout > 0 || quirks.zero_timeout_expires;
@@ -310,6 +319,7 @@ impl Requester {
             return self.abort(scope, WcStatus::RETRY_EXC_ERR, &why);
         }
         self.retries += 1;
+        scope.port.counters.retries += 1;
         scope.port.counters.resends += self.sq.next - self.sq.acked;
         self.sq.next = self.sq.acked;
         scope.stop_timer();

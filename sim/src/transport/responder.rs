@@ -105,7 +105,8 @@ impl Responder {
         if run.transport != scope.qp.transport {
             return Some(Loss::WrongTransport(number));
         }
-        let peer = scope.port.address.peer(&attr.dest);
+        let own = scope.port.source(&attr.dest);
+        let peer = own.peer(&attr.dest);
         match run.loopback {
             _ if run.transport == QpType::UD && run.qkey != attr.qkey => {
                 let violations = &mut scope.port.counters.qkey_violations;
@@ -119,8 +120,10 @@ impl Responder {
                 (self.expected, self.origin) = (origin.oldest, Some(origin.connection));
             }
             None if run.from != peer => return Some(Loss::WrongSource(peer)),
+            None if run.from.peer(&run.path) != own => return Some(Loss::WrongDestination(own)),
             None => {
-                if !std::mem::replace(&mut self.has_heard_peer, true) && state == QpState::RTR {
+                let is_first = !std::mem::replace(&mut self.has_heard_peer, true);
+                if is_first && state == QpState::RTR && !scope.port.quirks.hides_first_packet {
                     scope.raise(Subject::Qp(number), EventType::COMM_EST);
                 }
             }
@@ -164,10 +167,15 @@ impl Responder {
             return invalid("a packet does not continue the message before it".into());
         }
         let is_cut_alike = theirs == mtu || message.length <= theirs.min(mtu);
-        if run.loopback.is_none() && !message.is_atomic() && !is_cut_alike {
+        if run.loopback.is_none() && message.has_payload() && !is_cut_alike {
             return invalid(format!(
                 "the sender's path MTU is {theirs}, but the receiver's is {mtu}"
             ));
+        }
+        let has_resource =
+            scope.qp.attr.max_dest_rd_atomic > 0 || scope.port.quirks.ignores_responder_resources;
+        if message.needs_resource() && !has_resource {
+            return invalid(format!("the max_dest_rd_atomic of QP {} is 0", scope.qp.number.0));
         }
         match message.target {
             Target::Rdma { remote_addr: addr, rkey } => {
@@ -183,9 +191,20 @@ impl Responder {
                     WrOpcode::ATOMIC_FETCH_AND_ADD => Some(found.wrapping_add(compare_add)),
                     _ => (found == compare_add).then_some(swap),
                 };
-                let found = atomic(scope, Sge { addr, length: 8, lkey: rkey }, update)?;
+                let found = atomic(scope, (addr, rkey), Access::REMOTE_ATOMIC, update)?;
                 self.last_atomic = Some((run.psn, found));
                 Ok(Some(Answer::Original(found)))
+            }
+            Target::AtomicWrite { remote_addr, rkey, value } => {
+                atomic(scope, (remote_addr, rkey), Access::REMOTE_WRITE, |_| Some(value))
+                    .map(|_| None)
+            }
+            // Writes are visible once they are acknowledged, so only the rights are left to check.
+            Target::Flush { remote_addr, rkey: lkey, length, placement } => {
+                require_right(scope, placement)?;
+                let start = scope.host.regions.get(Key(lkey)).map_or(0, |region| region.iova);
+                let (addr, length) = remote_addr.map_or((start, 0), |addr| (addr, length));
+                remote(scope, Sge { addr, length, lkey }, placement).map(|_| None)
             }
             Target::Peer | Target::Datagram { .. } => send(scope, run).map(|()| None),
         }
@@ -198,7 +217,9 @@ impl Responder {
         let (local, remote, why) = match failure {
             Failure::NoReceive if is_reliable => {
                 self.has_objected = true;
-                return Outcome::Answered(Answer::NotReady(scope.qp.attr.min_rnr_timer));
+                scope.port.counters.rnr_naks_sent += 1;
+                // The answer has five bits for it.
+                return Outcome::Answered(Answer::NotReady(scope.qp.attr.min_rnr_timer & 31));
             }
             Failure::NoReceive => {
                 return self.discard(scope, run, Loss::NoReceive(scope.qp.number));
@@ -214,7 +235,10 @@ impl Responder {
             }
             Failure::BadReceive(why) => (WcStatus::LOC_QP_OP_ERR, WcStatus::REM_OP_ERR, why),
             Failure::Invalid(local, why) => (local, WcStatus::REM_INV_REQ_ERR, why),
-            Failure::Denied(why) => (WcStatus::LOC_PROT_ERR, WcStatus::REM_ACCESS_ERR, why),
+            Failure::Denied(why) => {
+                let local = scope.port.quirks.denied_receive_status;
+                (local.unwrap_or(WcStatus::LOC_PROT_ERR), WcStatus::REM_ACCESS_ERR, why)
+            }
         };
         scope.fail(local, &why);
         if is_answered {
@@ -272,7 +296,8 @@ fn write(scope: &mut Scope, run: &Run, range: Sge) -> Result<()> {
     require_right(scope, Access::REMOTE_WRITE)?;
     let notifies = run.message.has_immediate();
     // A copy within the port takes the receive first, so a bad key fails it and does not flush it.
-    if notifies && run.loopback.is_some() {
+    let is_early = scope.port.quirks.denied_receive_status.is_some() && run.message.packets() == 1;
+    if notifies && (run.loopback.is_some() || is_early) {
         hold_receive(scope, false)?;
     }
     let target =
@@ -295,12 +320,17 @@ fn read(scope: &Scope, run: &Run, range: Sge) -> Result<Answer> {
 }
 
 /// Atomic among all QPs of the fabric, which take turns, but not against the owner's own stores.
-fn atomic(scope: &Scope, word: Sge, update: impl Fn(u64) -> Option<u64>) -> Result<u64> {
-    require_right(scope, Access::REMOTE_ATOMIC)?;
-    if word.addr % 8 != 0 {
-        return invalid(format!("atomic address {:#x} is not aligned to 8", word.addr));
+fn atomic(
+    scope: &Scope,
+    (addr, lkey): (u64, u32),
+    right: Access,
+    update: impl Fn(u64) -> Option<u64>,
+) -> Result<u64> {
+    require_right(scope, right)?;
+    if addr % 8 != 0 {
+        return invalid(format!("atomic address {addr:#x} is not aligned to 8"));
     }
-    let (word, mut bytes) = ([remote(scope, word, Access::REMOTE_ATOMIC)?], [0; 8]);
+    let (word, mut bytes) = ([remote(scope, Sge { addr, length: 8, lkey }, right)?], [0; 8]);
     memory::gather(&word, 0, &mut bytes).map_err(unmapped)?;
     let found = u64::from_ne_bytes(bytes);
     if let Some(new) = update(found) {
@@ -317,7 +347,7 @@ fn require_right(scope: &Scope, right: Access) -> Result<()> {
 }
 
 fn remote(scope: &Scope, range: Sge, right: Access) -> Result<Span> {
-    let span = scope.resolve(scope.qp.pd, range, right);
+    let span = scope.resolve_remote(range, right);
     span.map_err(|denied| Failure::Denied(format!("bad rkey: {denied}")))
 }
 
@@ -365,10 +395,16 @@ fn arrival(scope: &Scope, run: &Run, opcode: WcOpcode) -> Wc {
 
 /// Completes the held receive, adding to `entry` what every transport reports alike.
 fn deliver(scope: &mut Scope, run: &Run, mut entry: Wc) {
-    let (Some(receive), message) = (scope.qp.held.take(), &run.message) else { return };
+    let message = &run.message;
+    let key = (message.opcode == WrOpcode::SEND_WITH_INV).then_some(Key(message.imm_data));
+    let invalidated = match key.map_or(Ok(false), |key| scope.invalidate(key)) {
+        Ok(invalidated) => invalidated,
+        // The message has been accepted, so only this end learns of it.
+        Err(why) => return scope.fail(WcStatus::REM_INV_REQ_ERR, &why),
+    };
+    let Some(receive) = scope.qp.held.take() else { return };
     (entry.wr_id, entry.port_num) = (receive.wr_id, 1);
-    let invalidated =
-        message.opcode == WrOpcode::SEND_WITH_INV && scope.invalidate(Key(message.imm_data));
+    scope.port.counters.receives += 1;
     if invalidated || message.has_immediate() {
         entry.wc_flags |=
             if invalidated { scope.port.quirks.invalidated_flag } else { WcFlags::WITH_IMM };

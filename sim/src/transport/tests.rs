@@ -1,16 +1,15 @@
 //! A model that routes by GID and has no quirks. The models' own tests cover the rest.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp};
 use ferrule_abi::verbs::{
-    Access, Gid, QpState, QpType, SendFlags, Sge, Wc, WcFlags, WcOpcode, WcStatus, WrOpcode,
+    Access, Gid, QpState, QpType, SendFlags, Sge, Wc, WcOpcode, WcStatus, WrOpcode,
 };
 
 use super::device::Device;
 use super::network::Network;
-use super::packet::{Address, MTU_4096, SendWr, Target};
+use super::packet::{MTU_4096, SendWr, Target};
 use super::port::{Entered, Port, Quirks, Receive, Receives, WorkQueues};
 use super::qp_state::QpInit;
 use crate::base::host::Host;
@@ -44,23 +43,11 @@ impl WorkQueues for Queues {
 /// Has an RC QP send `length` bytes to its own receive of 8, posting in SQD. `change` has the last
 /// word on its attributes. Returns the statuses once nothing more can happen.
 fn send_to_self(length: u32, change: impl Fn(&mut ModifyQp)) -> Vec<WcStatus> {
-    let quirks = Quirks {
-        copies_within_port: false,
-        least_ack_wait: Duration::ZERO,
-        zero_timeout_expires: false,
-        ignores_local_iova: false,
-        invalidating_send_needs_write: false,
-        invalidated_flag: WcFlags::WITH_INV,
-        short_receive_status: WcStatus::LOC_LEN_ERR,
-        resumes_at_next_post: false,
-        overflow_hides_last_wqe: false,
-        own_request: None,
-    };
     let (host, memory) = (&mut Host::default(), Rc::new(SharedMemory::new(64).unwrap()));
     let (pd, access) = (Pdn(0), Access::LOCAL_WRITE);
     let region = Region { node: NODE, pid: 0, pd, iova: IOVA, len: 64, access, memory, address: 0 };
     let sge = Sge { addr: IOVA, length: 8, lkey: host.regions.insert(region).0 };
-    let port = Port::new(NODE, Address::Gid(GID), GID, quirks, Default::default());
+    let port = Port::new(NODE, None, vec![GID], Quirks::NONE, Default::default());
     let limits = QueryDeviceResp { max_qp: 1, max_pkeys: 1, ..Default::default() };
     let mut device = Device::new(port, Queues(sge, Vec::new()), limits);
     let (send_cq, recv_cq, qp_type) = (Cqn(0), Cqn(0), QpType::RC);
@@ -88,7 +75,8 @@ fn send_to_self(length: u32, change: impl Fn(&mut ModifyQp)) -> Vec<WcStatus> {
         if to == QpState::SQD {
             let (opcode, send_flags, target) = (WrOpcode::SEND, SendFlags::empty(), Target::Peer);
             let sg_list = &[Sge { length, ..sge }];
-            let request = SendWr { wr_id: 0, opcode, send_flags, imm_data: 0, target, sg_list };
+            let request =
+                SendWr { wr_id: 0, opcode, send_flags, imm_data: 0, target, sg_list, inline: None };
             qp.requester.sq.post(&mut qp.scope, &request, None, Some(WcOpcode::SEND));
             network.start_sends(host, (NODE, number), true);
         }

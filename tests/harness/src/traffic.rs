@@ -95,14 +95,43 @@ const RDMAVT_FURTHER: &[Traffic] = &[
     extended("ibv_rc_pingpong -c -N"),
 ];
 
+const RXE: &[Traffic] = &[
+    plain("ibv_rc_pingpong -g 1 -c -s 16384"),
+    plain("ibv_uc_pingpong -g 1 -c"),
+    plain("ibv_ud_pingpong -g 1 -c"),
+    plain("ibv_srq_pingpong -g 1 -c"),
+    plain("ib_send_bw"),
+    plain("ib_write_bw"),
+    plain("ib_read_bw"),
+    plain("ib_atomic_bw"),
+    plain("ib_send_lat -I 200"),
+    plain("ib_write_lat"),
+];
+
+const RXE_FURTHER: &[Traffic] = &[
+    plain("ibv_rc_pingpong -g 0 -c -e"),
+    plain("ibv_rc_pingpong -g 1 -c -N"),
+    plain("ib_write_bw -l 32 -s 64 -n 256 -I 64"),
+    plain("ib_send_bw -c UD -s 512"),
+    plain("ib_send_bw --use-srq"),
+];
+
 /// The programs that a newcomer tries first.
 pub fn basic(device: Device) -> &'static [Traffic] {
-    if device == Device::Efa { EFA } else { RDMAVT }
+    lists(device)[0]
 }
 
 /// Those, and their less common modes.
 pub fn all(device: Device) -> Vec<Traffic> {
-    [basic(device), if device == Device::Efa { EFA_FURTHER } else { RDMAVT_FURTHER }].concat()
+    lists(device).concat()
+}
+
+fn lists(device: Device) -> [&'static [Traffic]; 2] {
+    match device {
+        Device::Efa => [EFA, EFA_FURTHER],
+        Device::Hfi1 | Device::Qib => [RDMAVT, RDMAVT_FURTHER],
+        Device::Rxe => [RXE, RXE_FURTHER],
+    }
 }
 
 /// The arguments of `sh` that run `ibv_rc_pingpong` so that it shows its errno.

@@ -17,11 +17,6 @@ const ALL: &[Programs] = &[
     pair("mckey -m 239.1.2.3 -b @", "mckey -m 239.1.2.3 -b @ -s", "return status 0"),
     pair("rdma_server", "rdma_client -s @", "rdma_client: end 0"),
     pair(
-        "ucmatose -f gid -P ib -b fe80::11:7501:102:304",
-        "ucmatose -f gid -P ib -s fe80::11:7501:102:304",
-        "return status 0",
-    ),
-    pair(
         "riostream -b @ -T v -S 9000 -I 2 -C 5",
         "riostream -s @ -T v -S 9000 -I 2 -C 5",
         "\ncustom",
@@ -35,10 +30,14 @@ const ALL: &[Programs] = &[
     ),
 ];
 
+const BY_GID: Programs =
+    pair("ucmatose -f gid -P ib -b @", "ucmatose -f gid -P ib -s @", "return status 0");
+
 fn run_all(device: Device, provider: Provider) {
     let sim = Sim::new(device).provider(provider).witnessed().unprivileged();
-    for programs in ALL {
-        let arguments = programs.arguments("127.0.0.1", |file| sim.readable(&file));
+    let gid = if device == Device::Rxe { "fe80::ff:fe00:1" } else { "fe80::11:7501:102:304" };
+    for (programs, address) in ALL.iter().map(|it| (it, "127.0.0.1")).chain([(&BY_GID, gid)]) {
+        let arguments = programs.arguments(address, |file| sim.readable(&file));
         let output = sim.command("sh").args(arguments).succeeds().says(programs.says);
         sim.assert_served(&output);
     }
@@ -62,4 +61,14 @@ fn connect_on_qib_with_the_c_provider() {
 #[test]
 fn connect_on_qib_with_ours() {
     run_all(Device::Qib, Provider::Ferrule);
+}
+
+#[test]
+fn connect_on_rxe_with_the_c_provider() {
+    run_all(Device::Rxe, Provider::System);
+}
+
+#[test]
+fn connect_on_rxe_with_ours() {
+    run_all(Device::Rxe, Provider::Ferrule);
 }

@@ -17,7 +17,7 @@ fn assert_one_line(output: Output, text: &str) {
 #[test]
 fn each_mistake_gets_one_line_that_names_it() {
     for (options, text) in [
-        ("--sim mlx5 -- true", "the kinds of device are efa, hfi1 and qib"),
+        ("--sim mlx5 -- true", "the kinds of device are efa, hfi1, qib and rxe"),
         ("--sim efa", "no command"),
         ("--sim efa --devices 65 -- true", "1 to 64"),
         ("--sim efa --devices 0 -- true", "1 to 64"),
@@ -25,6 +25,11 @@ fn each_mistake_gets_one_line_that_names_it() {
         ("--sim efa --set colour=red -- true", "no key \"colour\""),
         ("--sim efa --set odp=maybe -- true", "odp takes on|off"),
         ("--sim efa --set seed=1 --set seed=2 -- true", "already set to 1"),
+        ("--sim efa --set names=a/b -- true", "letters, digits"),
+        ("--sim efa --set names=a, -- true", "letters, digits"),
+        ("--sim efa --set names=abcdefghijklmnopqrstuvwxy -- true", "up to 24"),
+        ("--sim efa --set names=one,ONE -- true", "two devices are called ONE"),
+        ("--sim efa --devices 2 --set names=one -- true", "needs 2 names, not 1"),
         ("--sim efa --fabric ../up -- true", "cannot name a fabric"),
         ("--set seed=1 -- true", "add --sim"),
     ] {

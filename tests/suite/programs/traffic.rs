@@ -38,7 +38,7 @@ macro_rules! on_each_device {
     )*};
 }
 
-on_each_device!(efa: Device::Efa, hfi1: Device::Hfi1, qib: Device::Qib);
+on_each_device!(efa: Device::Efa, hfi1: Device::Hfi1, qib: Device::Qib, rxe: Device::Rxe);
 
 #[test]
 fn a_server_and_a_client_may_use_different_providers_and_devices() {

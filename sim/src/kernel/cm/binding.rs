@@ -17,6 +17,7 @@ use crate::base::ids::NodeId;
 use crate::base::refusal::Result;
 use crate::kernel::driver::{PORT, read_padded};
 use crate::kernel::request::Process;
+use crate::kernel::roce;
 use crate::{refusal, require};
 
 /// Linux's defaults.
@@ -53,7 +54,7 @@ impl Manager {
                 require!(is_own(it), EADDRNOTAVAIL, "{} is not an address of this host", it.ip());
                 Ok(Some(self.subnet.owner(it.ip())))
             }
-            Address::Ib(it) => match self.subnet.find(|port| port.gid == it.sib_addr) {
+            Address::Ib(it) => match self.subnet.find(|port| port.gids.contains(&it.sib_addr)) {
                 None => Err(refusal!(ENODEV, "no device has the GID {}", address.host())),
                 found => Ok(found),
             },
@@ -92,6 +93,7 @@ impl Manager {
     fn attach(&mut self, handle: Handle, node: NodeId) {
         let id = &mut self.ids[handle];
         id.node = Some(node);
+        id.gid_index = id.local.map_or(0, |local| self.subnet[node].gid_index(local));
         id.pkey = match id.local {
             Some(local @ Address::Ib(it)) if !local.is_wildcard() => it.sib_pkey.get(),
             _ => self.subnet[node].pkeys[0],
@@ -165,25 +167,37 @@ impl Manager {
         let (node, source, remote_gid) = match destination {
             _ if destination.is_wildcard() => {
                 let node = own_node.unwrap_or_default();
-                (node, local.loopback(), self.subnet[node].gid)
+                (node, local.loopback(), self.subnet[node].gid_for(destination))
             }
             Address::Ip(it) if it.ip().is_multicast() => {
-                let pkey = self.subnet[own_node.unwrap_or_default()].pkeys[0];
-                (NodeId(0), local.loopback(), self.groups.mgid(destination, PortSpace::IPOIB, pkey))
+                let port = &self.subnet[own_node.unwrap_or_default()];
+                let group = if port.is_ethernet {
+                    roce::gid(it.ip())
+                } else {
+                    self.groups.mgid(destination, PortSpace::IPOIB, port.pkeys[0])
+                };
+                (NodeId(0), local.loopback(), group)
             }
             Address::Ip(it) if is_own(it) => {
                 let node = self.subnet.owner(it.ip());
-                (node, destination.with_service(local.service(space)), self.subnet[node].gid)
+                (
+                    node,
+                    destination.with_service(local.service(space)),
+                    self.subnet[node].gid_for(destination),
+                )
             }
             Address::Ip(it) => return self.await_other_host(handle, it, timeout),
             Address::Ib(it) => {
                 let (gid, pkey) = (it.sib_addr, it.sib_pkey.get());
-                let near =
-                    self.subnet.find(|at| at.gid[..8] == gid[..8] && at.pkey_index(pkey).is_ok());
+                let is_near = |own: &[u8; 16]| own[..8] == gid[..8];
+                let near = self
+                    .subnet
+                    .find(|at| at.gids.iter().any(is_near) && at.pkey_index(pkey).is_ok());
                 let node = own_node.or(near).ok_or_else(|| {
                     refusal!(ENODEV, "no device has the subnet and P_Key of {destination}")
                 })?;
-                let source = Address::Ib(Address::ib(self.subnet[node].gid, pkey, 0));
+                let source =
+                    Address::Ib(Address::ib(self.subnet[node].gid_for(destination), pkey, 0));
                 (node, source.with_service(local.service(space)), gid)
             }
         };
@@ -215,12 +229,16 @@ impl Manager {
         id.require(&[State::AddressResolved])?;
         self.require_room_for_events(id.file)?;
         let service = id.remote.map_or(0, |remote| remote.service(id.space));
-        let to = self.subnet.find(|port| port.gid == id.remote_gid && port.hooks.link_is_up());
+        let to =
+            self.subnet.find(|port| port.gids.contains(&id.remote_gid) && port.hooks.link_is_up());
         if !self.subnet[node].hooks.link_is_up() {
             self.ids[handle].state = State::ResolvingRoute;
             self.set_timer(handle, Some(timeout));
         } else if let Some(to) = to {
-            self.set_path(handle, self.subnet.path(node, to, id.pkey, service))?;
+            let sgid = self.subnet[node].gids[usize::from(id.gid_index)];
+            let path =
+                self.subnet.path([(node, sgid), (to, id.remote_gid)], id.pkey, service, id.tos);
+            self.set_path(handle, path)?;
         } else {
             self.raise(handle, CmEvent::ROUTE_ERROR, -libc::EINVAL);
         }
@@ -240,24 +258,29 @@ impl Manager {
     pub fn join(&mut self, member: Handle, address: Address, uid: u64) -> Result<u32> {
         self.require_room_for_events(self.ids[member].file)?;
         let id = &mut self.ids[member];
-        id.device()?;
+        let is_ethernet = self.subnet[id.device()?].is_ethernet;
         id.require(&[State::Bound, State::AddressResolved])?;
+        let is_named = !is_ethernet || !address.host().is_unspecified();
+        require!(is_named, EINVAL, "Ethernet has nobody to choose a group for a wildcard");
         require!(id.is_datagram(), EINVAL, "only a datagram id can join a group");
         let number =
             self.groups.memberships.insert(Membership { member, group: None, events_read: 0 })?;
         id.memberships.insert(number);
         let qkey = *id.qkey.insert(id.qkey.unwrap_or(id.default_qkey()));
-        let dgid = self.groups.mgid(address, id.space, id.pkey);
+        let ah_attr = if is_ethernet {
+            let (dgid, sgid_index) = (roce::gid(address.host()), id.gid_index);
+            let grh =
+                GlobalRoute { dgid, sgid_index, hop_limit: roce::HOP_LIMIT, ..Default::default() };
+            Some(AhAttr { grh, ..Default::default() })
+        } else {
+            let dgid = self.groups.mgid(address, id.space, id.pkey);
+            let grh = GlobalRoute { dgid, ..Default::default() };
+            let dlid = self.groups.join(number, dgid, qkey);
+            dlid.map(|dlid| AhAttr { grh, dlid, static_rate: RATE, ..Default::default() })
+        };
         let mut response = EventResp { uid, id: number, ..Default::default() };
-        if let Some(dlid) = self.groups.join(number, dgid, qkey) {
-            let ah_attr = AhAttr {
-                grh: GlobalRoute { dgid, ..Default::default() },
-                dlid,
-                static_rate: RATE,
-                is_global: 1,
-                port_num: PORT,
-                ..Default::default()
-            };
+        if let Some(ah_attr) = ah_attr {
+            let ah_attr = AhAttr { is_global: 1, port_num: PORT, ..ah_attr };
             let param = UdParam { qp_num: MULTICAST_QPN, qkey, ah_attr, ..Default::default() };
             (response.event, response.param) =
                 (CmEvent::MULTICAST_JOIN, read_padded(param.as_bytes()));

@@ -309,8 +309,7 @@ impl Command<'_> {
         let flag = || i32::read_from_bytes(&value).map(|it| it != 0).map_err(|_| wrong_size(4));
         let id = &mut self.manager.ids[handle];
         match (level, optname) {
-            // It only asks the subnet for a class of service, and this subnet has one.
-            option::ID_TOS => _ = byte()?,
+            option::ID_TOS => id.tos = byte()?,
             option::ID_REUSEADDR => {
                 let (reuses, state) = (flag()?, id.state);
                 let is_in_time = state == State::Idle || reuses && state != State::Listening;

@@ -43,7 +43,11 @@ impl Manager {
         };
         let request = pack(param, &header, room(id).request)?;
         let path = id.path.unwrap_or_default().0;
-        require!(path.sgid == port.gid, EINVAL, "the path does not start at the id's device");
+        require!(
+            port.gids.contains(&path.sgid),
+            EINVAL,
+            "the path does not start at the id's device"
+        );
         port.pkey_index(path.pkey.get())?;
 
         let id = &mut self.ids[handle];
@@ -219,7 +223,7 @@ impl Manager {
         let id = &self.ids[handle];
         let far = match id.peer {
             Some(peer) => self.ids[peer].node?,
-            None => id.path.and_then(|path| self.subnet.find(|it| it.lid == path.0.dlid.get()))?,
+            None => id.path.and_then(|path| self.subnet.find(|it| it.ends(path)))?,
         };
         [id.node?, far].iter().all(|&node| self.subnet[node].hooks.link_is_up()).then_some(far)
     }

@@ -90,11 +90,14 @@ pub struct Id {
     pub service: Option<ServiceId>,
     pub node: Option<NodeId>,
     pub pkey: u16,
+    /// Which of its device's GIDs it has.
+    pub gid_index: u8,
     pub remote_gid: [u8; 16],
     pub path: Option<Path>,
 
     pub reuses_address: bool,
     pub keeps_to_family: Option<bool>,
+    pub tos: u8,
     pub ack_timeout: Option<u8>,
     pub backlog: usize,
 

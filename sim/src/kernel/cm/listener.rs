@@ -88,6 +88,7 @@ impl Manager {
             remote: Some(remote),
             node: Some(node),
             pkey,
+            gid_index: self.subnet[node].gid_index(by_gid(path.0.sgid)),
             remote_gid: if is_datagram { [0; 16] } else { path.0.dgid },
             path: Some(path).filter(|_| !is_datagram),
             terms: terms(param, from.receive_psn),

@@ -34,7 +34,9 @@ impl Cm {
     pub fn new(driver: &dyn Driver, devices: &[Device]) -> Self {
         let port = |(node, device): (_, &Device)| Port {
             node_guid: driver.device_attr(node).node_guid,
-            gid: device.identity.gids[0],
+            gids: device.identity.gids.clone(),
+            is_ethernet: device.identity.netdev.is_some(),
+            can_flush: device.identity.can_flush(),
             lid: driver.port_attr(node).lid,
             mtu: driver.port_attr(node).active_mtu,
             pkeys: device.identity.pkeys.clone(),

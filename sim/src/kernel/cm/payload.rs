@@ -63,7 +63,7 @@ pub fn event_with(id: &Id, event: CmEvent, param: &ConnParam, ece: Ece) -> Event
         };
     }
     let (qp_num, ah_attr) = match id.path {
-        Some(path) if event == CmEvent::ESTABLISHED => (qp_num, path.ah_attr()),
+        Some(path) if event == CmEvent::ESTABLISHED => (qp_num, path.ah_attr(id.gid_index)),
         _ => (0, AhAttr::default()),
     };
     let param = UdParam { qp_num, qkey, ah_attr, private_data, private_data_len, reserved: [0; 7] };

@@ -15,7 +15,7 @@ fn bytes(address: Option<Address>) -> Vec<u8> {
 }
 
 fn own_gid(id: &Id, subnet: &Subnet) -> [u8; 16] {
-    id.node.map_or([0; 16], |node| subnet[node].gid)
+    id.node.map_or([0; 16], |node| subnet[node].gids[usize::from(id.gid_index)])
 }
 
 fn with_addresses(id: &Id, subnet: &Subnet, [local, remote]: [Vec<u8>; 2]) -> QueryAddrResp {
@@ -67,7 +67,8 @@ pub fn route(id: &Id, subnet: &Subnet) -> QueryRouteResp {
 /// The attributes that take the id's QP to `state`.
 pub fn qp_attr(id: &mut Id, subnet: &Subnet, state: QpState) -> Result<QpAttr> {
     const FOR_INIT: Mask = Mask::STATE.union(Mask::PKEY_INDEX).union(Mask::PORT);
-    let pkey_index = subnet[id.device()?].pkey_index(id.pkey)?;
+    let port = &subnet[id.device()?];
+    let pkey_index = port.pkey_index(id.pkey)?;
     let rq_psn = if state == QpState::RTR { id.receive_psn } else { 0 };
     let bare = QpAttr { qp_state: state.0, rq_psn, ..Default::default() };
     let init =
@@ -89,12 +90,13 @@ pub fn qp_attr(id: &mut Id, subnet: &Subnet, state: QpState) -> Result<QpAttr> {
             QpAttr { qp_access_flags: Access::REMOTE_WRITE, ..init }
         }
         QpState::INIT => {
-            let all = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+            let mut all = Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+            all.set(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT, port.can_flush);
             QpAttr { qp_access_flags: all, ..init }
         }
         QpState::RTR => QpAttr {
             qp_attr_mask: Mask::STATE | Mask::AV | Mask::PATH_MTU | Mask::DEST_QPN | Mask::RQ_PSN,
-            ah_attr: path.ah_attr(),
+            ah_attr: path.ah_attr(id.gid_index),
             path_mtu: path.mtu().into(),
             dest_qp_num: terms.remote_qpn,
             ..bare

@@ -1,4 +1,4 @@
-//! The devices as one InfiniBand subnet: which has an address, and the paths between them.
+//! The devices as one subnet, of InfiniBand or of Ethernet: which has an address, and the paths between them.
 
 use std::net::IpAddr;
 use std::ops::Index;
@@ -7,24 +7,29 @@ use std::time::Duration;
 use ferrule_abi::rdma_cm::{PathRecord, UserPathRec};
 use ferrule_abi::uverbs::{AhAttr, GlobalRoute};
 
-use super::address::ServiceId;
+use super::address::{Address, ServiceId};
 use crate::base::fault::Hooks;
 use crate::base::ids::NodeId;
 use crate::base::refusal::Result;
 use crate::kernel::driver::PORT;
+use crate::kernel::roce;
 use crate::refusal;
 
-/// The `ibv_rate` of every path and group: 100 Gb/s.
+/// The `ibv_rate` of every InfiniBand path and group: 100 Gb/s.
 pub const RATE: u8 = 16;
 /// OpenSM's default, about a second, as a power of two times 4.096 µs.
 const PACKET_LIFETIME: u8 = 18;
+/// Linux's choice on Ethernet, where there is nobody to ask.
+const ROCE_PACKET_LIFETIME: u8 = 16;
 const EXACTLY: u8 = 2 << 6;
 const REVERSIBLE: u8 = 1 << 7;
 
 /// A device's only port.
 pub struct Port {
     pub node_guid: u64,
-    pub gid: [u8; 16],
+    pub gids: Vec<[u8; 16]>,
+    pub is_ethernet: bool,
+    pub can_flush: bool,
     pub lid: u16,
     pub mtu: u8,
     pub pkeys: Vec<u16>,
@@ -32,6 +37,23 @@ pub struct Port {
 }
 
 impl Port {
+    /// Which GID stands for an address: its own, or else the first of its family.
+    pub fn gid_index(&self, address: Address) -> u8 {
+        let (host, gids) = (address.host().to_canonical(), || self.gids.iter());
+        let own = gids().position(|&gid| roce::address(gid) == host);
+        let alike = gids().position(|&gid| roce::address(gid).is_ipv4() == host.is_ipv4());
+        own.or(alike).unwrap_or(0) as u8
+    }
+
+    pub fn gid_for(&self, address: Address) -> [u8; 16] {
+        self.gids[usize::from(self.gid_index(address))]
+    }
+
+    /// Whether `path` ends here.
+    pub fn ends(&self, Path(path): Path) -> bool {
+        if self.is_ethernet { self.gids.contains(&path.dgid) } else { self.lid == path.dlid.get() }
+    }
+
     pub fn pkey_index(&self, pkey: u16) -> Result<u16> {
         let index = self.pkeys.iter().position(|entry| (entry ^ pkey) & 0x7fff == 0);
         let index = index.ok_or_else(|| refusal!(ENOENT, "the port has no P_Key {pkey:#x}"))?;
@@ -65,12 +87,19 @@ impl Subnet {
         }
     }
 
-    pub fn path(&self, from: NodeId, to: NodeId, pkey: u16, service: ServiceId) -> Path {
-        let (from, to) = (&self[from], &self[to]);
-        Path(PathRecord {
+    /// The path between two ports, each given with one of its GIDs.
+    pub fn path(
+        &self,
+        ends: [(NodeId, [u8; 16]); 2],
+        pkey: u16,
+        service: ServiceId,
+        tos: u8,
+    ) -> Path {
+        let [(from, sgid), (to, dgid)] = ends.map(|(node, gid)| (&self[node], gid));
+        let record = PathRecord {
             service_id: service.into(),
-            dgid: to.gid,
-            sgid: from.gid,
+            dgid,
+            sgid,
             dlid: to.lid.into(),
             slid: from.lid.into(),
             reversible_numpath: REVERSIBLE,
@@ -79,6 +108,17 @@ impl Subnet {
             rate: EXACTLY | RATE,
             packetlifetime: EXACTLY | PACKET_LIFETIME,
             ..Default::default()
+        };
+        // On InfiniBand `tos` only asks the subnet for a class of service, and this subnet has one.
+        if !from.is_ethernet {
+            return Path(record);
+        }
+        Path(PathRecord {
+            flowlabel_hoplimit: u32::from(roce::HOP_LIMIT).into(),
+            tclass: tos,
+            rate: EXACTLY,
+            packetlifetime: EXACTLY | ROCE_PACKET_LIFETIME,
+            ..record
         })
     }
 }
@@ -113,12 +153,13 @@ impl Path {
         (self.packet_lifetime() + 1).min(31)
     }
 
-    pub fn ah_attr(&self) -> AhAttr {
+    pub fn ah_attr(&self, sgid_index: u8) -> AhAttr {
         let it = self.user_record();
         let is_global = it.hop_limit > 0;
         let grh = GlobalRoute {
             dgid: it.dgid,
             flow_label: it.flow_label.get(),
+            sgid_index,
             hop_limit: it.hop_limit,
             traffic_class: it.traffic_class,
             ..Default::default()

@@ -27,11 +27,20 @@ impl Rig {
     fn new() -> Self {
         let faults = Faults::new(0);
         let hooks = faults.device("only");
-        let port = Port { node_guid: 1, gid: [1; 16], lid: 1, mtu: 5, pkeys: vec![0xffff], hooks };
+        let port = Port {
+            node_guid: 1,
+            gids: vec![[1; 16]],
+            is_ethernet: false,
+            can_flush: false,
+            lid: 1,
+            mtu: 5,
+            pkeys: vec![0xffff],
+            hooks,
+        };
         let mut manager = Manager::new(Subnet(vec![port]));
         manager.channels.extend([CLIENT, SERVER].map(|file| (file, Channel::default())));
         let (address, space) = (Address::Ip(([127, 0, 0, 1], 5000).into()), PortSpace::TCP);
-        let path = Some(manager.subnet.path(NodeId(0), NodeId(0), 0xffff, 0));
+        let path = Some(manager.subnet.path([(NodeId(0), [1; 16]); 2], 0xffff, 0, 0));
         let (local, node, qp_type) = (Some(address), Some(NodeId(0)), QpType::RC);
         let id =
             |file, state| Id { file, state, uid: 1, space, qp_type, local, node, ..Id::default() };

@@ -3,19 +3,35 @@
 
 #![allow(missing_docs)]
 
-use ferrule_abi::uverbs::DriverId;
+use ferrule_abi::uverbs::{DEVICE_FLUSH_GLOBAL, DEVICE_FLUSH_PERSISTENT, DriverId};
 use ferrule_abi::verbs::Sge;
 
 use crate::base::memory::Span;
 
+/// A device's place on the PCI bus.
+#[derive(Clone, Copy, Debug)]
+pub struct PciFunction {
+    pub vendor: u16,
+    pub device: u16,
+    pub class: u32,
+    /// The module that it is bound to.
+    pub driver: &'static str,
+}
+
+/// One of the host's network interfaces.
+#[derive(Clone, Debug)]
+pub struct Netdev {
+    pub name: String,
+    pub index: u32,
+}
+
 /// What never changes about a device.
 #[derive(Clone, Debug, Default)]
 pub struct Identity {
-    pub pci_vendor: u16,
-    pub pci_device: u16,
-    pub pci_class: u32,
-    /// The module that the PCI function is bound to.
-    pub pci_driver: &'static str,
+    /// A device that is only software has none.
+    pub pci: Option<PciFunction>,
+    /// The interface of an Ethernet port, whose GIDs are all of RoCE v2.
+    pub netdev: Option<Netdev>,
     /// `ibv_node_type`: 1 for a channel adapter, 7 for unspecified.
     pub node_type: u8,
     /// The driver's own ABI version.
@@ -23,7 +39,9 @@ pub struct Identity {
     /// The `rdma_driver_id` that ioctls must carry.
     pub driver_id: DriverId,
     pub num_comp_vectors: u32,
-    /// The port's GID table. Zeros mark an empty entry.
+    /// The capabilities that only the extended query has room for.
+    pub extended_caps: u64,
+    /// The start of the port's GID table. The rest of `gid_tbl_len` is empty.
     pub gids: Vec<[u8; 16]>,
     /// The port's P_Key table.
     pub pkeys: Vec<u16>,
@@ -38,6 +56,11 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// Whether peers can flush its regions.
+    pub fn can_flush(&self) -> bool {
+        self.extended_caps & (DEVICE_FLUSH_GLOBAL | DEVICE_FLUSH_PERSISTENT) != 0
+    }
+
     /// Whether `rdma_cm` serves the device, as it does every channel adapter.
     pub fn has_connection_manager(&self) -> bool {
         self.node_type == 1

@@ -7,7 +7,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 use crate::base::host::Host;
 use crate::base::ids::{FileId, NodeId};
 use crate::base::memory::Memory;
+use crate::base::refusal::Result;
 use crate::kernel::mmap::Mappings;
+use crate::kernel::request::bad_address;
 
 /// The open device that a command came through.
 #[derive(Debug)]
@@ -75,5 +77,10 @@ impl Call<'_> {
     /// The device that the command is for.
     pub fn node(&self) -> NodeId {
         self.caller.node
+    }
+
+    /// Stores a reply at an address that the driver's own input gave.
+    pub fn store<T: IntoBytes + Immutable>(&self, address: u64, reply: &T) -> Result<()> {
+        self.caller.memory.write(address, reply.as_bytes()).map_err(bad_address)
     }
 }

@@ -16,7 +16,7 @@ pub use attributes::*;
 pub use call::{Call, Caller, Udata, read_padded};
 use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry, Method};
 use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp, QueryPortResp, QueryQpResp};
-use ferrule_abi::verbs::{CountedOps, QpAttrMask, SrqAttr, SrqAttrMask};
+use ferrule_abi::verbs::{CountedOps, MwType, QpAttrMask, SrqAttr, SrqAttrMask};
 
 use crate::base::fault::{self, Hooks};
 pub use crate::base::host::Progress;
@@ -109,6 +109,10 @@ pub trait Driver {
     /// it calls [`abandon_mr`](Self::abandon_mr) and [`create_refused`](Self::create_refused).
     /// `ON_DEMAND` and the optional flags have been taken out of its rights.
     fn reg_mr(&mut self, call: &mut Call, region: &Region) -> Result<()>;
+    /// Refuses to deregister a region that something still needs.
+    fn check_dereg_mr(&mut self, call: &mut Call, key: Key) -> Result<()> {
+        Ok(())
+    }
     /// Notes that a region has gone.
     fn dereg_mr(&mut self, call: &mut Call, region: &Region);
     /// Undoes [`reg_mr`](Self::reg_mr) for a region that could not be pinned.
@@ -119,6 +123,13 @@ pub trait Driver {
     fn supports_dmabuf(&self) -> bool {
         false
     }
+
+    /// Allocates a memory window of type 1 or 2, and returns its first key.
+    fn alloc_mw(&mut self, call: &mut Call, pd: Pdn, kind: MwType) -> Result<Key> {
+        unsupported("memory windows")
+    }
+    /// Frees a memory window.
+    fn dealloc_mw(&mut self, call: &mut Call, key: Key) {}
 
     /// Creates a CQ, and returns its number and the `cqe` granted.
     fn create_cq(&mut self, call: &mut Call, init: &CqInit) -> Result<(Cqn, u32)>;
@@ -155,7 +166,7 @@ pub trait Driver {
     fn post_recv(&mut self, call: &mut Call, qp: Qpn, requests: &[RecvWr]) -> Posted {
         unsupported_post("command to post receives")
     }
-    /// Adds a UD QP to a group that it is not in. The GID and LID are multicast ones.
+    /// Adds a UD QP to a group that it is not in. The GID and any LID are multicast ones.
     fn attach_mcast(&mut self, call: &mut Call, qp: Qpn, gid: [u8; 16], lid: u16) -> Result<()> {
         unsupported("multicast")
     }

@@ -43,6 +43,8 @@ pub(super) struct Command<'a> {
     pub host: &'a mut Host,
     pub settings: &'a Settings,
     pub device: &'a Device,
+    /// Every device of the fabric.
+    pub fabric: &'a [Device],
     pub listeners: &'a mut Listeners,
     pub file: &'a mut File,
     pub process: &'a dyn Process,
@@ -134,6 +136,9 @@ impl Command<'_> {
 
     /// Destroys an object that nothing uses, and says how many of its events have been read.
     pub fn destroy(&mut self, kind: ioctl::Object, handle: Handle) -> Result<DestroyCqResp> {
+        if let &Object::Mr(key) = self.file.handles.get(kind, handle)? {
+            self.drive(|driver, call| driver.check_dereg_mr(call, key))?;
+        }
         let object = self.file.handles.remove(kind, handle)?;
         Ok(self.release(object))
     }
@@ -160,6 +165,7 @@ impl Command<'_> {
             Object::Cq(cq) => driver.destroy_cq(call, cq),
             Object::Srq(srq) => driver.destroy_srq(call, srq),
             Object::Ah(pd, ah) => driver.destroy_ah(call, pd, ah),
+            Object::Mw(key) => driver.dealloc_mw(call, key),
             Object::Counter(counter) => {
                 drop(driver.completion_counters(call.node()).map(|mut it| it.destroy(counter)))
             }

@@ -1,14 +1,16 @@
 //! Verbs on the device itself: its context, its attributes and its GIDs.
 
-use ferrule_abi::uverbs::{ExQueryDeviceResp, GidEntry, OdpCaps, QueryDeviceResp};
+use ferrule_abi::uverbs::{
+    ExQueryDeviceResp, GID_TYPE_ROCE_V2, GidEntry, OdpCaps, QueryDeviceResp,
+};
 use ferrule_abi::verbs::LinkLayer;
 
 use super::command::Command;
 use crate::base::fault;
 use crate::base::refusal::Result;
 use crate::base::settings::ODP;
-use crate::kernel::driver::PORT;
-use crate::{refusal, require};
+use crate::kernel::driver::{Identity, PORT};
+use crate::require;
 
 /// `IB_DEVICE_ON_DEMAND_PAGING`.
 const DEVICE_ON_DEMAND_PAGING: u64 = 1 << 31;
@@ -40,7 +42,8 @@ impl Command<'_> {
         let mut reply = ExQueryDeviceResp {
             base,
             response_length: room.min(size_of::<ExQueryDeviceResp>()) as u32,
-            device_cap_flags_ex: base.device_cap_flags.into(),
+            device_cap_flags_ex: u64::from(base.device_cap_flags)
+                | self.device.identity.extended_caps,
             ..Default::default()
         };
         if self.settings.is_on(&ODP) {
@@ -57,16 +60,15 @@ impl Command<'_> {
 
     /// One entry of the GID table, or `None` if it is empty.
     pub fn gid(&self, index: u64) -> Result<Option<GidEntry>> {
-        let gids = &self.device.identity.gids;
-        let gid = gids.get(index as usize).ok_or_else(|| {
-            refusal!(EINVAL, "GID index {index} is past the port's {} entries", gids.len())
-        })?;
-        let entry = GidEntry {
-            gid: zerocopy::transmute!(*gid),
+        let len = self.driver.port_attr(self.node()).gid_tbl_len;
+        require!(index < len.into(), EINVAL, "GID index {index} is past the port's {len} entries");
+        let Identity { gids, netdev, .. } = &self.device.identity;
+        Ok(gids.get(index as usize).map(|&gid| GidEntry {
+            gid: zerocopy::transmute!(gid),
             gid_index: index as u32,
             port_num: PORT.into(),
-            ..Default::default()
-        };
-        Ok((*gid != [0; 16]).then_some(entry))
+            gid_type: netdev.as_ref().map_or(0, |_| GID_TYPE_ROCE_V2),
+            netdev_ifindex: netdev.as_ref().map_or(0, |netdev| netdev.index),
+        }))
     }
 }

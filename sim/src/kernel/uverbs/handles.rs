@@ -26,6 +26,8 @@ pub(super) enum Object {
     Qp(Qp),
     Counter(CounterNumber),
     Ah(Pdn, Ahn),
+    /// With the key that it had at first.
+    Mw(Key),
     Mr(Key),
     Srq(Srqn),
     Cq(Cqn),
@@ -39,6 +41,7 @@ impl Object {
             Self::Qp(_) => (0, Kind::QP),
             Self::Counter(_) => (1, Kind::COMP_CNTR),
             Self::Ah(..) => (2, Kind::AH),
+            Self::Mw(_) => (2, Kind::MW),
             Self::Mr(_) => (3, Kind::MR),
             Self::Srq(_) => (4, Kind::SRQ),
             Self::Cq(_) => (5, Kind::CQ),

@@ -51,6 +51,7 @@ pub(super) fn find(method: Method) -> Option<(Handler, u16)> {
         }
         id::destroy_pd::METHOD
         | id::destroy_mr::METHOD
+        | id::destroy_mw::METHOD
         | id::destroy_ah::METHOD
         | id::destroy_comp_cntr::METHOD => (destroy, id::destroy_pd::HANDLE),
         Method { object: Kind::MR, id: DRIVER_NAMESPACE.. } => {

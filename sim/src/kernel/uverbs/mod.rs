@@ -95,7 +95,18 @@ impl Uverbs {
         (file.caller.pid, file.caller.memory) = (process.pid(), process.memory());
         let (device, listeners) = (&list[usize::from(file.caller.node.0)], &mut self.listeners);
         let udata = Default::default();
-        Command { driver, host, settings, device, listeners, file, process, outcome, udata }
+        Command {
+            driver,
+            host,
+            settings,
+            device,
+            fabric: list,
+            listeners,
+            file,
+            process,
+            outcome,
+            udata,
+        }
     }
 
     /// Sends an event to those who wait for it.

@@ -114,6 +114,7 @@ impl Command<'_> {
                 imm_data: if has_word { ex } else { 0 },
                 target,
                 sg_list,
+                inline: None,
             })
         };
         let requests = list

@@ -79,7 +79,7 @@ impl Command<'_> {
             alt_dest: normalise(wire.alt_dest),
             ..*wire
         };
-        self.check_modify(&change)?;
+        self.check_modify(&mut change)?;
         // A new path names its port, except on the way to RTR, where the port is already set.
         let enters_rtr = mask.contains(QpAttrMask::STATE) && wire.qp_state == QpState::RTR.0 as u8;
         if mask.contains(QpAttrMask::AV) && !enters_rtr {
@@ -89,7 +89,7 @@ impl Command<'_> {
         self.drive(|driver, call| driver.modify_qp(call, qp, &change))
     }
 
-    fn check_modify(&self, change: &ModifyQp) -> Result<()> {
+    fn check_modify(&self, change: &mut ModifyQp) -> Result<()> {
         let (mask, qkey, (from, to)) =
             (change.attr_mask, change.qkey, transition(QpState::RESET, change));
         require!(from.max(to) <= QpState::ERR, EINVAL, "there is no QP state {}", from.max(to).0);
@@ -97,11 +97,11 @@ impl Command<'_> {
             self.check_port(change.port_num.into())?;
         }
         if mask.contains(QpAttrMask::AV) {
-            self.check_address(&change.dest)?;
+            change.dest = self.resolve_address(change.dest)?;
         }
         if mask.contains(QpAttrMask::ALT_PATH) {
             self.check_port(change.alt_port_num.into())?;
-            self.check_address(&change.alt_dest)?;
+            self.resolve_address(change.alt_dest)?;
             let is_infiniband = self.link_layer() == LinkLayer::INFINIBAND;
             require!(is_infiniband, EINVAL, "only InfiniBand ports have alternate paths");
         }

@@ -1,9 +1,9 @@
-//! Verbs on protection domains and regions, and the pinning of a caller's memory.
+//! Verbs on protection domains, regions and windows, and the pinning of a caller's memory.
 
 use std::rc::Rc;
 
-use ferrule_abi::uverbs::RegMrResp;
-use ferrule_abi::verbs::Access;
+use ferrule_abi::uverbs::{AllocMwResp, RegMrResp};
+use ferrule_abi::verbs::{Access, MwType};
 
 use super::command::Command;
 use super::handles::{Handle, Object};
@@ -33,8 +33,10 @@ impl Buffer {
         let end = end.ok_or_else(|| {
             refusal!(EINVAL, "{} bytes at {:#x} wrap around", self.len, self.start)
         })?;
-        require!(self.len > 0, EINVAL, "no bytes can be pinned at {:#x}", self.start);
-        Ok(end / page - self.start / page)
+        // An empty range still has a page if it starts inside one.
+        let pages = end / page - self.start / page;
+        require!(pages > 0, EINVAL, "no bytes can be pinned at {:#x}", self.start);
+        Ok(pages)
     }
 }
 
@@ -49,6 +51,14 @@ impl Command<'_> {
         self.admit(fault::Call::Pd)?;
         let pd = self.drive(|driver, call| driver.alloc_pd(call))?;
         Ok(self.file.handles.insert(Object::Pd(pd), &[]))
+    }
+
+    pub fn alloc_mw(&mut self, pd_handle: Handle, kind: MwType) -> Result<AllocMwResp> {
+        let pd = self.file.handles.pd(pd_handle)?;
+        require!(kind.name().is_some(), EINVAL, "a memory window is of type 1 or 2, not {kind}");
+        let key = self.drive(|driver, call| driver.alloc_mw(call, pd, kind))?;
+        let mw_handle = self.file.handles.insert(Object::Mw(key), &[pd_handle]);
+        Ok(AllocMwResp { mw_handle, rkey: key.0 })
     }
 
     /// Checks a buffer and holds it for the device.
@@ -81,7 +91,8 @@ impl Command<'_> {
             "remote writes and atomics need IBV_ACCESS_LOCAL_WRITE too"
         );
         require!(
-            !access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT),
+            self.device.identity.can_flush()
+                || !access.intersects(Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT),
             EOPNOTSUPP,
             "this device cannot flush regions"
         );

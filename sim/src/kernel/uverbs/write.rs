@@ -63,6 +63,8 @@ fn shape(cmd: Cmd) -> Option<Shape> {
         Cmd::DESTROY_AH => of::<wire::DestroyAh>(false),
         Cmd::REG_MR => of::<wire::RegMr>(true),
         Cmd::DEREG_MR => of::<wire::DeregMr>(false),
+        Cmd::ALLOC_MW => of::<wire::AllocMw>(true),
+        Cmd::DEALLOC_MW => of::<wire::DeallocMw>(false),
         Cmd::CREATE_COMP_CHANNEL => of::<wire::CreateCompChannel>(false),
         Cmd::CREATE_CQ => of::<wire::CreateCq>(true),
         Cmd::RESIZE_CQ => of::<wire::ResizeCq>(true),

@@ -99,6 +99,10 @@ impl Command<'_> {
                 let reply = self.reg_mr(body.pd_handle, buffer, body.hca_va, body.access_flags)?;
                 self.reply(frame, reply)
             }
+            Cmd::ALLOC_MW => {
+                let body: wire::AllocMw = frame.read()?;
+                self.alloc_mw(body.pd_handle, body.mw_type).and_then(|it| self.reply(frame, it))
+            }
             Cmd::CREATE_AH => {
                 let body: wire::CreateAh = frame.read()?;
                 let ah_handle = self.create_ah(body.pd_handle, body.attr)?;
@@ -106,6 +110,7 @@ impl Command<'_> {
             }
             Cmd::DEALLOC_PD => self.destroy(Object::PD, frame.read()?).map(drop),
             Cmd::DEREG_MR => self.destroy(Object::MR, frame.read()?).map(drop),
+            Cmd::DEALLOC_MW => self.destroy(Object::MW, frame.read()?).map(drop),
             Cmd::DESTROY_AH => self.destroy(Object::AH, frame.read()?).map(drop),
             Cmd::DESTROY_CQ => {
                 let read = self.destroy(Object::CQ, frame.read::<wire::DestroyCq>()?.cq_handle)?;

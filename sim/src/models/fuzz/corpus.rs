@@ -19,8 +19,8 @@ const KEY: u32 = 0x9e_3779;
 pub type Template = (Cmd, Vec<u32>, Vec<u32>, usize);
 
 /// Commands that succeed in this order, where the device has them. Destroys come last.
-pub fn templates(is_efa: bool) -> Vec<Template> {
-    let driver = |words: &[u32]| if is_efa { words.to_vec() } else { Vec::new() };
+pub fn templates(kind: &str) -> Vec<Template> {
+    let driver = |words: &[u32]| if kind == "efa" { words.to_vec() } else { Vec::new() };
     let plain = |cmd, body: &[u32], reply| (cmd, body.to_vec(), Vec::new(), reply);
     let modify = |mask: u32, state: u32| {
         let fields = [QP, mask, 0x11, 0, 0, 0, 0, 0, state, 0, 1, 0];
@@ -28,6 +28,11 @@ pub fn templates(is_efa: bool) -> Vec<Template> {
     };
     let send = [1, 0, 1, 2, 2, 0, AH, 2, 0x11, 0, 0, 0, 0, 0, DATA, 0, 8, KEY];
     let receive = [1, 0, 1, 0, DATA, 0, 64, KEY];
+    // By the first device's link-local GID on Ethernet, and otherwise by LID.
+    let address = match kind {
+        "rxe" => [0x80fe, 0, 0xff00_0000, 0x0100_00fe, 0, 0, 0, 1 << 16 | 1 << 8],
+        _ => [0x80fe, 0, 0, 1, 0, 0, 1, 1 << 16],
+    };
     let group = [0xff, 0, 0, 1, QP, 0xc001];
     vec![
         (Cmd::GET_CONTEXT, vec![REPLY, 0], driver(&[3, 0]), 8),
@@ -40,7 +45,7 @@ pub fn templates(is_efa: bool) -> Vec<Template> {
             32,
         ),
         plain(Cmd::REG_MR, &[REPLY, 0, DATA, 0, 0x1000, 0, DATA, 0, PD, 7], 12),
-        plain(Cmd::CREATE_AH, &[REPLY, 0, 0, 0, PD, 0, 0x80fe, 0, 0, 1, 0, 0, 1, 1 << 16], 4),
+        plain(Cmd::CREATE_AH, &[&[REPLY, 0, 0, 0, PD, 0][..], &address].concat(), 4),
         plain(Cmd::CREATE_SRQ, &[REPLY, 0, 0, 0, PD, 16, 1, 0], 16),
         modify(0x71, 1),
         modify(1, 2),
@@ -64,6 +69,8 @@ pub fn templates(is_efa: bool) -> Vec<Template> {
             driver(&[0, 256, 1024, 0]),
             40,
         ),
+        plain(Cmd::ALLOC_MW, &[REPLY, 0, PD, 2], 8),
+        plain(Cmd::DEALLOC_MW, &[SRQ + 1], 0),
         plain(Cmd::ATTACH_MCAST, &group, 0),
         plain(Cmd::DETACH_MCAST, &group, 0),
         plain(Cmd::DESTROY_QP, &[REPLY, 0, QP, 0], 4),

@@ -1,4 +1,4 @@
-//! Fuzzes the command decoder, and both models behind it, with mutations of valid commands.
+//! Fuzzes the command decoder, and every model behind it, with mutations of valid commands.
 //!
 //! `FERRULE_FUZZ_SECONDS` makes each test go on to further seeds for that long.
 
@@ -175,7 +175,7 @@ fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
     let process = FakeProcess(Rc::new(SharedMemory::new(MEMORY_LEN).unwrap()));
     let context = core.open(FileKind::Uverbs(NodeId(0)), &process).unwrap();
     let mut fuzzer = Fuzzer { core, context, process, random: seed, rarity: 0 };
-    let (templates, methods) = (templates(kind == "efa"), methods(kind == "efa"));
+    let (templates, methods) = (templates(kind), methods(kind == "efa"));
     for template in &templates[..SETTING_UP.min(seed as usize % 32)] {
         assert!(fuzzer.write(template) || template.0 == Cmd::CREATE_SRQ, "{} failed", template.0);
     }
@@ -236,4 +236,9 @@ fn mutated_commands_neither_crash_nor_leak_on_efa() {
 #[test]
 fn mutated_commands_neither_crash_nor_leak_on_hfi1() {
     fuzz("hfi1", session, 42);
+}
+
+#[test]
+fn mutated_commands_neither_crash_nor_leak_on_rxe() {
+    fuzz("rxe", session, 42);
 }

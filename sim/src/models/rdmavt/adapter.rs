@@ -4,17 +4,15 @@ use std::time::Duration;
 
 use ferrule_abi::rdmavt::{ABI_VERSION, Driver, OPFN_OPCODE, WC_WITH_INVALIDATE};
 use ferrule_abi::uverbs::{QueryDeviceResp, QueryPortResp};
-use ferrule_abi::verbs::{Gid, LinkLayer, PortState, WcStatus, WrOpcode};
+use ferrule_abi::verbs::{Gid, WcStatus, WrOpcode};
 
 use crate::base::fault::Hooks;
 use crate::base::ids::NodeId;
 use crate::base::shared::page_size;
-use crate::kernel::driver::{Counters, Identity};
-use crate::transport::packet::{Address, MTU_4096};
+use crate::kernel::driver::{Counters, Identity, PciFunction};
+use crate::transport::packet::MTU_4096;
 use crate::transport::port::{Port, PortCounters, Quirks};
 
-/// The largest message of a connected QP.
-pub const MAX_MESSAGE: u32 = 1 << 31;
 const PKEYS: [u16; 4] = [0xffff, 0, 0, 0];
 
 fn guid(node: NodeId) -> u64 {
@@ -40,9 +38,14 @@ pub fn port(driver: Driver, node: NodeId, hooks: Hooks) -> Port {
         overflow_hides_last_wqe: true,
         // hfi1 negotiates its optional features so.
         own_request: (driver == Driver::Hfi1).then_some(WrOpcode(OPFN_OPCODE)),
+        invalidates_regions: true,
+        ignores_responder_resources: true,
+        reset_clears_attributes: true,
+        hides_drain: true,
+        ..Quirks::NONE
     };
     // LID 0 is reserved.
-    Port::new(node, Address::Lid(node.0 + 1), Gid(gid(node)), quirks, hooks)
+    Port::new(node, Some(node.0 + 1), vec![Gid(gid(node))], quirks, hooks)
 }
 
 fn pci_id(driver: Driver) -> (u16, u16) {
@@ -55,12 +58,10 @@ fn pci_id(driver: Driver) -> (u16, u16) {
 /// What sysfs shows.
 pub fn identity(driver: Driver, node: NodeId) -> Identity {
     const CHANNEL_ADAPTER: u8 = 1;
-    let ((pci_vendor, pci_device), is_hfi1) = (pci_id(driver), driver == Driver::Hfi1);
+    let ((vendor, device), is_hfi1) = (pci_id(driver), driver == Driver::Hfi1);
+    let module = if is_hfi1 { "hfi1" } else { "ib_qib" };
     Identity {
-        pci_vendor,
-        pci_device,
-        pci_class: 0x02_0800,
-        pci_driver: if is_hfi1 { "hfi1" } else { "ib_qib" },
+        pci: Some(PciFunction { vendor, device, class: 0x02_0800, driver: module }),
         node_type: CHANNEL_ADAPTER,
         abi_version: ABI_VERSION,
         driver_id: driver.id(),
@@ -120,30 +121,18 @@ pub fn device_attr(driver: Driver, node: NodeId) -> QueryDeviceResp {
     }
 }
 
-/// The answer to `query_port`. A link that is physically down is logically down too.
+/// The answer to `query_port`.
 pub fn port_attr(port: &Port) -> QueryPortResp {
-    const POLLING: u8 = 2;
-    const LINK_UP: u8 = 5;
     const WIDTH_4X: u8 = 2;
     const SPEED_EDR: u8 = 32;
 
-    let (state, phys_state) =
-        if port.link_up { (PortState::ACTIVE, LINK_UP) } else { (PortState::DOWN, POLLING) };
     QueryPortResp {
-        max_msg_sz: MAX_MESSAGE,
-        qkey_viol_cntr: port.counters.qkey_violations,
         gid_tbl_len: 1,
         pkey_tbl_len: PKEYS.len() as u16,
-        lid: port.address.lid(),
-        state: state.0 as u8,
-        phys_state,
-        max_mtu: MTU_4096,
         active_mtu: MTU_4096,
-        max_vl_num: 1,
         active_width: WIDTH_4X,
         active_speed: SPEED_EDR,
-        link_layer: LinkLayer::INFINIBAND.0,
-        ..QueryPortResp::default()
+        ..port.attributes()
     }
 }
 

@@ -2,15 +2,17 @@
 
 use ferrule_abi::rdmavt::Driver;
 use ferrule_abi::uverbs::{ModifyQp, QpDest, QueryDeviceResp};
-use ferrule_abi::verbs::{QpAttrMask, QpType, WcOpcode};
+use ferrule_abi::verbs::{QpAttrMask, QpState, QpType, WcOpcode};
 
-use super::adapter::MAX_MESSAGE;
 use crate::base::ids::Pdn;
 use crate::base::memory::total_len;
 use crate::base::refusal::{Result, check_range};
-use crate::transport::packet::{MAX_MTU, MULTICAST_LIDS, Message, SendWr};
-use crate::transport::qp_state::QpInit;
-use crate::transport::queue_pair::Qp;
+use crate::transport::context::QpContext;
+use crate::transport::packet::{
+    MAX_MESSAGE, MAX_MTU, MAX_QPN, MTU_256, MTU_4096, MULTICAST_LIDS, Message, SendWr,
+};
+use crate::transport::qp_state::{QpInit, transition};
+use crate::transport::queue_pair::{MIGRATED, Qp};
 use crate::{refusal, require};
 
 pub fn new_qp(limits: &QueryDeviceResp, init: &QpInit) -> Result<()> {
@@ -37,7 +39,12 @@ pub fn address(driver: Driver, &QpDest { sl, static_rate: rate, .. }: &QpDest) -
 }
 
 /// Checks what the transport does not.
-pub fn modify(driver: Driver, change: &ModifyQp) -> Result<()> {
+pub fn modify(
+    driver: Driver,
+    limits: &QueryDeviceResp,
+    qp: &QpContext,
+    change: &ModifyQp,
+) -> Result<()> {
     let mask = change.attr_mask;
     require!(!mask.contains(QpAttrMask::RATE_LIMIT), EOPNOTSUPP, "rdmavt has no rate limit");
     let paths = [(QpAttrMask::AV, &change.dest), (QpAttrMask::ALT_PATH, &change.alt_dest)];
@@ -49,7 +56,11 @@ pub fn modify(driver: Driver, change: &ModifyQp) -> Result<()> {
         );
         address(driver, path)?;
     }
-    Ok(())
+    if mask.contains(QpAttrMask::PATH_MIG_STATE) {
+        let (_, to) = transition(qp.state, change);
+        check_migration(qp.attr.path_mig_state, change.path_mig_state, to)?;
+    }
+    check_ranges(limits, change)
 }
 
 /// Checks a request whose address handle, if it has one, is in `address_pd`. Returns what it
@@ -90,4 +101,33 @@ pub fn send(
     let most = if kind == QpType::UD { MAX_MTU } else { MAX_MESSAGE };
     require!(length <= most.into(), EINVAL, "the message has {length} bytes; {most} can be sent");
     Ok(operation.completion)
+}
+
+fn check_migration(present: u8, wanted: u8, to: QpState) -> Result<()> {
+    const REARM: u8 = 1;
+    let allowed = wanted == REARM && to == QpState::RTS || wanted == MIGRATED && present != REARM;
+    require!(allowed, EINVAL, "path_mig_state cannot go from {present} to {wanted} in {to}");
+    Ok(())
+}
+
+fn check_ranges(limits: &QueryDeviceResp, change: &ModifyQp) -> Result<()> {
+    let (last_pkey, most_reads) = (u32::from(limits.max_pkeys) - 1, limits.max_qp_rd_atom);
+    let reads = change.max_dest_rd_atomic;
+    let ranges = [
+        (QpAttrMask::PKEY_INDEX, "pkey_index", change.pkey_index.into(), 0..=last_pkey),
+        (QpAttrMask::ALT_PATH, "alt_pkey_index", change.alt_pkey_index.into(), 0..=last_pkey),
+        (QpAttrMask::MIN_RNR_TIMER, "min_rnr_timer", change.min_rnr_timer.into(), 0..=31),
+        (QpAttrMask::DEST_QPN, "dest_qp_num", change.dest_qp_num, 0..=MAX_QPN),
+        (QpAttrMask::RETRY_CNT, "retry_cnt", change.retry_cnt.into(), 0..=7),
+        (QpAttrMask::RNR_RETRY, "rnr_retry", change.rnr_retry.into(), 0..=7),
+        (
+            QpAttrMask::PATH_MTU,
+            "path_mtu",
+            change.path_mtu.into(),
+            MTU_256.into()..=MTU_4096.into(),
+        ),
+        (QpAttrMask::MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", reads.into(), 0..=most_reads),
+    ];
+    let mut named = ranges.into_iter().filter(|(flag, ..)| change.attr_mask.contains(*flag));
+    named.try_for_each(|(_, name, value, range)| check_range(name, value, range))
 }

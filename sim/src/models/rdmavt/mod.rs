@@ -5,7 +5,6 @@
 mod adapter;
 mod checks;
 mod queues;
-mod ring;
 #[cfg(test)]
 mod tests;
 mod verbs;

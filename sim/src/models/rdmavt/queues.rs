@@ -3,48 +3,24 @@
 
 use std::collections::HashMap;
 
-use ferrule_abi::rdmavt::{RecvEntry, recv_slot_bytes};
+use ferrule_abi::rdmavt::{RING_ENTRIES, RING_HEAD, RING_TAIL, RecvEntry, recv_slot_bytes};
 use ferrule_abi::uverbs::QueryDeviceResp;
-use ferrule_abi::verbs::{Wc, WcStatus};
+use ferrule_abi::verbs::Wc;
 
-use super::ring::Ring;
 use crate::base::ids::{Cqn, Pdn, Qpn, Srqn};
 use crate::base::refusal::{Result, check_range};
+use crate::kernel::completion_queue::Cq;
 use crate::kernel::driver::RecvWr;
 use crate::kernel::mmap::Mappings;
+use crate::kernel::ring::{Layout, Ring};
 use crate::require;
-use crate::transport::device::Table;
 use crate::transport::port::{Entered, Receive, Receives, WorkQueues};
+use crate::transport::table::Table;
+
+pub const LAYOUT: Layout = Layout { head: RING_HEAD, tail: RING_TAIL, entries: RING_ENTRIES };
 
 /// rdmavt reads the head again only once its count of receives falls below this.
 const RECOUNT_BELOW: u32 = 16;
-
-/// Which completion raises the next event. A request for more is never narrowed by a later one.
-#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
-enum Armed {
-    No,
-    Solicited,
-    Any,
-}
-
-pub struct Cq {
-    pub ring: Ring,
-    armed: Armed,
-    /// Overflow is permanent: polling or resizing does not clear it.
-    overflowed: bool,
-}
-
-impl Cq {
-    pub fn new(mappings: &Mappings, cqe: u32) -> Result<Self> {
-        let ring = Ring::new(mappings, cqe, size_of::<Wc>())?;
-        Ok(Self { ring, armed: Armed::No, overflowed: false })
-    }
-
-    /// Asks for one event.
-    pub fn arm(&mut self, solicited_only: bool) {
-        self.armed = self.armed.max(if solicited_only { Armed::Solicited } else { Armed::Any });
-    }
-}
 
 pub struct RecvQueue {
     pub ring: Ring,
@@ -61,7 +37,7 @@ pub struct RecvQueue {
 
 impl RecvQueue {
     pub fn new(mappings: &Mappings, pd: Pdn, max_wr: u32, max_sge: u32) -> Result<Self> {
-        let ring = Ring::new(mappings, max_wr, recv_slot_bytes(max_sge))?;
+        let ring = Ring::new(mappings, LAYOUT, max_wr, recv_slot_bytes(max_sge))?;
         Ok(Self { ring, max_sge, limit: 0, pd, count: 0, command_head: 0 })
     }
 
@@ -134,7 +110,7 @@ impl WorkQueues for Queues {
         let RecvQueue { ring, count, limit, .. } = self.receives(queue);
         *count -= 1;
         if count < limit {
-            *count = ring.count_from(ring.tail());
+            *count = ring.count();
         }
         count < limit && std::mem::take(limit) > 0
     }
@@ -151,20 +127,6 @@ impl WorkQueues for Queues {
     }
 
     fn complete(&mut self, cq: Cqn, entry: &Wc, solicited: bool) -> Option<Entered> {
-        let Cq { ring, armed, overflowed } = self.cqs.get(cq);
-        let slot = ring.head();
-        *overflowed |= ring.next(slot) == ring.tail();
-        if *overflowed {
-            return None;
-        }
-        ring.memory.write(ring.slot(slot), entry);
-        ring.set_head(ring.next(slot));
-
-        let urgent = solicited || entry.status != WcStatus::SUCCESS;
-        let notifies = *armed == Armed::Any || *armed == Armed::Solicited && urgent;
-        if notifies {
-            *armed = Armed::No;
-        }
-        Some(Entered { slot, notifies })
+        self.cqs.get(cq).enter(entry, solicited)
     }
 }

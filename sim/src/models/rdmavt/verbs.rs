@@ -2,16 +2,17 @@
 
 use ferrule_abi::rdmavt::{self, ModifySrqCommand, RingResponse};
 use ferrule_abi::uverbs::{ModifyQp, QpCap, QpDest, QueryDeviceResp, QueryPortResp, QueryQpResp};
-use ferrule_abi::verbs::{QpAttrMask, QpState, SrqAttr, SrqAttrMask, WcStatus};
-use zerocopy::IntoBytes;
+use ferrule_abi::verbs::{QpAttrMask, QpState, SrqAttr, SrqAttrMask, Wc, WcStatus};
 
-use super::queues::{Cq, Queues, RecvQueue};
+use super::queues::{LAYOUT, Queues, RecvQueue};
 use super::{adapter, checks};
 use crate::base::host::{Host, Progress, Time};
 use crate::base::ids::{Ahn, Cqn, NodeId, Pdn, Qpn, Srqn};
 use crate::base::refusal::{Result, check_range};
 use crate::base::region::Region;
+use crate::kernel::completion_queue::Cq;
 use crate::kernel::driver::{BadWr, Call, Counters, CqInit, Driver, Identity, Posted, RecvWr};
+use crate::kernel::ring::Ring;
 use crate::transport::network::Network;
 use crate::transport::packet::{SendWr, Target};
 use crate::transport::qp_state::QpInit;
@@ -31,6 +32,10 @@ impl Rdmavt {
     fn qp<'a>(&'a mut self, call: &'a mut Call, number: Qpn) -> Qp<'a> {
         self.network[call.node()].qp(call.host, number)
     }
+}
+
+fn response(ring: &Ring) -> RingResponse {
+    RingResponse { offset: ring.key() }
 }
 
 /// Posts each request in turn, and stops at the first that is refused.
@@ -79,17 +84,15 @@ impl Driver for Rdmavt {
     }
 
     fn reg_mr(&mut self, call: &mut Call, region: &Region) -> Result<()> {
-        let device = &mut self.network[call.node()];
-        let limit = device.limits.max_mr;
         require!(region.len > 0, EINVAL, "a region cannot be empty");
-        require!(device.regions < limit, ENOMEM, "the device has its limit of {limit} regions");
-        device.regions += 1;
-        Ok(())
+        self.network[call.node()].add_region()
     }
 
     /// rdmavt fails the QPs that use a region, so that deregistration need not wait for them.
     fn dereg_mr(&mut self, call: &mut Call, region: &Region) {
-        self.network[call.node()].forget_region(call.host, region.pd);
+        let device = &mut self.network[call.node()];
+        device.forget_region(call.host);
+        device.fail_stranded_sends(call.host, region.pd);
     }
 
     fn create_cq(&mut self, call: &mut Call, init: &CqInit) -> Result<(Cqn, u32)> {
@@ -98,8 +101,10 @@ impl Driver for Rdmavt {
         require!(buffer.is_none(), EOPNOTSUPP, "rdmavt cannot put a CQ in the caller's memory");
         check_range("cqe", cqe, 1..=self.network[call.node()].limits.max_cqe)?;
         let cqs = &mut self.queues(call).cqs;
-        let number = cqs.insert(|_| Cq::new(&call.caller.mappings, cqe))?;
-        call.udata.reply(&cqs.get(number).ring.response());
+        let mappings = &call.caller.mappings;
+        let number =
+            cqs.insert(|_| Ring::new(mappings, LAYOUT, cqe, size_of::<Wc>()).map(Cq::new))?;
+        call.udata.reply(&response(&cqs.get(number).ring));
         Ok((number, cqe))
     }
 
@@ -107,7 +112,7 @@ impl Driver for Rdmavt {
         check_range("cqe", cqe, 1..=self.network[call.node()].limits.max_cqe)?;
         let ring = &mut self.queues(call).cqs.get(cq).ring;
         *ring = ring.resized(&call.caller.mappings, cqe)?;
-        call.udata.reply(&ring.response());
+        call.udata.reply(&response(ring));
         Ok(cqe)
     }
 
@@ -124,24 +129,26 @@ impl Driver for Rdmavt {
         let (device, cap) =
             (&mut self.network[call.node()], QpCap { max_inline_data: 0, ..init.cap });
         checks::new_qp(&device.limits, init)?;
-        let (caller, mut response) = (call.caller, RingResponse::default());
+        let (caller, mut reply) = (call.caller, RingResponse::default());
         let number = device.create_qp(&QpInit { cap, ..*init }, caller.pid, |queues, number| {
             if init.srq.is_none() {
                 let queue =
                     RecvQueue::new(&caller.mappings, init.pd, cap.max_recv_wr, cap.max_recv_sge)?;
-                response = queue.ring.response();
+                reply = response(&queue.ring);
                 queues.own.insert(number, queue);
             }
             Ok(())
         })?;
-        call.udata.reply(&response);
+        call.udata.reply(&reply);
         Ok((number, cap))
     }
 
     /// A reset leaves the posted receives in place.
     fn modify_qp(&mut self, call: &mut Call, qp: Qpn, change: &ModifyQp) -> Result<()> {
-        checks::modify(self.driver, change)?;
-        self.qp(call, qp).modify(change)
+        let (driver, limits) = (self.driver, self.network[call.node()].limits);
+        let mut qp = self.qp(call, qp);
+        checks::modify(driver, &limits, qp.scope.qp, change)?;
+        qp.modify(change)
     }
 
     fn query_qp(&mut self, call: &mut Call, qp: Qpn, _: QpAttrMask) -> Result<QueryQpResp> {
@@ -226,7 +233,7 @@ impl Driver for Rdmavt {
         let (srqs, mappings) = (&mut self.queues(call).srqs, &call.caller.mappings);
         let number = srqs.insert(|_| RecvQueue::new(mappings, pd, attr.max_wr, attr.max_sge))?;
         srqs.get(number).limit = attr.srq_limit;
-        call.udata.reply(&srqs.get(number).ring.response());
+        call.udata.reply(&response(&srqs.get(number).ring));
         Ok((number, *attr))
     }
 
@@ -246,7 +253,7 @@ impl Driver for Rdmavt {
             // A trial first, so that a bad pointer leaves the old ring in place.
             report_ring(call, RingResponse::default())?;
             queue.resize(&call.caller.mappings, attr.max_wr)?;
-            report_ring(call, queue.ring.response())?;
+            report_ring(call, response(&queue.ring))?;
         } else if mask.contains(SrqAttrMask::LIMIT) {
             check_range("srq_limit", limit, 0..=queue.ring.capacity())?;
         }
@@ -274,7 +281,5 @@ fn report_ring(call: &Call, response: RingResponse) -> Result<()> {
     if call.udata.input.len() < size_of::<ModifySrqCommand>() {
         return Ok(());
     }
-    let address = call.udata.read::<ModifySrqCommand>().offset_addr;
-    let written = call.caller.memory.write(address, response.as_bytes());
-    written.map_err(|fault| refusal!(EFAULT, "cannot store the new ring's offset: {fault}"))
+    call.store(call.udata.read::<ModifySrqCommand>().offset_addr, &response)
 }

@@ -16,7 +16,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(900);
 /// Tests that any provider must pass on EFA. They keep a run that skips everything from passing.
 const EFA_TESTS: &[&str] = &["test_efa_srd.", "test_efadv."];
 
-/// The same for hfi1 and qib.
+/// The same for hfi1, qib and rxe.
 const RDMAVT_TESTS: &[&str] = &["test_cq_events.", "test_atomic_cmp_and_swap", "test_resize_cq"];
 
 /// Tests that the C providers of hfi1 and qib skip, and that need nothing from the kernel.

@@ -8,7 +8,7 @@ use ferrule_abi::uverbs::{DriverId, QueryDeviceResp, QueryPortResp};
 use super::node::Tally;
 use crate::base::refusal::Result;
 use crate::base::shared::page_size;
-use crate::kernel::driver::{Counters, DriverAttr, Identity};
+use crate::kernel::driver::{Counters, DriverAttr, Identity, PciFunction};
 use crate::models::efa::device::{Adapter, Statistics};
 use crate::models::efa::profile::{MAX_MR_PAGES, MAX_RDMA_SIZE, MAX_RECV_SGE, PAGE_SIZES, Profile};
 use crate::refusal;
@@ -29,20 +29,22 @@ pub(super) fn identity(adapter: &Adapter) -> Identity {
         profile.pci_device,
     );
     Identity {
-        pci_vendor: PCI_VENDOR,
-        pci_device: profile.pci_device,
-        pci_class: 0x02_0000,
-        pci_driver: "efa",
+        pci: Some(PciFunction {
+            vendor: PCI_VENDOR,
+            device: profile.pci_device,
+            class: 0x02_0000,
+            driver: "efa",
+        }),
         node_type: NODE_TYPE_UNSPECIFIED,
         abi_version: KERNEL_ABI_VERSION,
         driver_id: DriverId::EFA,
         num_comp_vectors: profile.event_queues().max(1),
         gids: vec![adapter.gid().0],
         pkeys: vec![DEFAULT_PKEY],
-        has_diag_counters: false,
         arms_by_doorbell: true,
         forces_statuses: true,
         files: vec![("device/modalias", modalias)],
+        ..Identity::default()
     }
 }
 

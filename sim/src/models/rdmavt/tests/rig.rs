@@ -196,7 +196,8 @@ impl Rig {
         sg_list: &[Sge],
     ) -> Posted {
         let send_flags = SendFlags::SIGNALED;
-        let request = SendWr { wr_id, opcode, send_flags, imm_data: 0, target, sg_list };
+        let request =
+            SendWr { wr_id, opcode, send_flags, imm_data: 0, target, sg_list, inline: None };
         self.call(end, |driver, call| driver.post_send(call, end.qp, &[request]))
     }
 

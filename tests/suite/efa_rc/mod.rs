@@ -33,7 +33,7 @@ fn scenarios_pass(sim: impl Fn() -> Sim, left_out: &[&str]) {
 
 #[test]
 fn the_scenarios_pass_under_reordering_and_loss() {
-    scenarios_pass(unruly, &["without_loss"]);
+    scenarios_pass(unruly, &[]);
 }
 
 #[test]

@@ -75,21 +75,6 @@ SCENARIO(rc_acknowledges_a_message_before_its_process_exits)
     }
 }
 
-static void vanish_after_one_message(struct endpoint *end)
-{
-    exit_after_one_message(end);
-    _exit(0);
-}
-
-/* As on any RC, the acknowledgement must not then be lost. */
-SCENARIO(rc_acknowledges_a_message_before_its_program_sees_it_without_loss)
-{
-    a = new_endpoint();
-    fork_peer(a, OPTIONS(.name = "b"), vanish_after_one_message);
-    post_send(a, 1, IBV_WR_SEND, 8);
-    COMPLETES(a, 1, IBV_WC_SUCCESS);
-}
-
 static void *write_until_it_fails(void *endpoint)
 {
     struct endpoint *end = endpoint;

@@ -16,4 +16,5 @@ tests! {
     ours_passes_all_that_the_c_provider_passes_on_efa: compare_providers(Device::Efa);
     ours_passes_more_than_the_c_provider_on_hfi1: compare_providers(Device::Hfi1);
     ours_passes_more_than_the_c_provider_on_qib: compare_providers(Device::Qib);
+    ours_passes_all_that_the_c_provider_passes_on_rxe: compare_providers(Device::Rxe);
 }

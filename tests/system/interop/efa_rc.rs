@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use ferrule_harness::{CProgram, Device, Run, Sim, cached, paths};
+use ferrule_harness::{Device, Run, Sim, cached, paths};
 
-use super::on_loopback_only;
+use super::{gloo, on_loopback_only};
 
 /// Fabrics of two devices, with the devices that two processes use on each.
 fn fabrics() -> [(Sim, [&'static str; 2]); 2] {
@@ -15,20 +15,10 @@ fn fabrics() -> [(Sim, [&'static str; 2]); 2] {
 
 #[test]
 fn gloo_reduces_over_rc_on_efa() {
-    const RANKS: usize = 3;
-    let source = CProgram::new("tests/system/interop/c/allreduce.cc");
-    let program = source.flag("-lgloo").flag("-lstdc++").build();
+    let program = gloo::program();
     on_loopback_only(|| {
         for (sim, devices) in fabrics() {
-            let store = tempfile::tempdir().unwrap();
-            let ranks = [0, 1, 2].map(|rank: usize| {
-                let mut command = sim.command(&program);
-                command.args([devices[rank % 2], &rank.to_string(), &RANKS.to_string()]);
-                command.arg(store.path()).env("FERRULE_EFA_RC", "1").start()
-            });
-            for rank in ranks {
-                sim.assert_served(&rank.wait().success().says("all data correct"));
-            }
+            gloo::all_reduce(&sim, &program, devices, &[("FERRULE_EFA_RC", "1")]);
         }
     });
 }

@@ -1,6 +1,7 @@
 //! What the tests of libfabric, UCX and Open MPI share: the programs, and a network of their own.
 
 mod efa_rc;
+mod gloo;
 mod libfabric;
 mod mpi;
 mod ucx;

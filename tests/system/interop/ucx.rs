@@ -54,6 +54,18 @@ fn ucx_runs_over_rc_verbs() {
 }
 
 #[test]
+fn ucx_runs_over_rc_verbs_on_rxe() {
+    let tests = [
+        "-t am_lat -x rc_verbs -d rxe0:1",
+        "-t get -x rc_verbs -d rxe0:1 -D zcopy -s 65536",
+        "-t put_bw -x rc_verbs -d rxe0:1 -D zcopy -s 65536",
+        "-t tag_lat",
+        "-t tag_bw -s 262144",
+    ];
+    perftest(Device::Rxe, &Provider::BOTH, "rc_v", &tests);
+}
+
+#[test]
 fn ucx_runs_over_ud_verbs() {
     let tests = ["-t tag_lat", "-t tag_bw -s 65536", "-t ucp_am_lat"];
     perftest(Device::Hfi1, &Provider::BOTH, "ud_verbs", &tests);

@@ -197,6 +197,22 @@ pub fn copy(
     })
 }
 
+/// Copies the `part` of a message of `length` bytes that some packets carry. A word of the
+/// destination that two packets share lands whole, with the later one.
+pub fn copy_part(
+    source: &[Span],
+    destination: &[Span],
+    part: Range<u64>,
+    length: u64,
+) -> Result<(), CopyFault> {
+    let start_of_word = |offset: u64| match pieces(destination, offset, 1).next() {
+        Some((_, address, _)) if offset < length => offset.saturating_sub(address % WORD as u64),
+        _ => offset,
+    };
+    let start = start_of_word(part.start);
+    copy(source, start, destination, start, start_of_word(part.end).saturating_sub(start))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -222,6 +238,19 @@ mod tests {
         expected[50..49 + long].copy_from_slice(&pattern[101..100 + long]);
         to.read_bytes(0, &mut found);
         assert!(found == expected);
+    }
+
+    #[test]
+    fn a_word_that_two_packets_share_lands_with_the_later() {
+        let (from, to) = (SharedMemory::new(64).unwrap(), SharedMemory::new(64).unwrap());
+        from.write_bytes(0, &[1; 64]);
+        let (source, destination) = (spans(&from, &[(0, 42)]), spans(&to, &[(3, 42)]));
+        for (part, landed) in [(0..16, 3..16), (16..32, 3..32), (32..42, 3..45)] {
+            copy_part(&source, &destination, part, 42).unwrap();
+            let mut found = [0; 64];
+            to.read_bytes(0, &mut found);
+            assert_eq!(found, std::array::from_fn(|at| u8::from(landed.contains(&at))));
+        }
     }
 
     #[test]

@@ -227,8 +227,8 @@ impl Requester {
                 if !scope.qp.is_sending() {
                     return;
                 }
-                let (offset, len) = (run.offset(), run.bytes_in(packets));
-                match memory::copy(&source, offset, &run.buffers, offset, len) {
+                let part = run.offset()..run.offset() + run.bytes_in(packets);
+                match memory::copy_part(&source, &run.buffers, part, run.message.length.into()) {
                     Ok(()) => self.acknowledge(scope, start + u64::from(packets)),
                     Err(CopyFault::Destination(fault)) => return self.fail_locally(scope, &fault),
                     Err(CopyFault::Source(fault)) => {

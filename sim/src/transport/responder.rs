@@ -352,8 +352,8 @@ fn remote(scope: &Scope, range: Sge, right: Access) -> Result<Span> {
 }
 
 fn copy_payload(run: &Run, target: &[Span]) -> Result<()> {
-    let offset = run.offset();
-    memory::copy(&run.buffers, offset, target, offset, run.bytes()).map_err(Failure::Memory)
+    let (part, length) = (run.offset()..run.offset() + run.bytes(), run.message.length.into());
+    memory::copy_part(&run.buffers, target, part, length).map_err(Failure::Memory)
 }
 
 /// Takes a receive unless one is held, and returns where its buffers are. A write with immediate

@@ -56,6 +56,12 @@ impl Slice<'_> {
         self.offset + self.length == self.request.payload.length()
     }
 
+    /// Copies its part of a request whose bytes have the same offsets at both ends.
+    fn copy(&self, source: &[Span], destination: &[Span]) -> Result<(), CopyFault> {
+        let part = self.offset..self.offset + self.length;
+        memory::copy_part(source, destination, part, self.request.payload.length())
+    }
+
     /// Copies the sender's bytes into `destination`, from `offset` on.
     fn deliver(&self, destination: &[Span], offset: u64) -> Result<(), CopyFault> {
         match &self.request.payload {
@@ -63,6 +69,7 @@ impl Slice<'_> {
                 memory::scatter(destination, offset, &bytes[..*length])
                     .map_err(CopyFault::Destination)
             }
+            Payload::Buffers { .. } if offset == self.offset => self.copy(self.local, destination),
             Payload::Buffers { .. } => {
                 memory::copy(self.local, self.offset, destination, offset, self.length)
             }
@@ -253,13 +260,11 @@ impl Adapter {
 
     fn serve_read(&mut self, host: &mut Host, slot: u32, slice: &Slice) -> Result<(), Failure> {
         let source = self.rdma_target(host, slot, slice)?;
-        let Slice { local, offset, length, .. } = *slice;
-        let copied = memory::copy(source.as_slice(), offset, local, offset, length);
-        copied.map_err(|fault| match fault {
+        slice.copy(source.as_slice(), slice.local).map_err(|fault| match fault {
             CopyFault::Source(fault) => Failure::RemoteMemory(fault),
             CopyFault::Destination(fault) => Failure::LocalMemory(fault),
         })?;
-        self.statistics.rdma_read_resp_bytes += length;
+        self.statistics.rdma_read_resp_bytes += slice.length;
         if slice.is_last() {
             self.count(slot, QpEvents::REMOTE_READ);
         }

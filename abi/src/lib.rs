@@ -5,10 +5,13 @@
 
 #![no_std]
 
+extern crate alloc;
+
 #[macro_use]
 mod declare;
 
 pub mod efa;
+pub mod netlink;
 pub mod observer;
 pub mod rdma_cm;
 pub mod rdmavt;

@@ -6,6 +6,7 @@ mod efa_model;
 mod efa_rc;
 mod fabric;
 mod harness;
+mod host;
 mod programs;
 mod rdmavt;
 mod tools;

@@ -1,7 +1,6 @@
 //! `ferrule stat`: the counters of real and simulated devices.
 //!
-//! Both kinds are read from sysfs by the same code. Only the regions' counters have two sources:
-//! RDMA netlink, and a request to the fabric.
+//! Both kinds are read by the same code: from sysfs, and the regions' counters over RDMA netlink.
 
 mod netlink;
 mod prometheus;
@@ -11,9 +10,10 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use ferrule_protocol::client::Connection;
-use ferrule_protocol::control::{RegionCounters, Request};
+use ferrule_protocol::control::Request;
 use serde::Serialize;
 
+use self::netlink::{Region, Regions};
 use crate::Result;
 use crate::fabric::{FabricArg, ask};
 use crate::sysfs::{self, Counters, Sysfs};
@@ -87,15 +87,7 @@ struct Port {
     counters: Counters,
 }
 
-#[derive(Serialize)]
-struct Region {
-    mrn: u32,
-    pid: Option<u32>,
-    length: Option<u64>,
-    counters: Counters,
-}
-
-fn read_device(device: &sysfs::Device, regions: &[RegionCounters]) -> Device {
+fn read_device(device: &sysfs::Device, regions: &mut Regions) -> Device {
     let port = |port: sysfs::Port| Port {
         port: port.number,
         state_id: port.state_id,
@@ -103,36 +95,24 @@ fn read_device(device: &sysfs::Device, regions: &[RegionCounters]) -> Device {
         counters: port.counters(),
         state: port.state,
     };
-    let region = |&RegionCounters { mrn, pid, length, ref counters, .. }: &_| Region {
-        mrn,
-        pid,
-        length,
-        counters: counters.iter().cloned().collect(),
-    };
     Device {
         name: device.name.clone(),
         driver: device.driver(),
         hw_counters: device.hw_counters(),
         ports: device.ports().into_iter().map(port).collect(),
-        regions: regions.iter().filter(|it| it.device == device.name).map(region).collect(),
+        regions: regions.remove(&device.name).unwrap_or_default(),
     }
 }
 
-fn kernel_regions() -> Vec<RegionCounters> {
-    netlink::regions().unwrap_or_else(|error| {
-        eprintln!(
-            "ferrule: the regions' counters are left out, as the kernel refused them: {error}"
-        );
-        Vec::new()
-    })
-}
-
-fn read(fabric: Option<&mut Connection>, wanted: &[String]) -> Result<Vec<Device>> {
-    let (sysfs, regions) = match fabric {
-        // The request also has the fabric bring its sysfs up to date.
-        Some(fabric) => (Sysfs(fabric.sysfs()), ask(fabric, &Request::Regions)?),
-        None => (Sysfs::from_environment(), kernel_regions()),
+fn read(mut fabric: Option<&mut Connection>, wanted: &[String]) -> Result<Vec<Device>> {
+    let sysfs = match &mut fabric {
+        Some(fabric) => ask(fabric, &Request::Refresh).map(|()| Sysfs(fabric.sysfs()))?,
+        None => Sysfs::from_environment(),
     };
+    let mut regions = netlink::regions(fabric.map(|it| it.folder())).unwrap_or_else(|error| {
+        eprintln!("ferrule: the regions' counters are left out, as netlink refused them: {error}");
+        Regions::new()
+    });
     let mut devices = sysfs.devices();
     let names: Vec<_> = devices.iter().map(|device| device.name.as_str()).collect();
     if let Some(name) =
@@ -144,7 +124,7 @@ fn read(fabric: Option<&mut Connection>, wanted: &[String]) -> Result<Vec<Device
     devices.retain(|it| {
         wanted.is_empty() || wanted.iter().any(|name| name.eq_ignore_ascii_case(&it.name))
     });
-    Ok(devices.iter().map(|device| read_device(device, &regions)).collect())
+    Ok(devices.iter().map(|device| read_device(device, &mut regions)).collect())
 }
 
 fn render(args: &StatArgs, reading: &Reading, previous: Option<&Reading>) -> Result<String> {

@@ -25,6 +25,8 @@ pub enum Role {
     Device(Arc<Channel>),
     /// A completion channel or `async_fd`, and whether it has reported the daemon's death.
     Events(Arc<AtomicBool>),
+    /// An RDMA netlink socket, and its port id.
+    Netlink(Arc<AtomicU32>),
 }
 
 #[derive(Clone)]
@@ -152,7 +154,7 @@ pub fn find(fd: c_int) -> Option<Role> {
 pub fn channel_of(fd: c_int) -> Option<Arc<Channel>> {
     match hint(fd)?.role {
         Role::Device(channel) => Some(channel),
-        Role::Events(_) => None,
+        _ => None,
     }
 }
 

@@ -45,7 +45,7 @@ impl Device {
     pub fn find(fd: c_int) -> Option<Self> {
         match descriptors::find(fd)? {
             Role::Device(channel) => Some(Self { fd, channel }),
-            Role::Events(_) => None,
+            _ => None,
         }
     }
 

@@ -30,8 +30,8 @@ pub enum Request {
     Trace(PathBuf),
     /// Answers the latest errors, oldest first, as `Vec<RecentError>`.
     RecentErrors,
-    /// Answers the on-demand regions, as `Vec<RegionCounters>`.
-    Regions,
+    /// Only brings sysfs up to date, as every request does. Answers `()`.
+    Refresh,
 }
 
 /// The rules in force, and what they have dropped.
@@ -112,19 +112,4 @@ pub enum Symptom {
     Errno(i32),
     /// The reason says it all.
     Described,
-}
-
-/// The counters of one region, in the terms of `rdma statistic show mr`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RegionCounters {
-    /// The device that it is registered with.
-    pub device: String,
-    /// The kernel's number for the region; on the simulator, its key.
-    pub mrn: u32,
-    /// The process that registered it, if known.
-    pub pid: Option<u32>,
-    /// Its length in bytes, if known.
-    pub length: Option<u64>,
-    /// Each counter's name and value.
-    pub counters: Vec<(String, u64)>,
 }

@@ -10,6 +10,7 @@ pub mod client;
 pub mod control;
 pub mod folder;
 pub mod mailbox;
+pub mod netlink;
 #[cfg(feature = "control")]
 pub mod settings;
 pub mod waiter;
@@ -29,7 +30,7 @@ use rustix::process::{PTracer, Pid, geteuid, set_ptracer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Changes whenever anything in this crate does. Both sides come from one installation.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// The variable that gives the shim its fabric's folder.
 pub const FOLDER_VARIABLE: &str = "FERRULE_FABRIC_DIR";
@@ -85,6 +86,8 @@ pub mod role {
     pub const VISIT: u32 = 3;
     /// Makes control requests, and keeps the fabric alive while it or its process lasts.
     pub const HOLD: u32 = 4;
+    /// Fetches a [netlink](crate::netlink) socket, and ends.
+    pub const NETLINK: u32 = 5;
 }
 
 /// What the shim is to do besides carrying commands.
@@ -114,7 +117,7 @@ pub struct Hello {
     pub sentinel: u64,
 }
 
-/// The daemon's first message. For a device it brings the mailbox's descriptor.
+/// The daemon's first message. It brings a device's mailbox, or a netlink socket.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable)]
 pub struct Welcome {
@@ -147,7 +150,8 @@ pub fn connect(folder: &Path, hello: &Hello) -> io::Result<(OwnedFd, Welcome, Op
         net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
     let address = SocketAddrUnix::new(folder.join(SOCKET))?;
     retry_on_intr(|| net::connect(&socket, &address))?;
-    if let Some(daemon) = peer(socket.as_fd())?.filter(|_| hello.role != role::VISIT) {
+    let shares_memory = ![role::VISIT, role::NETLINK].contains(&hello.role);
+    if let Some(daemon) = peer(socket.as_fd())?.filter(|_| shares_memory) {
         // Fails only where there is no Yama to satisfy.
         let _ = set_ptracer(PTracer::ProcessID(daemon));
     }

@@ -142,8 +142,17 @@ pub const MEMLOCK: Setting = Setting {
     help: "hold regions to the locked-memory limit (ulimit -l), as the kernel does",
 };
 
+/// Whether RDMA netlink is served.
+pub const NETLINK: Setting = Setting {
+    name: "netlink",
+    values: Values::Switch,
+    default: Some("on"),
+    help: "serve RDMA netlink; off leaves programs to find the devices in sysfs",
+};
+
 /// The keys that every kind of device takes.
-pub const COMMON: &[Setting] = &[NAMES, SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, ODP, MEMLOCK];
+pub const COMMON: &[Setting] =
+    &[NAMES, SEED, COMMANDS, IOCTL_ONLY_CQ, ENGINE, YIELD, ODP, MEMLOCK, NETLINK];
 
 /// A checked description of a fabric.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

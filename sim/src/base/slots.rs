@@ -52,6 +52,11 @@ impl<T> Slots<T> {
         self.entries.drain(..).flatten()
     }
 
+    /// Every entry and its number, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
+        (0..).zip(&self.entries).filter_map(|(number, entry)| Some((number, entry.as_ref()?)))
+    }
+
     pub fn get(&self, number: u32) -> Option<&T> {
         self.entries.get(number as usize)?.as_ref()
     }

@@ -4,7 +4,7 @@
 
 use std::error::Error;
 
-use ferrule_protocol::control::{FaultReport, RecentError, RegionCounters, Request, Symptom};
+use ferrule_protocol::control::{FaultReport, RecentError, Request, Symptom};
 use ferrule_trace::{Event, Record};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -14,8 +14,6 @@ use serde::Serialize;
 use crate::base::fault::{Action, Faults, Rule};
 use crate::base::host::Host;
 use crate::base::ids::NodeId;
-use crate::base::page_table::Paging;
-use crate::base::region::{Key, Region};
 use crate::base::settings::Settings;
 use crate::kernel::driver::Driver;
 
@@ -52,7 +50,7 @@ pub fn handle(fabric: &mut Fabric, request: &[u8]) -> Vec<u8> {
             encode(fabric.faults.update(|state| Ok(state.sink.attach(path)?)))
         }
         Ok(Request::RecentErrors) => encode(Ok(fabric.recent_errors())),
-        Ok(Request::Regions) => encode(Ok(fabric.regions())),
+        Ok(Request::Refresh) => encode(Ok(())),
         Err(error) => encode(Outcome::<()>::Err(
             format!("the fabric belongs to another version of ferrule ({error})").into(),
         )),
@@ -171,26 +169,5 @@ impl Fabric<'_> {
             Some(RecentError { time: record.time, device, symptom, reason })
         };
         self.faults.update(|state| state.sink.recent_errors().filter_map(describe).collect())
-    }
-
-    fn regions(&self) -> Vec<RegionCounters> {
-        let names = self.settings.device_names();
-        let describe = |(key, region): (Key, &Region)| {
-            let Paging { page_faults, page_invalidations, page_prefetch } = region.paging()?;
-            Some(RegionCounters {
-                device: names[usize::from(region.node.0)].clone(),
-                mrn: key.0,
-                pid: Some(region.pid),
-                length: Some(region.len),
-                counters: vec![
-                    ("page_faults".into(), page_faults),
-                    ("page_invalidations".into(), page_invalidations),
-                    ("page_prefetch".into(), page_prefetch),
-                ],
-            })
-        };
-        let mut regions: Vec<_> = self.host.regions.iter().filter_map(describe).collect();
-        regions.sort_by_key(|region| (region.pid, region.mrn));
-        regions
     }
 }

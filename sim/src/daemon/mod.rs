@@ -6,6 +6,7 @@ mod control;
 mod descendants;
 mod mailbox;
 mod maps;
+mod netlink;
 mod pace;
 mod peers;
 mod pinned;

@@ -14,12 +14,13 @@ use super::Daemon;
 use super::closing::Hold;
 use super::control::{self, Fabric};
 use super::mailbox::Mailbox;
+use super::netlink::Netlink;
 use super::process::Client;
 use super::remote::RemoteMemory;
 use super::stream::Stream;
 use crate::base::host::Time;
 use crate::base::ids::{FileId, NodeId};
-use crate::base::settings::{ENGINE, MEMLOCK, YIELD};
+use crate::base::settings::{ENGINE, MEMLOCK, NETLINK, YIELD};
 use crate::kernel::FileKind;
 
 /// Names a peer to epoll. Never reused.
@@ -35,6 +36,7 @@ pub enum Peer {
         stream: Stream,
         holds: bool,
     },
+    Netlink(Netlink),
     /// A `ferrule run` or a descendant, which holds the fabric even if it closes every descriptor.
     Run(#[expect(dead_code, reason = "held open for epoll")] OwnedFd),
 }
@@ -105,6 +107,17 @@ impl Daemon {
             Some(Peer::Device(mut stream)) => {
                 stream.fill().map(|()| stream.discard_input()).map(|()| Peer::Device(stream))
             }
+            Some(Peer::Netlink(mut netlink)) => {
+                netlink.attend(&mut self.core).and_then(|interest| {
+                    epoll::modify(
+                        &self.epoll,
+                        &netlink.socket,
+                        EventData::new_u64(token),
+                        interest,
+                    )?;
+                    Ok(Peer::Netlink(netlink))
+                })
+            }
             Some(Peer::Run(_)) => return self.control(control::drop_orphaned_rules),
             None => return,
         };
@@ -137,10 +150,13 @@ impl Daemon {
     fn meet(&mut self, token: Token, mut stream: Stream) -> io::Result<Peer> {
         stream.fill()?;
         let Some(hello) = stream.take::<Hello>() else { return Ok(Peer::Stranger(stream)) };
-        let welcome = self.admit(token, &stream, &hello).unwrap_or_else(|error| Welcome {
-            errno: error.raw_os_error().unwrap_or(libc::EIO),
-            ..Default::default()
-        });
+        let welcome = match self.admit(token, &stream, &hello) {
+            Ok(_) if hello.role == role::NETLINK => return self.give_netlink(token, &stream),
+            Ok(welcome) => welcome,
+            Err(error) => {
+                Welcome { errno: error.raw_os_error().unwrap_or(libc::EIO), ..Default::default() }
+            }
+        };
         let mailbox = self
             .channels
             .last()
@@ -157,6 +173,15 @@ impl Daemon {
         Ok(Peer::Control { stream, holds: hello.role == role::HOLD })
     }
 
+    /// The socket takes the place of the connection that has asked for it.
+    fn give_netlink(&mut self, token: Token, stream: &Stream) -> io::Result<Peer> {
+        let (netlink, theirs) = Netlink::pair()?;
+        let welcome = Welcome::default();
+        ferrule_protocol::send(stream.socket.as_fd(), welcome.as_bytes(), Some(theirs.as_fd()))?;
+        epoll::add(&self.epoll, &netlink.socket, EventData::new_u64(token), EventFlags::IN)?;
+        Ok(Peer::Netlink(netlink))
+    }
+
     fn admit(&mut self, token: Token, stream: &Stream, hello: &Hello) -> io::Result<Welcome> {
         // A process that is outside the daemon's pid namespace is beyond its reach.
         let caller = ferrule_protocol::peer(stream.socket.as_fd())?.ok_or(Errno::PERM);
@@ -165,6 +190,8 @@ impl Daemon {
         }
         match hello.role {
             role::VISIT => {}
+            role::NETLINK if self.settings.is_on(&NETLINK) => {}
+            role::NETLINK => return Err(Errno::PROTONOSUPPORT.into()),
             role::HOLD => {
                 RemoteMemory::new(caller?.as_raw_pid() as u32, hello.sentinel).probe()?;
                 // Where there are no pidfds, the inherited connection alone holds the fabric.

@@ -7,7 +7,9 @@ mod cm;
 pub mod completion_queue;
 pub mod driver;
 pub mod mmap;
+mod netlink;
 mod request;
+mod resource;
 pub mod ring;
 pub mod roce;
 pub mod sysfs;
@@ -55,6 +57,7 @@ impl Core {
         let devices = (0..).map(NodeId).zip(settings.device_names()).map(|(node, name)| Device {
             identity: driver.identity(node),
             hooks: faults.device(&name),
+            name,
         });
         let devices: Vec<_> = devices.collect();
         Self {
@@ -85,7 +88,7 @@ impl Core {
             FileKind::Cm => {
                 let is_offered = self.devices[0].identity.has_connection_manager();
                 require!(is_offered, ENXIO, "these devices have no connection manager");
-                self.cm.open(self.last_file);
+                self.cm.open(self.last_file, process.pid());
             }
         }
         self.files.insert(self.last_file, kind);
@@ -118,6 +121,15 @@ impl Core {
             None => {}
         }
         self.deliver_events();
+    }
+
+    /// The datagrams that answer one from the netlink socket with this port id.
+    pub fn answer_netlink(&mut self, port: u32, datagram: &[u8]) -> Vec<Vec<u8>> {
+        let Self { driver, host, settings, devices, uverbs, cm, .. } = self;
+        let devices = Devices { driver: &mut **driver, host, settings, list: devices };
+        let (uverbs, cm) = (&*uverbs, &*cm);
+        let resources = |node| uverbs.resources(node).chain(cm.resources(node)).collect();
+        netlink::answer(devices, &resources, port, datagram)
     }
 
     /// Sends the events that the model has raised to those who wait for them.

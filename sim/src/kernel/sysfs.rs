@@ -204,7 +204,7 @@ fn fixed_files(name: &str, identity: &Identity, attr: &QueryDeviceResp) -> Files
         ("node_guid", grouped(&attr.node_guid.to_ne_bytes())),
         ("sys_image_guid", grouped(&attr.sys_image_guid.to_ne_bytes())),
         ("node_desc", format!("ferrule {name}")),
-        ("fw_ver", String::new()),
+        ("fw_ver", identity.firmware.into()),
     ];
     let pkeys = identity.pkeys.iter().enumerate();
     let pkeys =

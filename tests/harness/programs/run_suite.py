@@ -77,11 +77,8 @@ def main() -> None:
     sys.path[:0] = [folder, str(package)]
     sys.argv[1:] = ["--dev", device]
     importlib.import_module("args_parser").parser.parse_args()
-    # Newer suites look for a network interface over RDMA netlink, which the simulator does not
-    # serve. None of these devices has one.
     base = importlib.import_module("tests.base")
-    base.RDMATestCase.get_net_name = staticmethod(lambda *_: None)
-    # The connection manager's tests would take their address from that interface.
+    # The connection manager's tests would take their address from the device's network interface.
     if address := os.environ.get("SUITE_ADDRESS"):
         base.RDMACMBaseTest.ip_addr = property(lambda _: address, lambda *_: None)
 

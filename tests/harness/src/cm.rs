@@ -1,11 +1,12 @@
-//! What tests the connection manager, on the simulator and on the kernel alike.
+//! What tests the connection manager and netlink, on the simulator and on the kernel alike.
 
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use crate::rdmavt::Transcript;
-use crate::{CProgram, Output, paths};
+use crate::{CProgram, Output, Run, Sim, paths};
 
 /// The IPv4 address that the scenarios' host has.
 pub const ADDRESS: &str = "192.0.2.1";
@@ -19,22 +20,45 @@ pub fn addresses(interface: &str) -> String {
     )
 }
 
-/// Builds the scenarios that print what they see.
-pub fn program() -> PathBuf {
-    CProgram::folder("tests/suite/cm/c").flag("-lrdmacm").build()
-}
+/// A folder whose scenarios, in `c/`, print what they see. `transcript.txt` is what they print on
+/// the kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Recorded(&'static str);
 
-/// What they print on the kernel.
-pub fn transcript() -> PathBuf {
-    paths::repository().join("tests/suite/cm/transcript.txt")
-}
+/// Those of the connection manager.
+pub const CM_SCENARIOS: Recorded = Recorded("tests/suite/cm");
+/// Those of RDMA netlink, which are for a user without `CAP_NET_ADMIN`.
+pub const NETLINK_SCENARIOS: Recorded = Recorded("tests/suite/host");
 
-/// Asserts that they have printed that.
-#[track_caller]
-pub fn assert_transcript(output: &Output) {
-    let expected = Transcript::parse(&fs::read_to_string(transcript()).expect("read a transcript"));
-    let report = Transcript::parse(&output.stdout).differences(&expected);
-    assert!(report.is_empty() && output.status.success(), "{report}{}", output.stderr);
+impl Recorded {
+    /// Builds the scenarios.
+    pub fn program(self) -> PathBuf {
+        CProgram::folder(format!("{}/c", self.0)).flag("-lrdmacm").build()
+    }
+
+    /// The transcript's file.
+    pub fn transcript(self) -> PathBuf {
+        paths::repository().join(self.0).join("transcript.txt")
+    }
+
+    /// Asserts that they have printed the transcript.
+    #[track_caller]
+    pub fn assert_printed(self, output: &Output) {
+        let expected = fs::read_to_string(self.transcript()).expect("read a transcript");
+        let report = Transcript::parse(&output.stdout).differences(&Transcript::parse(&expected));
+        assert!(report.is_empty() && output.status.success(), "{report}{}", output.stderr);
+    }
+
+    /// Runs them on the simulator, in a network that has nothing but the loopback interface.
+    #[track_caller]
+    pub fn check(self, sim: &Sim) {
+        let mut run = sim.command(self.program());
+        let script = format!(r#"{} && exec "$@""#, addresses("lo"));
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--map-current-user", "--keep-caps", "--net", "sh", "-c", &script, "sh"]);
+        unshare.arg(run.get_program()).args(run.arg("--transcript").get_args());
+        self.assert_printed(&unshare.env_remove("LD_LIBRARY_PATH").finishes());
+    }
 }
 
 /// A server and its client. In their command lines, `@` stands for the server's address.

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use ferrule_abi::uverbs::{self, Cmd, DriverId};
 use ferrule_abi::verbs::*;
-use ferrule_abi::{rdma_cm, rxe};
+use ferrule_abi::{netlink, rdma_cm, rxe};
 
 /// Newer than the headers of the oldest supported distribution. The comparisons with the C
 /// provider 65 use each of them.
@@ -25,7 +25,8 @@ fn complaints(claims: impl Iterator<Item = (String, u64)>) -> String {
         "#include <stddef.h>\n#include <infiniband/verbs.h>\n\
          #include <rdma/ib_user_ioctl_cmds.h>\n#include <rdma/rdma_user_ioctl_cmds.h>\n\
          #include <netinet/in.h>\n#include <infiniband/ib.h>\n#include <infiniband/sa.h>\n\
-         #include <rdma/rdma_user_cm.h>\n#include <rdma/rdma_user_rxe.h>\n",
+         #include <rdma/rdma_user_cm.h>\n#include <rdma/rdma_user_rxe.h>\n\
+         #include <linux/netlink.h>\n#include <rdma/rdma_netlink.h>\n",
     );
     for (claim, value) in claims.filter(|(claim, _)| !NEWER.iter().any(|new| claim.contains(new))) {
         source += &format!("_Static_assert({claim} == {value}ull, \"{claim}\");\n");
@@ -47,8 +48,9 @@ fn a_wrong_claim_is_noticed() {
 
 #[test]
 fn command_structs_are_the_kernels() {
-    let layouts = uverbs::LAYOUTS.iter().copied().flatten().chain(rdma_cm::C_LAYOUTS).chain(rxe::C_LAYOUTS);
-    let claims = layouts.flat_map(|layout| {
+    let layouts =
+        uverbs::LAYOUTS.iter().copied().flatten().chain(rdma_cm::C_LAYOUTS).chain(rxe::C_LAYOUTS);
+    let claims = layouts.chain(netlink::C_LAYOUTS).flat_map(|layout| {
         let offsets = layout.fields.iter().map(|(field, offset)| {
             (
                 format!("offsetof(struct {}, {})", layout.name, field.trim_start_matches("r#")),
@@ -84,6 +86,8 @@ fn constants_have_cs_values() {
     enums!(Advice = "IBV_ADVISE_MR_ADVICE_", DriverId = "RDMA_DRIVER_");
     enums!(rdma_cm::Cmd = "RDMA_USER_CM_CMD_", rdma_cm::PortSpace = "RDMA_PS_");
     enums!(rdma_cm::QueryOption = "RDMA_USER_CM_QUERY_", rdma_cm::JoinFlag = "RDMA_MC_JOIN_FLAG_");
+    enums!(netlink::Cmd = "RDMA_NLDEV_CMD_");
+    flags!(netlink::Flags = "NLM_F_");
     enums!(uverbs::ioctl::Object = "UVERBS_OBJECT_", MwType = "IBV_MW_");
     flags!(SendFlags = "IBV_SEND_", WcFlags = "IBV_WC_", WcFields = "IBV_WC_EX_WITH_");
     flags!(CqInitMask = "IBV_CQ_INIT_ATTR_MASK_", CqFlags = "IBV_CREATE_CQ_ATTR_");
@@ -95,6 +99,10 @@ fn constants_have_cs_values() {
             None => format!("IB_USER_VERBS_CMD_{name}"),
         };
         claim(name, cmd.0.into());
+    }
+    for (attr, name) in netlink::Attr::NAMED {
+        let name = format!("RDMA_NLDEV_ATTR_{name}").replace("ATTR_SYS_", "SYS_ATTR_");
+        claim(name.replace("SYS_ATTR_IMAGE", "ATTR_SYS_IMAGE"), attr.0.into());
     }
     claim("RDMA_VERBS_IOCTL".into(), uverbs::ioctl::REQUEST.into());
     assert_eq!(complaints(claims.into_iter()), "");

@@ -9,18 +9,9 @@ use ferrule_protocol::DeviceNumber;
 use rustix::io::Errno;
 
 use super::{fail, finish};
+use crate::cm;
 use crate::descriptors::{self, Role};
 use crate::device::Device;
-use crate::{cm, paths};
-
-// With netlink, libibverbs would list the kernel's devices and never look in sysfs.
-hooks!(socket: fn(domain: c_int, kind: c_int, protocol: c_int) -> c_int = |next| {
-    if domain == libc::AF_NETLINK && protocol == libc::NETLINK_RDMA && paths::folder().is_some() {
-        fail(Errno::PROTONOSUPPORT)
-    } else {
-        next(domain, kind, protocol)
-    }
-});
 
 hooks!(write: fn(fd: c_int, bytes: *const c_void, len: usize) -> isize = |next| {
     match Device::find(fd) {

@@ -5,6 +5,7 @@
 mod descriptor;
 mod detour;
 mod mapping;
+mod netlink;
 mod path;
 mod reports;
 mod status;

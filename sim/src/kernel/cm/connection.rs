@@ -53,6 +53,7 @@ impl Manager {
         let id = &mut self.ids[handle];
         id.terms.responder_resources = param.responder_resources;
         id.terms.retry_count = request.retry_count;
+        id.qpn = Some(param.qp_num.into());
         self.ask(handle, State::RequestSent, Message::Request(request, ece));
         Ok(())
     }
@@ -60,6 +61,7 @@ impl Manager {
     /// Answers a request with `param`, or a reply with none. A failure rejects the connection.
     pub fn accept(&mut self, handle: Handle, param: Option<&ConnParam>, ece: Ece) -> Result<()> {
         self.ids[handle].device()?;
+        param.inspect(|param| self.ids[handle].qpn = Some(param.qp_num.into()));
         let accepted = match param {
             _ if self.ids[handle].is_datagram() => {
                 self.name_datagram_qp(handle, &param.copied().unwrap_or_default())

@@ -2,14 +2,16 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use ferrule_abi::netlink::CmState;
 use ferrule_abi::rdma_cm::{ConnParam, Ece, PortSpace, RejectReason, UDP_QKEY};
 use ferrule_abi::verbs::QpType;
 
 use super::address::{Address, ServiceId};
 use super::subnet::Path;
 use crate::base::host::Time;
-use crate::base::ids::{FileId, NodeId};
+use crate::base::ids::{FileId, NodeId, Qpn};
 use crate::base::refusal::Result;
+use crate::kernel::resource::CmId;
 use crate::{refusal, require};
 
 /// An id's number, which is unique in the fabric while the id lives.
@@ -102,6 +104,8 @@ pub struct Id {
     pub backlog: usize,
 
     pub qkey: Option<u32>,
+    /// Its own QP, once it has connected or accepted.
+    pub qpn: Option<Qpn>,
     pub receive_psn: u32,
     pub terms: Terms,
     /// The other end's device and QP number, until the connection is over.
@@ -139,6 +143,29 @@ impl Id {
     pub fn has_one_family(&self) -> bool {
         let is_ipv4 = self.local.is_some_and(|it| it.family() == Address::ANY.family());
         self.keeps_to_family.unwrap_or(is_ipv4)
+    }
+
+    /// How netlink shows it on a device, if it is there. A wildcard listener is on each.
+    pub fn as_resource_of(&self, node: NodeId) -> Option<CmId> {
+        let state = match self.state {
+            State::Idle => CmState::IDLE,
+            State::Bound => CmState::ADDR_BOUND,
+            State::ResolvingAddress => CmState::ADDR_QUERY,
+            State::AddressResolved => CmState::ADDR_RESOLVED,
+            State::ResolvingRoute => CmState::ROUTE_QUERY,
+            State::RouteResolved => CmState::ROUTE_RESOLVED,
+            State::Listening => CmState::LISTEN,
+            state if state <= State::DisconnectSent || self.is_datagram() => CmState::CONNECT,
+            _ => CmState::DISCONNECT,
+        };
+        self.node.map_or(state == CmState::LISTEN, |own| own == node).then(|| CmId {
+            has_port: self.node.is_some(),
+            qp: self.qpn.map(|qpn| (qpn, self.qp_type)),
+            space: self.space,
+            state,
+            source: self.local.map(Address::bytes),
+            destination: self.node.and(self.remote).map(Address::bytes),
+        })
     }
 
     pub fn default_qkey(&self) -> u32 {

@@ -48,6 +48,7 @@ impl Event {
 /// An open `rdma_cm`.
 #[derive(Default)]
 pub struct Channel {
+    pub pid: u32,
     pub ids: BTreeSet<Handle>,
     pub events: BTreeMap<u64, Event>,
 }

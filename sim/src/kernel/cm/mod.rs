@@ -22,6 +22,7 @@ use self::manager::{Channel, Manager};
 use self::subnet::{Port, Subnet};
 use super::driver::{Device, Driver};
 use super::request::{Outcome, Process, Request};
+use super::resource::{Details, Resource};
 use crate::base::host::Time;
 use crate::base::ids::{FileId, NodeId};
 use crate::base::refusal::Result;
@@ -45,8 +46,8 @@ impl Cm {
         Self(Manager::new(Subnet((0..).map(NodeId).zip(devices).map(port).collect())))
     }
 
-    pub fn open(&mut self, file: FileId) {
-        self.0.channels.insert(file, Channel::default());
+    pub fn open(&mut self, file: FileId, pid: u32) {
+        self.0.channels.insert(file, Channel { pid, ..Channel::default() });
     }
 
     pub fn execute(
@@ -93,6 +94,13 @@ impl Cm {
         self.0.channels.get(&file).is_some_and(|channel| !channel.events.is_empty())
     }
 
+    pub fn resources<'a>(&self, node: NodeId) -> impl Iterator<Item = Resource<'a>> {
+        self.0.ids.iter().filter_map(move |(number, id)| {
+            let details = Details::CmId(id.as_resource_of(node)?);
+            Some(Resource { number, pid: self.0.channels[&id.file].pid, details })
+        })
+    }
+
     /// A file that has had an event since it was last returned.
     pub fn next_woken(&mut self) -> Option<FileId> {
         self.0.woken.pop_first()
@@ -101,9 +109,8 @@ impl Cm {
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         let Manager { ids, services, groups, timers, channels, remote_qps, .. } = &self.0;
-        let has_ids =
-            (0..1 << 10).any(|it| ids.get(it).is_some() || groups.memberships.get(it).is_some());
-        !has_ids
+        ids.iter().next().is_none()
+            && groups.memberships.iter().next().is_none()
             && services.is_empty()
             && groups.is_empty()
             && timers.is_empty()

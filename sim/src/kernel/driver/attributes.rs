@@ -34,6 +34,10 @@ pub struct Identity {
     pub netdev: Option<Netdev>,
     /// `ibv_node_type`: 1 for a channel adapter, 7 for unspecified.
     pub node_type: u8,
+    /// What netlink calls the port's protocol, if it has a name.
+    pub protocol: &'static str,
+    /// The firmware's version, if the driver describes it.
+    pub firmware: &'static str,
     /// The driver's own ABI version.
     pub abi_version: u32,
     /// The `rdma_driver_id` that ioctls must carry.

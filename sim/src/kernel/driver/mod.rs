@@ -34,6 +34,7 @@ pub const PORT: u8 = 1;
 
 /// What the core keeps of one device.
 pub(super) struct Device {
+    pub name: String,
     pub identity: Identity,
     pub hooks: Hooks,
 }

@@ -20,6 +20,8 @@ use crate::require;
 /// An open uverbs node.
 pub(super) struct File {
     pub caller: Caller,
+    /// The process that opened it, which after a fork need not be the caller.
+    pub opener: u32,
     pub has_context: bool,
     pub handles: Handles,
     pub events: EventFiles,
@@ -28,6 +30,7 @@ pub(super) struct File {
 impl File {
     pub fn new(caller: Caller) -> Self {
         Self {
+            opener: caller.pid,
             caller,
             has_context: false,
             handles: Handles::default(),
@@ -155,14 +158,14 @@ impl Command<'_> {
 
     fn release(&mut self, object: Object) -> DestroyCqResp {
         let subject = match object {
-            Object::Cq(cq) => Some(Subject::Cq(cq)),
+            Object::Cq(cq, _) => Some(Subject::Cq(cq)),
             Object::Srq(srq) => Some(Subject::Srq(srq)),
             Object::Qp(ref qp) => Some(Subject::Qp(qp.number)),
             _ => None,
         };
         self.drive(|driver, call| match object {
             Object::Pd(pd) => driver.dealloc_pd(call, pd),
-            Object::Cq(cq) => driver.destroy_cq(call, cq),
+            Object::Cq(cq, _) => driver.destroy_cq(call, cq),
             Object::Srq(srq) => driver.destroy_srq(call, srq),
             Object::Ah(pd, ah) => driver.destroy_ah(call, pd, ah),
             Object::Mw(key) => driver.dealloc_mw(call, key),

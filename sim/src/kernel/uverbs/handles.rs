@@ -30,7 +30,8 @@ pub(super) enum Object {
     Mw(Key),
     Mr(Key),
     Srq(Srqn),
-    Cq(Cqn),
+    /// With the `cqe` granted.
+    Cq(Cqn, u32),
     Pd(Pdn),
 }
 
@@ -44,16 +45,16 @@ impl Object {
             Self::Mw(_) => (2, Kind::MW),
             Self::Mr(_) => (3, Kind::MR),
             Self::Srq(_) => (4, Kind::SRQ),
-            Self::Cq(_) => (5, Kind::CQ),
+            Self::Cq(..) => (5, Kind::CQ),
             Self::Pd(_) => (6, Kind::PD),
         }
     }
 }
 
-struct Entry {
-    object: Object,
-    uses: Vec<Handle>,
-    users: u32,
+pub(super) struct Entry {
+    pub object: Object,
+    pub uses: Vec<Handle>,
+    pub users: u32,
 }
 
 pub(super) struct Handles(Slots<Entry>);
@@ -105,6 +106,17 @@ impl Handles {
         objects
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter().map(|(_, entry)| entry)
+    }
+
+    /// Notes the new size of a CQ that exists.
+    pub fn resize_cq(&mut self, handle: Handle, granted: u32) {
+        if let Object::Cq(_, cqe) = &mut self.0[handle].object {
+            *cqe = granted;
+        }
+    }
+
     pub fn get(&self, wanted: Kind, handle: Handle) -> Result<&Object> {
         let unknown = || refusal!(ENOENT, "handle {handle} names no object of this context");
         let object = &self.0.get(handle).ok_or_else(unknown)?.object;
@@ -115,7 +127,7 @@ impl Handles {
 
     lookups! {
         pd: PD, Object::Pd(pd) => pd: Pdn;
-        cq: CQ, Object::Cq(cq) => cq: Cqn;
+        cq: CQ, Object::Cq(cq, _) => cq: Cqn;
         srq: SRQ, Object::Srq(srq) => srq: Srqn;
         ah: AH, Object::Ah(_, ah) => ah: Ahn;
         mr: MR, Object::Mr(key) => key: Key;

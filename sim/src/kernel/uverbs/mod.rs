@@ -16,6 +16,7 @@ mod qp;
 mod queues;
 mod region_methods;
 mod regions;
+mod resources;
 mod write;
 mod write_commands;
 
@@ -25,6 +26,7 @@ use self::command::{Command, File, Listeners};
 use super::driver::{Caller, Devices};
 use super::mmap::Mappings;
 use super::request::{Outcome, Process, Request};
+use super::resource::Resource;
 use crate::base::fault;
 use crate::base::host::{Event, Subject};
 use crate::base::ids::{FileId, NodeId};
@@ -123,6 +125,10 @@ impl Uverbs {
                 self.listeners.entry((node, subject)).and_modify(|it| it.raise(kind));
             }
         }
+    }
+
+    pub fn resources(&self, node: NodeId) -> impl Iterator<Item = Resource<'_>> {
+        self.files.values().filter(move |file| file.caller.node == node).flat_map(File::resources)
     }
 
     pub fn tend_event_files(&mut self) {

@@ -23,7 +23,7 @@ impl Command<'_> {
         );
         let what = (fault::Call::Cq, Subject::Cq as _);
         let (cq, cqe) = self.create(what, audience, |driver, call| driver.create_cq(call, init))?;
-        Ok(CreateCqResp { cq_handle: self.file.handles.insert(Object::Cq(cq), &[]), cqe })
+        Ok(CreateCqResp { cq_handle: self.file.handles.insert(Object::Cq(cq, cqe), &[]), cqe })
     }
 
     pub fn cq_doorbell_rung(&mut self, cq_handle: Handle) -> Result<()> {

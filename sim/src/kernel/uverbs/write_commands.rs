@@ -154,6 +154,7 @@ impl Command<'_> {
                 let body: wire::ResizeCq = frame.read()?;
                 let cq = self.file.handles.cq(body.cq_handle)?;
                 let cqe = self.drive(|driver, call| driver.resize_cq(call, cq, body.cqe))?;
+                self.file.handles.resize_cq(body.cq_handle, cqe);
                 self.reply(frame, wire::ResizeCqResp { cqe, reserved: 0 })
             }
             Cmd::REQ_NOTIFY_CQ => {

@@ -4,6 +4,7 @@
 
 mod connections;
 mod corpus;
+mod netlink;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -70,6 +71,24 @@ struct Fuzzer {
 }
 
 impl Fuzzer {
+    /// One with an open device, on which the seed decides how much has been made.
+    fn with_objects(kind: &str, seed: u64) -> Self {
+        let (settings, faults) =
+            (super::settings(kind, None, &["odp=on"]).unwrap(), Faults::new(seed));
+        let mut core = Core::new(super::build(&settings, &faults).unwrap(), &settings, &faults);
+        let process = FakeProcess(Rc::new(SharedMemory::new(MEMORY_LEN).unwrap()));
+        let context = core.open(FileKind::Uverbs(NodeId(0)), &process).unwrap();
+        let mut fuzzer = Self { core, context, process, random: seed, rarity: 0 };
+        for template in &templates(kind)[..SETTING_UP.min(seed as usize % 32)] {
+            assert!(
+                fuzzer.write(template) || template.0 == Cmd::CREATE_SRQ,
+                "{} failed",
+                template.0
+            );
+        }
+        fuzzer
+    }
+
     fn below(&mut self, limit: u64) -> u64 {
         self.random =
             self.random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
@@ -170,15 +189,8 @@ impl Fuzzer {
 
 /// Runs one session, and notes the kinds of command that succeeded.
 fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
-    let (settings, faults) = (super::settings(kind, None, &["odp=on"]).unwrap(), Faults::new(seed));
-    let mut core = Core::new(super::build(&settings, &faults).unwrap(), &settings, &faults);
-    let process = FakeProcess(Rc::new(SharedMemory::new(MEMORY_LEN).unwrap()));
-    let context = core.open(FileKind::Uverbs(NodeId(0)), &process).unwrap();
-    let mut fuzzer = Fuzzer { core, context, process, random: seed, rarity: 0 };
+    let mut fuzzer = Fuzzer::with_objects(kind, seed);
     let (templates, methods) = (templates(kind), methods(kind == "efa"));
-    for template in &templates[..SETTING_UP.min(seed as usize % 32)] {
-        assert!(fuzzer.write(template) || template.0 == Cmd::CREATE_SRQ, "{} failed", template.0);
-    }
     fuzzer.rarity = 4 << fuzzer.below(4);
     for _ in 0..100 {
         let template = &templates[fuzzer.below(templates.len() as u64) as usize];
@@ -199,7 +211,7 @@ fn session(kind: &str, seed: u64, succeeded: &mut BTreeSet<String>) {
             _ => fuzzer.write(template).then(|| template.0.to_string()),
         });
     }
-    let Fuzzer { mut core, process, .. } = fuzzer;
+    let Fuzzer { mut core, context, process, .. } = fuzzer;
     core.close(context, &process);
     assert!(
         core.host.regions.iter().next().is_none() && !core.has_listeners(),

@@ -63,6 +63,7 @@ pub fn identity(driver: Driver, node: NodeId) -> Identity {
     Identity {
         pci: Some(PciFunction { vendor, device, class: 0x02_0800, driver: module }),
         node_type: CHANNEL_ADAPTER,
+        protocol: if is_hfi1 { "opa" } else { "ib" },
         abi_version: ABI_VERSION,
         driver_id: driver.id(),
         num_comp_vectors: 1,
@@ -70,7 +71,7 @@ pub fn identity(driver: Driver, node: NodeId) -> Identity {
         pkeys: PKEYS.to_vec(),
         has_diag_counters: !is_hfi1,
         // Only hfi1's driver describes its firmware.
-        files: Vec::from_iter(is_hfi1.then(|| ("fw_ver", "1.27.0".into()))),
+        firmware: if is_hfi1 { "1.27.0" } else { "" },
         ..Identity::default()
     }
 }

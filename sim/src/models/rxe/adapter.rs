@@ -59,6 +59,7 @@ pub fn identity(node: NodeId) -> Identity {
     Identity {
         netdev: Some(Netdev { name: name.into(), index }),
         node_type: CHANNEL_ADAPTER,
+        protocol: "roce",
         abi_version: ABI_VERSION,
         driver_id: DriverId::RXE,
         num_comp_vectors: std::thread::available_parallelism().map_or(1, NonZero::get) as u32,

@@ -17,8 +17,8 @@ const NODE_TYPE_UNSPECIFIED: u8 = 7;
 const PORT_ACTIVE: u8 = 4;
 const PHYSICAL_LINK_UP: u8 = 5;
 const DEFAULT_PKEY: u16 = 0xffff;
-/// The last device id in the table of libefa 39. On a real kernel it binds later ones by the
-/// driver's id, which comes over netlink; here discovery has only the modalias to go by.
+/// The last device id in the table of libefa 39. It binds later ones by the driver's id, which comes
+/// over netlink; with `netlink=off` it has only the modalias to go by.
 const NEWEST_MODALIAS: u16 = 0xefa1;
 
 pub(super) fn identity(adapter: &Adapter) -> Identity {

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::thread::{available_parallelism, scope, sleep};
 use std::time::{Duration, Instant};
 
+use ferrule_harness::cm::Programs;
 use ferrule_harness::rig::Subject;
 use ferrule_harness::{Device, Pair, Port, Run, Running, Sim};
 
@@ -88,6 +89,8 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
         add(format!("{kind}: percent of a core for 1,000 idle QPs"), load * 100.0, AtMost(2.0));
     }
     add("hfi1: processes of 32 that finish a pingpong at once".into(), crowd(), AtLeast(32.0));
+    let ratio = median_of(RUNS, || connecting(1000) / connecting(100));
+    add("hfi1: time of 1,000 connections over that of 100".into(), ratio, AtMost(15.0));
     add("efa: time of `ferrule run -- true` over ibv_devices".into(), start_up(), AtMost(20.0));
     verdicts.extend(tcp_figures);
     verdicts
@@ -224,4 +227,14 @@ fn start_up() -> f64 {
     Sim::new(Device::Efa).command("true").succeeds();
     let ferrule = median_of(15, || seconds(Sim::new(Device::Efa).command("true")));
     ferrule / median_of(15, || seconds(Command::new("ibv_devices")))
+}
+
+/// The milliseconds in which cmtime makes and ends this many connections.
+fn connecting(count: u32) -> f64 {
+    let client = format!("cmtime -s @ -c {count}").leak();
+    let cmtime = Programs { server: "cmtime -b @", client, says: "\ndestroy " };
+    let mut shell = Sim::new(Device::Hfi1).command("sh");
+    let output = shell.args(cmtime.arguments("127.0.0.1", |it| it)).succeeds().says(cmtime.says);
+    let steps = output.stdout.lines().filter_map(|line| line.split_once(':'));
+    steps.map(|(_, figures)| figure(figures, |_| true, 0)).sum()
 }

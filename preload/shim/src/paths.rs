@@ -15,6 +15,8 @@ const NODES: &str = "/dev/infiniband";
 /// The fabric's take the place of the host's.
 const REPLACED: [&str; 4] =
     ["/sys/class/infiniband", "/sys/class/infiniband_verbs", "/sys/class/misc/rdma_cm", NODES];
+/// The fabric's lists the host's functions too.
+const PCI_FUNCTIONS: &str = "/sys/bus/pci/devices";
 /// The starts of paths that links lead to from there. The fabric adds what the host lacks.
 const EXTENDED: [&[u8]; 3] =
     [b"/sys/devices/pci", b"/sys/devices/virtual/infiniband", b"/sys/bus/pci"];
@@ -48,7 +50,8 @@ pub unsafe fn redirect(path: *const c_char) -> Option<Redirected> {
     // SAFETY: the caller vouches for a path that is not null.
     let bytes = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_bytes();
     let given = Path::new(OsStr::from_bytes(bytes));
-    let is_replaced = REPLACED.iter().any(|tree| given.starts_with(tree));
+    let is_replaced =
+        REPLACED.iter().any(|tree| given.starts_with(tree)) || given == Path::new(PCI_FUNCTIONS);
     if !is_replaced && !EXTENDED.iter().any(|start| bytes.starts_with(start)) {
         return None;
     }

@@ -1,9 +1,10 @@
-//! What the tests of libfabric, UCX and Open MPI share: the programs, and a network of their own.
+//! What the tests of libfabric, UCX and MPI share: the programs, and a network of their own.
 
 mod efa_rc;
 mod gloo;
 mod libfabric;
 mod mpi;
+mod mpich;
 mod ucx;
 
 use std::env;

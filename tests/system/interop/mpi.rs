@@ -1,9 +1,11 @@
 //! Four ranks of Open MPI, with every way between them but the simulated device taken away.
 
+use std::path::{Path, PathBuf};
+
 use super::{EFA_ONLY, on_loopback_only, stack};
 use ferrule_harness::{CProgram, Device, Provider, Run, Sim, tests};
 
-const RANKS: usize = 4;
+pub const RANKS: usize = 4;
 
 /// Leaves no byte-transfer layer, one-sided layer or collective that could use shared memory or TCP.
 const NO_FALLBACK: &str = "--mca btl self --mca osc ^sm --mca coll basic,tuned,libnbc,self";
@@ -11,14 +13,19 @@ const NO_FALLBACK: &str = "--mca btl self --mca osc ^sm --mca coll basic,tuned,l
 /// Lets Open MPI use UCX on any device, and not only on the vendor's that it knows.
 const OVER_UCX: &str = "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any";
 
-fn collectives(device: Device, options: &str, variables: &[(&str, &str)]) {
-    let stack = stack();
-    let program = CProgram::new("tests/system/interop/c/collectives.c")
+/// Builds the program for the MPI in this prefix.
+pub fn program(stack: &Path) -> PathBuf {
+    CProgram::new("tests/system/interop/c/collectives.c")
         .flag(format!("-isystem{}/include", stack.display()))
         .flag(format!("-L{}/lib", stack.display()))
         .flag(format!("-Wl,-rpath,{}/lib", stack.display()))
         .flag("-lmpi")
-        .build();
+        .build()
+}
+
+fn collectives(device: Device, options: &str, variables: &[(&str, &str)]) {
+    let stack = stack();
+    let program = program(&stack);
     on_loopback_only(|| {
         for provider in Provider::BOTH {
             let sim = Sim::new(device).provider(provider).witnessed();

@@ -1,10 +1,12 @@
 /*
  * An MPI program that checks every word it receives: point-to-point around a ring, from one word
- * to 4 MiB, and all-reduce over the same sizes.
+ * to 4 MiB, and all-reduce over the same sizes. Given an argument, it also forks halfway.
  */
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define MAX_WORDS (4 * 1024 * 1024 / sizeof(uint32_t))
 
@@ -46,6 +48,15 @@ static void reduce(int count)
     }
 }
 
+static void fork_child(void)
+{
+    const pid_t child = fork();
+    if (!child)
+        _exit(0);
+    if (child < 0 || waitpid(child, NULL, 0) != child)
+        MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
@@ -55,6 +66,8 @@ int main(int argc, char **argv)
         for (int index = 0; index < count; index++)
             sent[index] = word(rank, count, index);
         pass_around(count);
+        if (argc > 1 && count == 1 << 16)
+            fork_child();
         reduce(count);
     }
     MPI_Finalize();

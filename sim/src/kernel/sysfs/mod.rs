@@ -1,5 +1,7 @@
 //! The fabric's stand-ins for `/sys` and `/dev/infiniband`, laid out as the kernel lays them out.
 
+mod pci;
+
 use std::collections::HashMap;
 use std::fs;
 use std::io;
@@ -11,15 +13,13 @@ use ferrule_abi::uverbs::{ABI_VERSION, QueryDeviceResp, QueryPortResp};
 use ferrule_abi::verbs::PortState;
 use ferrule_protocol::{DeviceNumber, SYSFS};
 
-use super::driver::{Counters, Driver, Identity, PciFunction};
+use super::driver::{Counters, Driver, Identity};
 use crate::base::host::Time;
 use crate::base::ids::NodeId;
 use crate::base::settings::Settings;
 
 /// How often to call [`Sysfs::refresh`].
 pub const REFRESH_INTERVAL: Duration = Duration::from_millis(50);
-/// The bus of the first device, chosen to be unlike a real machine's.
-const FIRST_BUS: u16 = 0xb0;
 
 /// Files by path from a device's folder. Their text lacks its final newline.
 type Files = HashMap<String, String>;
@@ -49,8 +49,8 @@ fn put(path: &Path, text: &str) -> io::Result<()> {
     in_folder(path, |path| fs::write(path, format!("{text}\n")))
 }
 
-fn link(path: &Path, target: &str) -> io::Result<()> {
-    in_folder(path, |path| symlink(target, path))
+fn link(path: &Path, target: impl AsRef<Path>) -> io::Result<()> {
+    in_folder(path, |path| symlink(&target, path))
 }
 
 /// Bytes in groups of two, as GUIDs and GIDs are shown.
@@ -78,21 +78,22 @@ impl Sysfs {
             put(&misc.join("dev"), &number)?;
             put(&fabric.join("dev/infiniband/rdma_cm"), &number)?;
         }
+        pci::list_the_hosts(&root)?;
         let mut devices = Vec::new();
         for (index, name) in (0..).zip(settings.device_names()) {
             let identity = driver.identity(NodeId(index));
             let uverbs = format!("uverbs{index}");
             let parent = match &identity.pci {
-                Some(function) => add_pci_function(&root, function, FIRST_BUS + index)?,
+                Some(function) => pci::add(&root, function, index)?,
                 None => "devices/virtual".into(),
             };
             let folder = root.join(&parent).join("infiniband").join(&name);
             let verbs = root.join(&parent).join("infiniband_verbs").join(&uverbs);
             for (class, entry) in [("infiniband", &name), ("infiniband_verbs", &uverbs)] {
                 let path = format!("{parent}/{class}/{entry}");
-                link(&root.join("class").join(class).join(entry), &format!("../../{path}"))?;
+                link(&root.join("class").join(class).join(entry), format!("../../{path}"))?;
                 if let Some((_, slot)) = identity.pci.and(parent.rsplit_once('/')) {
-                    link(&root.join(&path).join("device"), &format!("../../../{slot}"))?;
+                    link(&root.join(&path).join("device"), format!("../../../{slot}"))?;
                 }
             }
 
@@ -144,32 +145,6 @@ impl Sysfs {
         }
         Ok(())
     }
-}
-
-/// Returns the function's folder, by its path from `root`.
-fn add_pci_function(root: &Path, function: &PciFunction, bus: u16) -> io::Result<String> {
-    let PciFunction { vendor, device, class, driver } = function;
-    let (slot, driver) = (format!("0000:{bus:02x}:00.0"), format!("bus/pci/drivers/{driver}"));
-    let path = format!("devices/pci0000:{bus:02x}/{slot}");
-    fs::create_dir_all(root.join(&driver))?;
-    link(&root.join(&path).join("driver"), &format!("../../../{driver}"))?;
-    link(&root.join(&path).join("subsystem"), "../../../bus/pci")?;
-    link(&root.join("bus/pci/devices").join(&slot), &format!("../../../{path}"))?;
-    let modalias = format!(
-        "pci:v{vendor:08X}d{device:08X}sv{vendor:08X}sd{device:08X}bc02sc{:02X}i00",
-        class >> 8 & 0xff
-    );
-    let files = [
-        ("vendor", format!("{vendor:#06x}")),
-        ("device", format!("{device:#06x}")),
-        ("class", format!("{class:#08x}")),
-        ("modalias", modalias),
-        ("numa_node", "-1".into()),
-        ("current_link_speed", "16.0 GT/s PCIe".into()),
-        ("current_link_width", "16".into()),
-    ];
-    files.iter().try_for_each(|(name, text)| put(&root.join(&path).join(name), text))?;
-    Ok(path)
 }
 
 fn add_gids(port: &Path, identity: &Identity, table_len: u32) -> io::Result<()> {

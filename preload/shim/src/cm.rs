@@ -4,9 +4,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 
 use ferrule_abi::rdma_cm::{Cmd, CmdHeader, MigrateId};
 use ferrule_protocol::DeviceNumber;
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::{Errno, Result, fcntl_getfd};
 
 use crate::descriptors::borrow;
@@ -32,27 +34,39 @@ pub unsafe fn write(device: Device, fd: c_int, command: *const c_void, len: usiz
 
 /// Waits in libc's `recv`, which treats `O_NONBLOCK`, signals and cancellation as the kernel's
 /// `write` does. Nothing is held meanwhile, so other threads go on and a cancelled one leaks nothing.
-unsafe fn get_event(
-    mut device: Device,
-    fd: c_int,
-    command: *const c_void,
-    len: usize,
-) -> Result<()> {
-    let file = device.file();
+unsafe fn get_event(device: Device, fd: c_int, command: *const c_void, len: usize) -> Result<()> {
+    let (file, mut failure) = (device.file(), None);
+    let is_blocking = !fcntl_getfl(borrow(fd)).is_ok_and(|it| it.contains(OFlags::NONBLOCK));
+    drop(device);
     loop {
         // SAFETY: the command is the caller's.
-        match unsafe { device.write(command, len) } {
-            Err(Errno::AGAIN) => {}
-            result => return result,
+        let attempt =
+            |device: Device| failure.map_or_else(|| unsafe { device.write(command, len) }, Err);
+        match Device::if_still_open(fd, file, attempt) {
+            None if is_blocking => return Err(wait_in_vain()),
+            None => return Err(Errno::AGAIN),
+            Some(Err(Errno::AGAIN)) if failure.is_none() => {}
+            Some(result) => return result,
         }
         let mut byte = 0u8;
         // SAFETY: there is room for one byte.
         if unsafe { libc::recv(fd, (&raw mut byte).cast(), 1, libc::MSG_PEEK) } < 0 {
             let errno = Errno::from_io_error(&std::io::Error::last_os_error());
-            return Err(errno.filter(|&errno| errno != Errno::CONNRESET).unwrap_or(Errno::IO));
+            failure = Some(errno.filter(|&errno| errno != Errno::CONNRESET).unwrap_or(Errno::IO));
         }
-        device = Device::find(fd).filter(|device| device.file() == file).ok_or(Errno::BADF)?;
     }
+}
+
+/// Another thread has closed the channel, which does not end a wait in the kernel. Only a signal
+/// or cancellation ends this one.
+fn wait_in_vain() -> Errno {
+    let mut never = MaybeUninit::uninit();
+    // SAFETY: the semaphore is initialised before its only use.
+    unsafe {
+        libc::sem_init(never.as_mut_ptr(), 0, 0);
+        libc::sem_wait(never.as_mut_ptr());
+    }
+    Errno::INTR
 }
 
 /// Names the old channel by the daemon's number for it.

@@ -49,6 +49,16 @@ impl Device {
         }
     }
 
+    /// Runs `action` uninterrupted if `fd` is still this open file, and makes a `close` wait for it.
+    pub fn if_still_open<T>(fd: c_int, file: u64, action: impl FnOnce(Self) -> T) -> Option<T> {
+        let channel = descriptors::channel_of(fd).filter(|channel| channel.file() == file)?;
+        uninterrupted(|| {
+            // A forked child may have inherited the lock held.
+            let _open = (channel.process == ProcessId::current()).then(|| channel.hold_open());
+            Self::find(fd).filter(|device| Arc::ptr_eq(&device.channel, &channel)).map(action)
+        })
+    }
+
     pub fn node(&self) -> DeviceNumber {
         self.channel.node
     }
@@ -171,10 +181,8 @@ pub fn reports_unmapping() -> bool {
 /// Tells the daemon that pages are about to be dropped. This may run inside `malloc`.
 pub fn report_unmapping(kind: u32, address: usize, len: usize) {
     let report = |fd| {
-        let channel = descriptors::channel_of(fd)?;
-        let _open = channel.hold_open();
-        Device::find(fd).filter(|device| Arc::ptr_eq(&device.channel, &channel))?;
-        channel.notify(borrow(fd), kind, address as u64, len as u64).ok()
+        let notify = |it: Device| it.channel.notify(borrow(fd), kind, address as u64, len as u64);
+        Device::if_still_open(fd, descriptors::channel_of(fd)?.file(), notify)?.ok()
     };
     if reports_unmapping() {
         let next = |&fd: &c_int| descriptors::next_device(fd + 1);

@@ -121,3 +121,44 @@ SCENARIO(a_channel_at_its_limits_harms_no_other, .providers = "system")
     GETS(member, MULTICAST_JOIN);
     CHECK(!rdma_resolve_addr(id, NULL, HERE, 1));
 }
+
+static _Atomic pid_t waiter;
+
+static void *wait_for_event(void *channel)
+{
+    struct rdma_cm_event *event;
+
+    waiter = gettid();
+    CHECK(!rdma_get_cm_event(channel, &event) && !rdma_ack_cm_event(event));
+    return NULL;
+}
+
+static bool is_asleep(pid_t thread)
+{
+    char path[64], state = 0;
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread);
+    FILE *stat = CHECK(fopen(path, "r"));
+    CHECK(fscanf(stat, "%*d (%*[^)]) %c", &state) == 1 && !fclose(stat));
+    return state == 'S';
+}
+
+/* rping ends like this. A thread that is in the kernel gets an event or goes on waiting. */
+SCENARIO(closing_a_channel_does_not_fail_a_wait_that_has_begun, .providers = "system")
+{
+    for (int round = 0; round < 50; round++) {
+        struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+        const int fd = id->channel->fd;
+        pthread_t thread;
+
+        waiter = 0;
+        CHECK(!pthread_create(&thread, NULL, wait_for_event, id->channel));
+        CHECK(EVENTUALLY(waiter && is_asleep(waiter)));
+        /* Then it runs only when nothing else wants to. */
+        CHECK(!pthread_setschedparam(thread, SCHED_IDLE, &(struct sched_param){0}));
+        CHECK(!rdma_resolve_addr(id, NULL, HERE, 1) && !rdma_destroy_id(id) && !close(fd));
+        usleep(1000);
+        pthread_cancel(thread);
+        CHECK(!pthread_join(thread, NULL));
+    }
+}

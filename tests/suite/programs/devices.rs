@@ -39,7 +39,7 @@ fn descriptions_agree_however_commands_reach_the_kernel() {
 
 #[test]
 fn devices_of_every_kind_take_any_names() {
-    for device in [Device::Efa, Device::Hfi1, Device::Qib] {
+    for device in [Device::Efa, Device::Hfi1, Device::Qib, Device::Rxe] {
         // A rule ignores the case that the name keeps.
         let sim = Sim::new(device).set("names", " mlx5_0, roceP1s0");
         let sim = sim.option("--fault", "fail context device=ROCEP1S0");

@@ -1,10 +1,8 @@
 //! Libraries that know only RC, on EFA.
 
-use std::process::Command;
+use ferrule_harness::{Device, Sim};
 
-use ferrule_harness::{Device, Run, Sim, cached, paths};
-
-use super::{gloo, on_loopback_only};
+use super::{gloo, mooncake, on_loopback_only};
 
 /// Fabrics of two devices, with the devices that two processes use on each.
 fn fabrics() -> [(Sim, [&'static str; 2]); 2] {
@@ -25,19 +23,10 @@ fn gloo_reduces_over_rc_on_efa() {
 
 #[test]
 fn mooncake_transfers_over_rc_on_efa() {
-    const PACKAGE: &str = "mooncake-transfer-engine-non-cuda==0.3.13.post1";
-    let packages = cached(&paths::cache(), "mooncake", PACKAGE, |folder| {
-        let mut pip = Command::new("python3");
-        pip.args(["-m", "pip", "install", "--no-deps", "--no-compile", PACKAGE, "--target"]);
-        pip.arg(folder).sets_up();
-    });
+    let packages = mooncake::packages();
     on_loopback_only(|| {
         for (sim, devices) in fabrics() {
-            let mut python = sim.command("python3");
-            python
-                .arg(paths::repository().join("tests/system/interop/python/mooncake_transfer.py"));
-            python.args(devices).env("PYTHONPATH", &packages).env("FERRULE_EFA_RC", "1");
-            sim.assert_served(&python.succeeds().says("all data correct"));
+            mooncake::transfer(&sim, &packages, devices, &[("FERRULE_EFA_RC", "1")]);
         }
     });
 }

@@ -3,6 +3,7 @@
 mod efa_rc;
 mod gloo;
 mod libfabric;
+mod mooncake;
 mod mpi;
 mod mpich;
 mod ucx;

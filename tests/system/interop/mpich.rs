@@ -14,9 +14,10 @@ fn stack() -> PathBuf {
     conda::environment("mpich", &["rdma-core=65", "libfabric>=2.3", "mpich=5"])
 }
 
-/// Each rank forks once it has registered memory.
+/// Each rank forks once it has registered memory. The port's counters follow the ranks' output.
 fn mpiexec(sim: &Sim, netmod: &str, variables: Variables) -> Command {
-    let mut command = sim.command(stack().join("bin/mpiexec"));
+    let mut command = sim.command("sh");
+    command.args(["-c", r#""$0" "$@" && rdma statistic"#]).arg(stack().join("bin/mpiexec"));
     command.args(["-n", &RANKS.to_string()]).arg(program(&stack())).arg("fork");
     command.envs([("MPIR_CVAR_CH4_NETMOD", netmod), ("MPIR_CVAR_NOLOCAL", "1")]);
     // Ranks leave the process group, so only mpiexec can end them if they hang.
@@ -32,6 +33,10 @@ fn collectives(device: Device, netmod: &str, variables: Variables) {
             let output = mpiexec(&sim, netmod, variables).succeeds();
             assert_eq!(output.stdout.matches("all data correct").count(), RANKS, "{output}");
             sim.assert_served(&output);
+            let counter = if device == Device::Efa { "send_wrs" } else { "LoopPkts" };
+            let mut words = output.stdout.split(' ').skip_while(|&word| word != counter);
+            let sent: u32 = words.nth(1).unwrap().parse().unwrap();
+            assert!(sent > 100, "the messages went another way\n{output}");
         }
     });
 }

@@ -11,7 +11,7 @@ use ferrule_abi::verbs::{EventType, QpType};
 use zerocopy::IntoBytes;
 
 use super::address::{Address, ip_header};
-use super::id::{Handle, Message, State, Terms};
+use super::id::{Handle, Id, Message, State, Terms};
 use super::manager::Manager;
 use super::payload::{event_with, pack, rejection, room, terms};
 use super::subnet::time;
@@ -24,6 +24,10 @@ use crate::{refusal, require};
 const RESPONSE_TIME: u8 = 20;
 const RETRIES: u8 = 15;
 const SERVICE_TIME: u8 = 24;
+
+/// How long, and how many times, a request waits for a server to listen again.
+const PAUSE: Duration = Duration::from_millis(100);
+const PAUSES: u8 = 10;
 
 /// The statuses with which a datagram request is refused.
 const UNSUPPORTED: i32 = 1;
@@ -332,6 +336,20 @@ impl Manager {
         true
     }
 
+    /// Whether a request is young, and for a port on which a server still has a connection.
+    ///
+    /// perftest's server tells its client to call, and only then listens again. On adapters it wins
+    /// that race by the time of a path query, while here it may first have to wait for a processor.
+    fn may_find_listener_later(&self, sender: Handle) -> bool {
+        let Id { remote, unanswered, .. } = self.ids[sender];
+        let is_served = |id: &Id| {
+            let was_accepted = id.state == State::Established && id.service.is_none();
+            was_accepted && id.local.map(Address::port) == remote.map(Address::port)
+        };
+        unanswered.is_some_and(|(_, retries)| retries > RETRIES - PAUSES)
+            && self.ids.iter().any(|(_, id)| is_served(id))
+    }
+
     /// Brings a request to `node`, and returns the reason if that rejects it at once.
     fn offer(
         &mut self,
@@ -361,6 +379,10 @@ impl Manager {
         let from = &self.ids[sender];
         let owner = match self.find_listener((node, service), from.qp_type, param) {
             Ok(owner) => owner,
+            Err(RejectReason::INVALID_SERVICE_ID) if self.may_find_listener_later(sender) => {
+                self.set_timer(sender, Some(PAUSE));
+                return None;
+            }
             Err(reason) => {
                 explain(&"found no listener with that address, port space and QP type");
                 return Some(reason);

@@ -153,3 +153,35 @@ fn a_disconnection_that_the_peer_ignores_times_out() {
     assert_eq!(rig.wait(CLIENT).0, (CmEvent::DISCONNECTED, TIMED_OUT));
     assert_eq!(rig.wait(CLIENT).0, (CmEvent::TIMEWAIT_EXIT, 0));
 }
+
+#[test]
+fn a_server_that_has_a_connection_gets_a_second_to_listen_again() {
+    const LISTENER: Handle = 0;
+    for (is_connected, listens_again, seconds) in
+        [(false, false, 0), (true, false, 1), (true, true, 1)]
+    {
+        let mut rig = Rig::new();
+        let Id { space, qp_type, local, node, remote, path, .. } = rig.manager.ids[rig.client];
+        if is_connected {
+            rig.connect();
+            rig.accept();
+            rig.confirm();
+            assert_eq!(rig.wait(SERVER).0, (CmEvent::ESTABLISHED, 0));
+        }
+        let (file, state) = (CLIENT, State::RouteResolved);
+        let second =
+            Id { file, state, uid: 1, space, qp_type, local, node, remote, path, ..Id::default() };
+        let second = rig.manager.create(second).unwrap();
+        rig.manager.ids[LISTENER].state = State::Bound;
+        let param = ConnParam { qp_num: 3, ..Default::default() };
+        rig.manager.connect(second, &param, Ece::default()).unwrap();
+        let (file, expected) = if listens_again {
+            rig.manager.ids[LISTENER].state = State::Listening;
+            (SERVER, (CmEvent::CONNECT_REQUEST, 0))
+        } else {
+            (CLIENT, (CmEvent::REJECTED, 8))
+        };
+        let (event, _, waited) = rig.wait(file);
+        assert_eq!((event, waited), (expected, seconds));
+    }
+}

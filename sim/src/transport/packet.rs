@@ -231,6 +231,8 @@ pub(super) struct Run {
     pub message: Message,
     /// The sender's buffers for the whole message.
     pub buffers: Vec<Span>,
+    /// Why there are none, for a read or an atomic. That shows only when its answer comes.
+    pub unusable: Option<String>,
     /// The PSN of the first packet.
     pub psn: Psn,
     /// How many packets of the message come before it.

@@ -93,8 +93,9 @@ impl Requester {
             return None;
         }
         let message = wqe.message;
-        let buffers = match scope.resolve_send(message.opcode, &wqe.sges) {
-            Ok(buffers) => wqe.inline.clone().map_or(buffers, |inline| vec![inline]),
+        let (buffers, unusable) = match scope.resolve_send(message.opcode, &wqe.sges) {
+            Ok(buffers) => (wqe.inline.clone().map_or(buffers, |inline| vec![inline]), None),
+            Err(denied) if message.fetches() => (Vec::new(), Some(denied.to_string())),
             Err(_) if self.follows_unfinished(sq.next) => return None,
             Err(denied) => {
                 self.fail_locally(scope, &denied);
@@ -123,6 +124,7 @@ impl Requester {
                 .then(|| Origin { connection: qp.connection, oldest: sq.psn(sq.acked) }),
             message,
             buffers,
+            unusable,
             psn: sq.psn(sq.next),
             index,
             count,
@@ -180,6 +182,12 @@ impl Requester {
 
     fn conclude_reliable(&mut self, scope: &mut Scope, run: &Run, outcome: Outcome) {
         let (end, start) = (self.sq.next, self.sq.next - u64::from(run.count));
+        if let (Outcome::Answered(Answer::Original(_) | Answer::Data { .. }), Some(why)) =
+            (&outcome, &run.unusable)
+        {
+            self.acknowledge(scope, start);
+            return self.fail_locally(scope, why);
+        }
         match outcome {
             Outcome::Taken => {}
             Outcome::Unreadable(fault) => self.fail_locally(scope, &fault),

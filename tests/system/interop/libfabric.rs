@@ -48,10 +48,11 @@ fn on_the_systems_libfabric(mode: Mode) {
 }
 
 #[test]
-fn the_verbs_provider_connects_on_hfi1_and_qib() {
+fn the_verbs_provider_connects_on_hfi1_qib_and_rxe() {
     on_loopback_only(|| {
-        for (device, provider) in
-            Device::RDMAVT.into_iter().flat_map(|it| Provider::BOTH.map(|by| (it, by)))
+        for (device, provider) in [Device::Hfi1, Device::Qib, Device::Rxe]
+            .into_iter()
+            .flat_map(|it| Provider::BOTH.map(|by| (it, by)))
         {
             let sim = Sim::new(device).provider(provider).witnessed();
             for endpoint in ["msg", "rdm"] {

@@ -9,7 +9,7 @@ use ferrule_harness::{Device, Run, paths};
 fn single_stepping_notices_a_library_without_fences() {
     const NOP: [u8; 3] = [0x0f, 0x1f, 0x00];
     for (fence, name, complaint) in [
-        ([0x0f, 0xae, 0xf8], "wqes_are_flushed_before_their_doorbell", "unfenced_doorbell"),
+        ([0x0f, 0xae, 0xf8], "wqes_and_doorbells_reach_the_device_in_order", "unfenced_doorbell"),
         ([0x0f, 0xae, 0xe8], "entry_is_read_only_after_its_phase_and_a_barrier", "fenced[entry]"),
     ] {
         let mut library = fs::read(paths::built("lib/libefa.so.1")).expect("read libefa");

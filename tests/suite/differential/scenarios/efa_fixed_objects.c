@@ -197,36 +197,12 @@ static void __attribute__((noinline)) dirty_the_stack(void)
     __asm__ volatile("" : : "r"(area) : "memory");
 }
 
-/* Makes one of each object, each over a dirty stack and heap. */
-static void create_over_dirt(int (*inspect)(struct command *))
+static int require_clean(struct command *command)
 {
-    mallopt(M_PERTURB, (uint8_t)~DIRT);
-    open_all();
-    struct ibv_qp_attr change = {.qp_state = IBV_QPS_ERR};
-
-    tap.before_command = inspect;
-    CHECK((dirty_the_stack(), ibv_alloc_pd(a->context)));
-    CHECK((dirty_the_stack(), ibv_create_ah(a->pd, &a->address)));
-    CHECK((dirty_the_stack(), ibv_create_cq(a->context, 8, NULL, NULL, 0)));
-    CHECK((dirty_the_stack(), try_qp(&qp_attr)));
-    CHECK((dirty_the_stack(), !ibv_modify_qp(qp.verbs, &change, IBV_QP_STATE)));
-    CHECK((dirty_the_stack(), ibv_open_device(find_device(false))));
-}
-
-static int require_clean_reply(struct command *command)
-{
+    /* The reply is zeroed, for a kernel that fills less (e91a6ca48). */
     for (size_t i = 0; i < command->driver_out.length; i++)
         CHECK(command->driver_out.data[i], ==, 0);
-    return TAP_FORWARD;
-}
-
-SCENARIO(reply_is_zeroed_for_a_kernel_that_fills_less) /* e91a6ca48 */
-{
-    create_over_dirt(require_clean_reply);
-}
-
-static int require_clean_request(struct command *command)
-{
+    /* The command has no uninitialised bytes (39d82a36a). */
     CHECK(!command->driver_in.length ||
           !memchr(command->driver_in.data, DIRT, command->driver_in.length));
     if (command->number == IB_USER_VERBS_CMD_MODIFY_QP)
@@ -234,7 +210,17 @@ static int require_clean_request(struct command *command)
     return TAP_FORWARD;
 }
 
-SCENARIO(command_has_no_uninitialised_bytes) /* 39d82a36a */
+SCENARIO(a_dirty_stack_and_heap_reach_no_command_or_reply)
 {
-    create_over_dirt(require_clean_request);
+    mallopt(M_PERTURB, (uint8_t)~DIRT);
+    open_all();
+    struct ibv_qp_attr change = {.qp_state = IBV_QPS_ERR};
+
+    tap.before_command = require_clean;
+    CHECK((dirty_the_stack(), ibv_alloc_pd(a->context)));
+    CHECK((dirty_the_stack(), ibv_create_ah(a->pd, &a->address)));
+    CHECK((dirty_the_stack(), ibv_create_cq(a->context, 8, NULL, NULL, 0)));
+    CHECK((dirty_the_stack(), try_qp(&qp_attr)));
+    CHECK((dirty_the_stack(), !ibv_modify_qp(qp.verbs, &change, IBV_QP_STATE)));
+    CHECK((dirty_the_stack(), ibv_open_device(find_device(false))));
 }

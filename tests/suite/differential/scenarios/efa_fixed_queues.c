@@ -106,34 +106,24 @@ SCENARIO(descriptor_keeps_no_bits_of_an_earlier_one) /* 46728d44f */
     CHECK(descriptors[1].key_and_flags, ==, DESCRIPTOR_LAST | 0x000100);
 }
 
-/* Posts a send of 8 bytes by both APIs, over a dirty ring. */
-static const struct efa_wqe *two_small_sends(void)
+SCENARIO(small_send_is_written_whole_by_both_apis)
 {
     open_all();
     memset(qp.sq.ring, 0xff, qp.sq.depth * qp.sq.entry_size);
     CHECK(try_send(a, sends(1, 1)), ==, 0);
     CHECK(try_batch(a, sends(1, 2)), ==, 0);
-    return efa_queue_take(&qp.sq);
-}
-
-SCENARIO(whole_wqe_is_written) /* 5435ea9f2 */
-{
-    for (const struct efa_wqe *wqe = two_small_sends(); wqe; wqe = efa_queue_take(&qp.sq))
+    for (int i = 0; i < 2; i++) {
+        const struct efa_wqe *wqe = CHECK(efa_queue_take(&qp.sq));
+        /* Nothing is left of the dirty ring (5435ea9f2). */
         CHECK(!memchr(&wqe->buffers[1], 0xff, sizeof(wqe->buffers[1])) && !wqe->immediate &&
               !wqe->hints && !memchr(wqe->reserved, 0xff, sizeof(wqe->reserved)) &&
               !memchr(wqe->id_high, 0xff, sizeof(wqe->id_high)));
-}
-
-SCENARIO(operation_type_is_filled_in) /* 66f7f4614 */
-{
-    for (const struct efa_wqe *wqe = two_small_sends(); wqe; wqe = efa_queue_take(&qp.sq))
+        /* The operation type is filled in (66f7f4614). */
         CHECK(wqe->control1 & WQE_OPERATION, ==, EFA_SEND);
-}
-
-SCENARIO(small_send_is_not_inlined_unasked) /* 547d8e59f */
-{
-    for (const struct efa_wqe *wqe = two_small_sends(); wqe; wqe = efa_queue_take(&qp.sq))
+        /* It is not inlined unasked (547d8e59f). */
         CHECK(!(wqe->control1 & WQE_INLINE) && wqe->buffers[0].address == (uintptr_t)a->buffer);
+    }
+    CHECK(!efa_queue_take(&qp.sq));
 }
 
 enum { RACED_REQUESTS = 100000 };

@@ -80,38 +80,20 @@ static void post_in_every_way(bool lock_free)
     }
 }
 
-static struct breaches post_with_and_without_locks(void)
+SCENARIO(wqes_and_doorbells_reach_the_device_in_order)
 {
     post_in_every_way(false);
     post_in_every_way(true);
-    return breaches;
-}
-
-SCENARIO(first_wqe_follows_a_barrier_even_without_a_lock) /* ee776cc48 */
-{
-    CHECK(post_with_and_without_locks().unfenced_start, ==, 0);
-}
-
-SCENARIO(wqes_are_flushed_before_their_doorbell) /* 45be55534 */
-{
-    CHECK(post_with_and_without_locks().unfenced_doorbell, ==, 0);
-}
-
-SCENARIO(wqes_do_not_overtake_a_doorbell_in_mid_batch) /* 9a0d3830d */
-{
-    CHECK(post_with_and_without_locks().unfenced_resumption, ==, 0);
-}
-
-SCENARIO(doorbell_rings_at_the_batch_limit) /* 7aad28d11 */
-{
-    post_with_and_without_locks();
+    /* WQEs are flushed before their doorbell (45be55534). */
+    CHECK(breaches.unfenced_doorbell, ==, 0);
+    /* The first follows a barrier, even without a lock (ee776cc48). */
+    CHECK(breaches.unfenced_start, ==, 0);
+    /* None overtakes a doorbell in mid-batch (9a0d3830d). */
+    CHECK(breaches.unfenced_resumption, ==, 0);
+    /* The doorbell rings at the batch limit (7aad28d11). */
     CHECK(breaches.oversized_batch, ==, 0);
     CHECK(breaches.wrong_doorbell, ==, 0);
-}
-
-SCENARIO(wqes_are_stored_in_ascending_order_and_never_read) /* b9ffd6e99 */
-{
-    post_with_and_without_locks();
+    /* They are stored in ascending order, and never read (b9ffd6e99). */
     CHECK(breaches.descending, ==, 0);
     CHECK(breaches.read_back, ==, 0);
 }

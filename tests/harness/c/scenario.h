@@ -50,4 +50,11 @@ struct scenario {
     }                                                                                              \
     static void run_##name(void)
 
+/* For scenarios that differ only in a function's arguments, or in how they are run. */
+#define SCENARIO_OF(name, call, ...)                                                               \
+    SCENARIO(name, __VA_ARGS__)                                                                    \
+    {                                                                                              \
+        call;                                                                                      \
+    }
+
 void register_scenario(struct scenario *scenario);

@@ -90,20 +90,10 @@ static void come_round(uint32_t depth, unsigned generations)
     check_next_message_arrives(0x222);
 }
 
-SCENARIO(third_successor_of_a_deep_qp_gets_no_old_completion)
-{
-    come_round(16384, 3);
-}
-
-SCENARIO(sixty_third_successor_gets_no_old_completion)
-{
-    come_round(1024, 63);
-}
-
-SCENARIO(successor_on_two_sub_cqs_gets_no_old_completion, .options = "--set sub_cqs=2")
-{
-    come_round(16384, 3);
-}
+SCENARIO_OF(third_successor_of_a_deep_qp_gets_no_old_completion, come_round(16384, 3))
+SCENARIO_OF(sixty_third_successor_gets_no_old_completion, come_round(1024, 63))
+SCENARIO_OF(successor_on_two_sub_cqs_gets_no_old_completion, come_round(16384, 3),
+            .options = "--set sub_cqs=2")
 
 static void export_rings(void)
 {

@@ -22,15 +22,8 @@ static void refuse_post(enum ibv_wr_opcode opcode, unsigned flags)
     CHECK(a->bad_send == a->sends);
 }
 
-SCENARIO(read_by_post_send)
-{
-    refuse_post(IBV_WR_RDMA_READ, IBV_SEND_SIGNALED);
-}
-
-SCENARIO(unsignalled_send)
-{
-    refuse_post(IBV_WR_SEND, 0);
-}
+SCENARIO_OF(read_by_post_send, refuse_post(IBV_WR_RDMA_READ, IBV_SEND_SIGNALED))
+SCENARIO_OF(unsignalled_send, refuse_post(IBV_WR_SEND, 0))
 
 SCENARIO(gid_index)
 {

@@ -16,16 +16,9 @@ static void use_counts(void)
 }
 
 /* The C libefa unmaps a CQ before it asks, so it cannot judge this. */
-SCENARIO(an_object_in_use_is_busy_and_stays_usable, .providers = "ferrule")
-{
-    use_counts();
-}
-
-SCENARIO(an_object_in_use_is_busy_by_write_too, .providers = "ferrule",
-         .options = "--set commands=write")
-{
-    use_counts();
-}
+SCENARIO_OF(an_object_in_use_is_busy_and_stays_usable, use_counts(), .providers = "ferrule")
+SCENARIO_OF(an_object_in_use_is_busy_by_write_too, use_counts(), .providers = "ferrule",
+            .options = "--set commands=write")
 
 /* libibverbs waits in destroy for as many acknowledgements as the kernel says were read. */
 static void unread_events(void)
@@ -47,16 +40,10 @@ static void unread_events(void)
 }
 
 /* EFA raises no second event for a CQ until the first has been read. */
-SCENARIO(destroying_a_cq_discards_its_unread_events_and_no_others, .devices = "hfi1")
-{
-    unread_events();
-}
-
-SCENARIO(destroying_a_cq_by_write_discards_its_unread_events, .devices = "hfi1",
-         .options = "--set commands=write")
-{
-    unread_events();
-}
+SCENARIO_OF(destroying_a_cq_discards_its_unread_events_and_no_others, unread_events(),
+            .devices = "hfi1")
+SCENARIO_OF(destroying_a_cq_by_write_discards_its_unread_events, unread_events(), .devices = "hfi1",
+            .options = "--set commands=write")
 
 /* More events than a pipe holds, from a client that does not read until the end. */
 SCENARIO(no_event_is_lost_while_a_client_is_not_reading, .devices = "hfi1")

@@ -14,15 +14,8 @@ static void send_and_write(enum ibv_qp_type type)
     }
 }
 
-SCENARIO(rc_sends_and_writes)
-{
-    send_and_write(IBV_QPT_RC);
-}
-
-SCENARIO(uc_sends_and_writes)
-{
-    send_and_write(IBV_QPT_UC);
-}
+SCENARIO_OF(rc_sends_and_writes, send_and_write(IBV_QPT_RC))
+SCENARIO_OF(uc_sends_and_writes, send_and_write(IBV_QPT_UC))
 
 SCENARIO(rc_read)
 {

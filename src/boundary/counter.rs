@@ -3,10 +3,10 @@
 use core::ffi::c_int;
 
 use ferrule_abi::uverbs::ioctl::{CounterChange, CounterEntry};
-use ferrule_abi::verbs::{self, AttachCompCntrAttr, CompCntr, CompCntrCaps, CompCntrInitAttr};
+use ferrule_abi::verbs::{AttachCompCntrAttr, CompCntr, CompCntrCaps, CompCntrInitAttr};
 
 use super::device::fill;
-use super::{answer, pointer, related, required, status};
+use super::{Out, answer, given, pointer, related, status};
 use crate::objects::{Context, Counter, Qp};
 use crate::{CompletionCounters, refuse};
 
@@ -15,13 +15,12 @@ const fn entry(errors: bool) -> CounterEntry {
 }
 
 pub(super) unsafe extern "C" fn query_caps<P: CompletionCounters>(
-    context: *mut verbs::Context,
+    context: &'static Context<P>,
     caps: *mut CompCntrCaps,
     size: usize,
 ) -> c_int {
     const NEEDED: usize = size_of::<CompCntrCaps>();
-    // SAFETY: by the verbs contract.
-    let kernel = unsafe { Context::<P>::from_raw(context) }.kernel();
+    let kernel = context.kernel();
     let outcome = match size {
         ..NEEDED => Err(refuse!(EINVAL, "{size} bytes can't hold the {NEEDED} of the result")),
         // SAFETY: by the verbs contract.
@@ -30,15 +29,11 @@ pub(super) unsafe extern "C" fn query_caps<P: CompletionCounters>(
     status(kernel, "ibv_query_comp_cntr_caps", outcome)
 }
 
-pub(super) unsafe extern "C" fn create<P: CompletionCounters>(
-    context: *mut verbs::Context,
-    attr: *mut CompCntrInitAttr,
+pub(super) extern "C" fn create<P: CompletionCounters>(
+    context: &'static Context<P>,
+    attr: Option<&CompCntrInitAttr>,
 ) -> *mut CompCntr {
-    // SAFETY: by the verbs contract.
-    let (context, attr) = unsafe {
-        (Context::<P>::from_raw(context), required("attr", attr).map(|attr| attr.read()))
-    };
-    let outcome = attr.and_then(|attr| P::create_counter(context, &attr));
+    let outcome = given("attr", attr).and_then(|attr| P::create_counter(context, attr));
     pointer(context.kernel(), "ibv_create_comp_cntr", outcome)
 }
 
@@ -49,53 +44,38 @@ pub(super) unsafe extern "C" fn destroy<P: CompletionCounters>(counter: *mut Com
 }
 
 pub(super) unsafe extern "C" fn attach<P: CompletionCounters>(
-    qp: *mut verbs::Qp,
+    qp: &Qp<P>,
     counter: *mut CompCntr,
-    attr: *mut AttachCompCntrAttr,
+    attr: Option<&AttachCompCntrAttr>,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let qp = Qp::<P>::from_raw(qp);
-        let outcome = required("attr", attr).and_then(|attr| {
-            let counter: &Counter<P> = related(qp.kernel(), "comp_cntr", counter)?;
-            counter.attach(qp, attr.read().op_mask)
-        });
-        status(qp.kernel(), "ibv_qp_attach_comp_cntr", outcome)
-    }
+    let outcome = given("attr", attr).and_then(|attr| {
+        // SAFETY: by the verbs contract.
+        let counter: &Counter<P> = unsafe { related(qp.kernel(), "comp_cntr", counter) }?;
+        counter.attach(qp, attr.op_mask)
+    });
+    status(qp.kernel(), "ibv_qp_attach_comp_cntr", outcome)
 }
 
-pub(super) unsafe extern "C" fn read<P: CompletionCounters, const ERRORS: bool>(
-    counter: *mut CompCntr,
-    value: *mut u64,
+pub(super) extern "C" fn read<P: CompletionCounters, const ERRORS: bool>(
+    counter: &Counter<P>,
+    value: Out<u64>,
 ) -> c_int {
     let call = if ERRORS { "ibv_read_err_comp_cntr" } else { "ibv_read_comp_cntr" };
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let counter = Counter::<P>::from_raw(counter);
-        status(
-            counter.kernel(),
-            call,
-            answer("value", value, P::read_counter(counter, entry(ERRORS))),
-        )
-    }
+    status(counter.kernel(), call, answer("value", value, P::read_counter(counter, entry(ERRORS))))
 }
 
-pub(super) unsafe extern "C" fn set<P: CompletionCounters, const ERRORS: bool>(
-    counter: *mut CompCntr,
+pub(super) extern "C" fn set<P: CompletionCounters, const ERRORS: bool>(
+    counter: &Counter<P>,
     value: u64,
 ) -> c_int {
     let call = if ERRORS { "ibv_set_err_comp_cntr" } else { "ibv_set_comp_cntr" };
-    // SAFETY: by the verbs contract.
-    let counter = unsafe { Counter::<P>::from_raw(counter) };
     status(counter.kernel(), call, counter.change(entry(ERRORS), CounterChange::SET, value))
 }
 
-pub(super) unsafe extern "C" fn increment<P: CompletionCounters, const ERRORS: bool>(
-    counter: *mut CompCntr,
+pub(super) extern "C" fn increment<P: CompletionCounters, const ERRORS: bool>(
+    counter: &Counter<P>,
     amount: u64,
 ) -> c_int {
     let call = if ERRORS { "ibv_inc_err_comp_cntr" } else { "ibv_inc_comp_cntr" };
-    // SAFETY: by the verbs contract.
-    let counter = unsafe { Counter::<P>::from_raw(counter) };
     status(counter.kernel(), call, counter.change(entry(ERRORS), CounterChange::INCREMENT, amount))
 }

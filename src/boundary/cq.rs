@@ -64,33 +64,29 @@ impl CqRequest<'_> {
 }
 
 pub(super) unsafe extern "C" fn create<P: Provider>(
-    context: *mut verbs::Context,
+    context: &'static Context<P>,
     depth: c_int,
     channel: *mut CompChannel,
     comp_vector: c_int,
 ) -> *mut verbs::Cq {
     // SAFETY: by the verbs contract.
-    let (context, channel) = unsafe { (Context::<P>::from_raw(context), channel_of(channel)) };
+    let channel = unsafe { channel_of(channel) };
     let (depth, comp_vector, flags) = (depth as u32, comp_vector as u32, CqFlags::empty());
     let request = CqRequest { depth, comp_vector, fields: None, flags, domain: None, channel };
     pointer(context.kernel(), "ibv_create_cq", P::create_cq(context, &request))
 }
 
 pub(super) unsafe extern "C" fn create_ex<P: Provider>(
-    context: *mut verbs::Context,
+    context: &'static Context<P>,
     attr: *mut CqInitAttrEx,
 ) -> *mut verbs::CqEx {
-    // SAFETY: by the verbs contract.
-    let context = unsafe { Context::<P>::from_raw(context) };
     // SAFETY: by the verbs contract.
     let request = unsafe { CqRequest::from_raw(context, attr) };
     let outcome = request.and_then(|request| P::create_cq(context, &request));
     pointer(context.kernel(), "ibv_create_cq_ex", outcome)
 }
 
-pub(super) unsafe extern "C" fn resize<P: Provider>(cq: *mut verbs::Cq, depth: c_int) -> c_int {
-    // SAFETY: by the verbs contract.
-    let cq = unsafe { Cq::<P>::from_raw(cq) };
+pub(super) extern "C" fn resize<P: Provider>(cq: &Cq<P>, depth: c_int) -> c_int {
     status(cq.kernel(), "ibv_resize_cq", P::resize_cq(cq, depth as u32))
 }
 
@@ -140,16 +136,11 @@ pub(super) unsafe extern "C" fn poll<P: Provider>(
     }
 }
 
-pub(super) unsafe extern "C" fn arm<P: Provider>(
-    cq: *mut verbs::Cq,
-    solicited_only: c_int,
-) -> c_int {
-    // SAFETY: by the verbs contract.
-    let cq = unsafe { Cq::<P>::from_raw(cq) };
+pub(super) extern "C" fn arm<P: Provider>(cq: &Cq<P>, solicited_only: c_int) -> c_int {
     status(cq.kernel(), "ibv_req_notify_cq", P::arm_cq(cq, solicited_only != 0))
 }
 
-pub(super) unsafe extern "C" fn event<P: Provider>(cq: *mut verbs::Cq) {
-    // SAFETY: destroying a CQ waits until its events are acknowledged.
-    P::cq_event(unsafe { Cq::<P>::from_raw(cq) });
+/// The CQ is live, since destroying it waits until its events are acknowledged.
+pub(super) extern "C" fn event<P: Provider>(cq: &Cq<P>) {
+    P::cq_event(cq);
 }

@@ -6,7 +6,7 @@ use ferrule_abi::observer::CQ_OVERFLOW;
 use ferrule_abi::verbs::{self, AsyncEvent, DeviceAttr, DeviceAttrEx, EventType, PortAttr};
 use zerocopy::{Immutable, IntoBytes};
 
-use super::{CText, answer, required, status};
+use super::{CText, Out, answer, required, status};
 use crate::kernel::{DriverData, device_attr};
 use crate::objects::{Context, Qp};
 use crate::{Provider, Result, refuse};
@@ -37,15 +37,12 @@ pub(super) unsafe extern "C" fn free_context<P: Provider>(context: *mut verbs::C
 }
 
 pub(super) unsafe extern "C" fn query_device<P: Provider>(
-    context: *mut verbs::Context,
-    input_mask: *const u32,
+    context: &Context<P>,
+    input_mask: Option<&u32>,
     attr: *mut DeviceAttrEx,
     size: usize,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    let (context, mask) =
-        unsafe { (Context::<P>::from_raw(context), input_mask.as_ref().copied()) };
-    let outcome = describe(context, mask.unwrap_or(0), size);
+    let outcome = describe(context, input_mask.copied().unwrap_or(0), size);
     // SAFETY: by the verbs contract.
     let outcome = outcome.and_then(|described| unsafe { fill(attr, size, &described) });
     status(context.kernel(), "ibv_query_device", outcome)
@@ -69,12 +66,10 @@ fn describe<P: Provider>(context: &Context<P>, mask: u32, size: usize) -> Result
 }
 
 pub(super) unsafe extern "C" fn query_port<P: Provider>(
-    context: *mut verbs::Context,
+    context: &'static Context<P>,
     port: u8,
     attr: *mut PortAttr,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    let context = unsafe { Context::<P>::from_raw(context) };
     let kernel = context.kernel();
     let outcome = kernel.query_port(port).and_then(|mut port| {
         context.adjust_port(&mut port);
@@ -84,28 +79,23 @@ pub(super) unsafe extern "C" fn query_port<P: Provider>(
     status(kernel, "ibv_query_port", outcome)
 }
 
-pub(super) unsafe extern "C" fn query_port_speed<P: Provider>(
-    context: *mut verbs::Context,
+pub(super) extern "C" fn query_port_speed<P: Provider>(
+    context: &Context<P>,
     port: u32,
-    speed: *mut u64,
+    speed: Out<u64>,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe {
-        let context = Context::<P>::from_raw(context);
-        let outcome = answer("speed", speed, P::port_speed(context, port));
-        status(context.kernel(), "ibv_query_port_speed", outcome)
-    }
+    let outcome = answer("speed", speed, P::port_speed(context, port));
+    status(context.kernel(), "ibv_query_port_speed", outcome)
 }
 
 pub(super) unsafe extern "C" fn async_event<P: Provider>(
-    context: *mut verbs::Context,
+    context: &Context<P>,
     event: *mut AsyncEvent,
 ) {
     // SAFETY: libibverbs has just filled the event.
     let event_type = unsafe { (*event).event_type };
     if event_type == EventType::CQ_ERR {
-        // SAFETY: by the verbs contract.
-        unsafe { Context::<P>::from_raw(context) }.kernel().warn(format_args!("{CQ_OVERFLOW}"));
+        context.kernel().warn(format_args!("{CQ_OVERFLOW}"));
     }
     if let EventType::QP_FATAL
     | EventType::QP_REQ_ERR

@@ -6,30 +6,25 @@ use ferrule_abi::verbs::{
     self, Access, Advice, AdviseFlags, AhAttr, ParentDomainInitAttr, Sge, TdInitAttr,
 };
 
-use super::{destroy, pointer, related, required, status};
-use crate::objects::{Ah, Context, Hold, Mr, Pd, Region, Td};
-use crate::{Errno, Provider, Result, refuse};
+use super::{destroy, given, pointer, related, status};
+use crate::objects::{Ah, Context, Mr, Pd, Region, Td};
+use crate::{Errno, Provider, refuse};
 
 /// The one optional field of a parent domain that is accepted. It is only for allocators to see.
 const PD_CONTEXT: u32 = 1 << 1;
 
-pub(super) unsafe extern "C" fn alloc_pd<P: Provider>(
-    context: *mut verbs::Context,
-) -> *mut verbs::Pd {
-    // SAFETY: by the verbs contract.
-    let kernel = unsafe { Context::<P>::from_raw(context) }.kernel();
-    pointer(kernel, "ibv_alloc_pd", Pd::alloc::<P>(kernel))
+pub(super) extern "C" fn alloc_pd<P: Provider>(context: &'static Context<P>) -> *mut verbs::Pd {
+    pointer(context.kernel(), "ibv_alloc_pd", Pd::alloc::<P>(context.kernel()))
 }
 
 pub(super) unsafe extern "C" fn alloc_parent_domain<P: Provider>(
-    context: *mut verbs::Context,
-    attr: *mut ParentDomainInitAttr,
+    context: &'static Context<P>,
+    attr: Option<&ParentDomainInitAttr>,
 ) -> *mut verbs::Pd {
+    let kernel = context.kernel();
     // SAFETY: by the verbs contract.
-    let kernel = unsafe { Context::<P>::from_raw(context) }.kernel();
-    // SAFETY: by the verbs contract.
-    let outcome = required("attr", attr).and_then(|attr| unsafe {
-        let ParentDomainInitAttr { pd, td, comp_mask } = attr.read();
+    let outcome = given("attr", attr).and_then(|attr| unsafe {
+        let ParentDomainInitAttr { pd, td, comp_mask } = *attr;
         let pd: &Pd = related(kernel, "pd", pd)?;
         if comp_mask & !PD_CONTEXT != 0 {
             return Err(refuse!(
@@ -47,19 +42,15 @@ pub(super) unsafe extern "C" fn dealloc_pd(pd: *mut verbs::Pd) -> c_int {
     unsafe { destroy("ibv_dealloc_pd", pd, Pd::destroy) }
 }
 
-pub(super) unsafe extern "C" fn alloc_td<P: Provider>(
-    context: *mut verbs::Context,
-    attr: *mut TdInitAttr,
+pub(super) extern "C" fn alloc_td<P: Provider>(
+    context: &'static Context<P>,
+    attr: Option<&TdInitAttr>,
 ) -> *mut verbs::Td {
-    // SAFETY: by the verbs contract.
-    let kernel = unsafe { Context::<P>::from_raw(context) }.kernel();
-    // SAFETY: by the verbs contract.
-    let outcome =
-        required("init_attr", attr).and_then(|attr| match unsafe { attr.read() }.comp_mask {
-            0 => Td::alloc(kernel),
-            mask => Err(refuse!(EOPNOTSUPP, "comp_mask is {mask:#x}; it must be 0")),
-        });
-    pointer(kernel, "ibv_alloc_td", outcome)
+    let outcome = given("init_attr", attr).and_then(|attr| match attr.comp_mask {
+        0 => Td::alloc(context.kernel()),
+        mask => Err(refuse!(EOPNOTSUPP, "comp_mask is {mask:#x}; it must be 0")),
+    });
+    pointer(context.kernel(), "ibv_alloc_td", outcome)
 }
 
 pub(super) unsafe extern "C" fn dealloc_td(td: *mut verbs::Td) -> c_int {
@@ -89,16 +80,14 @@ pub(super) unsafe extern "C" fn reg_mr<P: Provider>(
     pointer(pd.kernel(), "ibv_reg_mr", outcome)
 }
 
-pub(super) unsafe extern "C" fn reg_dmabuf_mr(
-    pd: *mut verbs::Pd,
+pub(super) extern "C" fn reg_dmabuf_mr(
+    pd: &Pd,
     offset: u64,
     length: usize,
     iova: u64,
     fd: c_int,
     access: Access,
 ) -> *mut verbs::Mr {
-    // SAFETY: by the verbs contract.
-    let pd = unsafe { Pd::from_raw(pd) };
     let outcome = pd.register_dmabuf(fd, offset, length as u64, iova, access);
     pointer(pd.kernel(), "ibv_reg_dmabuf_mr", outcome)
 }
@@ -114,34 +103,26 @@ pub(super) unsafe extern "C" fn dereg_mr<P: Provider>(mr: *mut verbs::Mr) -> c_i
 }
 
 pub(super) unsafe extern "C" fn advise_mr(
-    pd: *mut verbs::Pd,
+    pd: &Pd,
     advice: Advice,
     flags: AdviseFlags,
     ranges: *const Sge,
     count: u32,
 ) -> c_int {
     // SAFETY: by the verbs contract.
-    let (pd, ranges) = unsafe { (Pd::from_raw(pd), super::request::list(ranges, count as usize)) };
+    let ranges = unsafe { super::request::list(ranges, count as usize) };
     let ranges = ranges.ok_or_else(|| refuse!(EINVAL, "sg_list is NULL but num_sge is {count}"));
     status(pd.kernel(), "ibv_advise_mr", ranges.and_then(|ranges| pd.advise(advice, flags, ranges)))
 }
 
-pub(super) unsafe extern "C" fn alloc_mw(pd: *mut verbs::Pd) -> *mut c_void {
-    let outcome: Result<Hold<Mr>> =
-        Err(refuse!(EOPNOTSUPP, "the device has no memory windows; register a second region"));
-    // SAFETY: by the verbs contract.
-    pointer(unsafe { Pd::from_raw(pd) }.kernel(), "ibv_alloc_mw", outcome)
+pub(super) extern "C" fn alloc_mw(pd: &Pd) -> *mut c_void {
+    let errno = refuse!(EOPNOTSUPP, "the device has no memory windows; register a second region");
+    pointer::<Mr, _>(pd.kernel(), "ibv_alloc_mw", Err(errno))
 }
 
-pub(super) unsafe extern "C" fn create_ah<P: Provider>(
-    pd: *mut verbs::Pd,
-    attr: *mut AhAttr,
-) -> *mut verbs::Ah {
-    // SAFETY: by the verbs contract.
-    let pd = unsafe { Pd::from_raw(pd) };
-    // SAFETY: by the verbs contract.
-    let attr = required("attr", attr).map(|attr| unsafe { attr.read() });
-    pointer(pd.kernel(), "ibv_create_ah", attr.and_then(|attr| pd.create_ah::<P>(&attr)))
+pub(super) extern "C" fn create_ah<P: Provider>(pd: &Pd, attr: Option<&AhAttr>) -> *mut verbs::Ah {
+    let outcome = given("attr", attr).and_then(|attr| pd.create_ah::<P>(attr));
+    pointer(pd.kernel(), "ibv_create_ah", outcome)
 }
 
 pub(super) unsafe extern "C" fn destroy_ah<P: Provider>(ah: *mut verbs::Ah) -> c_int {

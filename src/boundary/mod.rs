@@ -1,9 +1,12 @@
 //! Every function that C calls.
 //!
-//! An entry finds our objects behind the caller's pointers, calls safe code, and turns its
-//! `Result` into that verb's error convention. Each relies on the verbs API's contract: object
-//! pointers are ones that this provider gave out and are not yet destroyed, and structs are
-//! readable as far as their masks say. The safety comments here say "by the verbs contract" for it.
+//! An entry calls safe code, and turns its `Result` into that verb's error convention. Each relies
+//! on the verbs API's contract: object pointers are ones that this provider gave out and are not
+//! yet destroyed, and structs are readable as far as their masks say. The safety comments here say
+//! "by the verbs contract" for it.
+//!
+//! Our objects start with their public structs, so an entry may declare such a pointer as a
+//! reference to ours, unless it frees it. A struct that is read whole is an `Option<&T>`.
 //!
 //! The libraries are built with `panic = "abort"`, so nothing can unwind into C.
 
@@ -25,6 +28,7 @@ mod window;
 
 use core::ffi::c_int;
 use core::fmt;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
 pub use batch::{Batch, Flush, MemoryBatch};
@@ -82,18 +86,21 @@ pub fn pointer<O, C>(kernel: &Kernel, call: &'static str, outcome: Result<Hold<O
 }
 
 /// Refuses a null argument. `name` is the parameter's, as in the manual.
-pub fn required<T>(name: &'static str, pointer: *const T) -> Result<NonNull<T>> {
-    NonNull::new(pointer.cast_mut()).ok_or_else(|| refuse!(EINVAL, "{name} is NULL"))
+fn given<T>(name: &'static str, argument: Option<T>) -> Result<T> {
+    argument.ok_or_else(|| refuse!(EINVAL, "{name} is NULL"))
 }
 
-/// Stores an answer where the caller asked for it.
-///
-/// # Safety
-/// `place` is null or valid for writing.
-unsafe fn answer<T>(name: &'static str, place: *mut T, value: Result<T>) -> Result<()> {
-    let place = required(name, place)?;
-    // SAFETY: by the caller's promise.
-    value.map(|value| unsafe { place.write(value) })
+/// Refuses a null pointer, to a struct that may be shorter than ours or partly unset.
+pub fn required<T>(name: &'static str, pointer: *const T) -> Result<NonNull<T>> {
+    given(name, NonNull::new(pointer.cast_mut()))
+}
+
+/// Where the caller wants an answer.
+type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
+
+fn answer<T>(name: &'static str, place: Out<T>, value: Result<T>) -> Result<()> {
+    given(name, place)?.write(value?);
+    Ok(())
 }
 
 /// An object that is passed beside another, and so might be null or of another device.

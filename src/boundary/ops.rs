@@ -107,8 +107,8 @@ impl<P: Provider> Ops<P> {
     /// Adds multicast, which is all in the kernel.
     pub fn multicast(&mut self) {
         fill!(self, {
-            AttachMcast: qp::attach_mcast::<P>,
-            DetachMcast: qp::detach_mcast::<P>,
+            AttachMcast: qp::set_membership::<P, true>,
+            DetachMcast: qp::set_membership::<P, false>,
         });
     }
 }

@@ -8,7 +8,7 @@ use ferrule_abi::verbs::{
     self, DataInOrder, Gid, QpAttr, QpAttrMask, QpInitAttr, QpInitAttrEx, QpInitMask, WrOpcode,
 };
 
-use super::{pointer, related, required, status};
+use super::{given, pointer, related, required, status};
 use crate::objects::{Context, Hold, Pd, Qp, QpChange, QpRequest, destination};
 use crate::{Provider, Result, refuse};
 
@@ -114,12 +114,11 @@ pub(super) unsafe extern "C" fn create<P: Provider>(
 }
 
 pub(super) unsafe extern "C" fn create_ex<P: Provider>(
-    context: *mut verbs::Context,
+    context: &'static Context<P>,
     attr: *mut QpInitAttrEx,
 ) -> *mut verbs::Qp {
     // SAFETY: by the verbs contract.
     unsafe {
-        let context = Context::<P>::from_raw(context);
         let read = |attr: NonNull<QpInitAttr>| QpRequest::from_raw_ex(context, attr.cast());
         pointer(context.kernel(), "ibv_create_qp_ex", create_from(context, attr.cast(), read))
     }
@@ -172,25 +171,22 @@ unsafe fn read_change(attr: *const QpAttr, mask: QpAttrMask) -> QpChange {
 }
 
 pub(super) unsafe extern "C" fn modify<P: Provider>(
-    qp: *mut verbs::Qp,
+    qp: &Qp<P>,
     attr: *mut QpAttr,
     mask: QpAttrMask,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    let qp = unsafe { Qp::<P>::from_raw(qp) };
     // SAFETY: by the verbs contract.
     let change = required("attr", attr).map(|_| unsafe { read_change(attr, mask) });
     status(qp.kernel(), "ibv_modify_qp", change.and_then(|change| P::modify_qp(qp, &change)))
 }
 
 pub(super) unsafe extern "C" fn query<P: Provider>(
-    head: *mut verbs::Qp,
+    qp: &Qp<P>,
     attr: *mut QpAttr,
     mask: QpAttrMask,
     init_attr: *mut QpInitAttr,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    let qp = unsafe { Qp::<P>::from_raw(head) };
+    let head = qp.head().cast::<verbs::Qp>();
     let outcome = required("attr", attr).and(required("init_attr", init_attr)).and_then(|_| {
         let (mut found, signal_all) = P::query_qp(qp, mask)?;
         P::qp_queried(qp, &mut found);
@@ -212,13 +208,12 @@ pub(super) unsafe extern "C" fn query<P: Provider>(
     status(qp.kernel(), "ibv_query_qp", outcome)
 }
 
-pub(super) unsafe extern "C" fn data_in_order<P: Provider>(
-    qp: *mut verbs::Qp,
+pub(super) extern "C" fn data_in_order<P: Provider>(
+    qp: &Qp<P>,
     opcode: WrOpcode,
     flags: u32,
 ) -> DataInOrder {
-    // SAFETY: by the verbs contract.
-    let caps = P::data_in_order(unsafe { Qp::<P>::from_raw(qp) }, opcode);
+    let caps = P::data_in_order(qp, opcode);
     // Before release 46 our answer goes straight to a caller who takes any bit for "whole message".
     if flags & RETURN_CAPS != 0 { caps } else { caps & DataInOrder::WHOLE_MSG }
 }
@@ -229,45 +224,18 @@ pub(super) unsafe extern "C" fn destroy<P: Provider>(qp: *mut verbs::Qp) -> c_in
     unsafe { super::destroy("ibv_destroy_qp", qp, destroy) }
 }
 
-pub(super) unsafe extern "C" fn attach_mcast<P: Provider>(
-    qp: *mut verbs::Qp,
-    gid: *const Gid,
+/// Programs often cast a byte array to a GID, so it may be unaligned.
+pub(super) extern "C" fn set_membership<P: Provider, const MEMBER: bool>(
+    qp: &Qp<P>,
+    gid: Option<&[u8; 16]>,
     lid: u16,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe { set_membership::<P>("ibv_attach_mcast", qp, gid, lid, true) }
+    let call = if MEMBER { "ibv_attach_mcast" } else { "ibv_detach_mcast" };
+    let outcome = given("gid", gid).and_then(|&gid| qp.set_membership(Gid(gid), lid, MEMBER));
+    status(qp.kernel(), call, outcome)
 }
 
-pub(super) unsafe extern "C" fn detach_mcast<P: Provider>(
-    qp: *mut verbs::Qp,
-    gid: *const Gid,
-    lid: u16,
-) -> c_int {
-    // SAFETY: by the verbs contract.
-    unsafe { set_membership::<P>("ibv_detach_mcast", qp, gid, lid, false) }
-}
-
-/// # Safety
-/// The pointers are as the verbs contract has them.
-unsafe fn set_membership<P: Provider>(
-    call: &'static str,
-    qp: *mut verbs::Qp,
-    gid: *const Gid,
-    lid: u16,
-    member: bool,
-) -> c_int {
-    // SAFETY: by the caller's promise. Programs often cast a byte array to a GID.
-    let (qp, gid) =
-        unsafe { (Qp::<P>::from_raw(qp), required("gid", gid).map(|gid| gid.read_unaligned())) };
-    status(qp.kernel(), call, gid.and_then(|gid| qp.set_membership(gid, lid, member)))
-}
-
-pub(super) unsafe extern "C" fn no_multicast<P: Provider>(qp: *mut verbs::Qp) -> c_int {
+pub(super) extern "C" fn no_multicast<P: Provider>(qp: &Qp<P>) -> c_int {
     let errno = refuse!(EOPNOTSUPP, "the device has no multicast; send to each peer");
-    // SAFETY: by the verbs contract.
-    status(
-        unsafe { Qp::<P>::from_raw(qp) }.kernel(),
-        "ibv_attach_mcast or ibv_detach_mcast",
-        Err(errno),
-    )
+    status(qp.kernel(), "ibv_attach_mcast or ibv_detach_mcast", Err(errno))
 }

@@ -42,9 +42,7 @@ impl Binding {
     }
 }
 
-pub(super) unsafe extern "C" fn alloc(pd: *mut verbs::Pd, window_type: u32) -> *mut verbs::Mw {
-    // SAFETY: by the verbs contract.
-    let pd = unsafe { Pd::from_raw(pd) };
+pub(super) extern "C" fn alloc(pd: &Pd, window_type: u32) -> *mut verbs::Mw {
     pointer(pd.kernel(), "ibv_alloc_mw", pd.alloc_window(window_type))
 }
 
@@ -55,12 +53,10 @@ pub(super) unsafe extern "C" fn dealloc(mw: *mut verbs::Mw) -> c_int {
 
 /// Posts a `BIND_MW` with the window's next key. `verbs.h` has checked that it is of type 1.
 pub(super) unsafe extern "C" fn bind<P: Provider>(
-    qp: *mut verbs::Qp,
+    qp: &Qp<P>,
     mw: *mut verbs::Mw,
     bind: *mut MwBind,
 ) -> c_int {
-    // SAFETY: by the verbs contract.
-    let qp = unsafe { Qp::<P>::from_raw(qp) };
     // SAFETY: by the verbs contract. Zeros are a valid request, with no SGE and none after it.
     let outcome = required("mw", mw).and(required("mw_bind", bind)).and_then(|bind| unsafe {
         let MwBind { wr_id, send_flags, bind_info } = bind.read();

@@ -110,24 +110,6 @@ impl<T> Object<VerbsQp, T> {
         // SAFETY: as above.
         unsafe { (*self.head()).ex.wr_flags }
     }
-
-    pub(crate) fn destroy(&self) -> Result<()> {
-        if let Some([events, _]) = self.destroy_in_kernel()? {
-            // SAFETY: these are the QP's own mutex, condition and count.
-            unsafe {
-                let qp = &raw mut (*self.head()).ex.qp_base;
-                let acknowledged = move || (*qp).events_completed == events;
-                wait(
-                    self.kernel(),
-                    "ibv_destroy_qp",
-                    &raw mut (*qp).mutex,
-                    &raw mut (*qp).cond,
-                    acknowledged,
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
 impl<T> Object<CqEx, T> {
@@ -167,25 +149,6 @@ impl<T> Object<CqEx, T> {
             }
         }
     }
-
-    pub(crate) fn destroy(&self) -> Result<()> {
-        if let Some(events) = self.destroy_in_kernel()? {
-            // SAFETY: these are the CQ's own mutex, condition and counts.
-            unsafe {
-                let cq = &raw mut (*self.head()).cq;
-                let acknowledged =
-                    move || [(*cq).comp_events_completed, (*cq).async_events_completed] == events;
-                wait(
-                    self.kernel(),
-                    "ibv_destroy_cq",
-                    &raw mut (*cq).mutex,
-                    &raw mut (*cq).cond,
-                    acknowledged,
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
 impl<T> Object<VerbsSrq, T> {
@@ -197,30 +160,24 @@ impl<T> Object<VerbsSrq, T> {
         // SAFETY: by the caller's promise.
         unsafe { ((*self.head()).srq.pd, (*self.head()).srq.srq_context) = (pd, srq_context) };
     }
-
-    pub(crate) fn destroy(&self) -> Result<()> {
-        if let Some([events, _]) = self.destroy_in_kernel()? {
-            // SAFETY: these are the SRQ's own mutex, condition and count.
-            unsafe {
-                let srq = &raw mut (*self.head()).srq;
-                let acknowledged = move || (*srq).events_completed == events;
-                wait(
-                    self.kernel(),
-                    "ibv_destroy_srq",
-                    &raw mut (*srq).mutex,
-                    &raw mut (*srq).cond,
-                    acknowledged,
-                );
-            }
-        }
-        Ok(())
-    }
 }
 
-/// Declares `await_own_events`, from the way to a head's mutex and to each of its tallies.
-macro_rules! own_events {
-    ($($head:ty: $($base:ident).+ [$($count:ident => $tally:ident),+];)*) => {$(
+/// Declares what concerns an object's events, from the way to its head's mutex and tallies.
+macro_rules! events {
+    ($($head:ty, $call:literal: $($base:ident).+ [$($count:ident => $tally:ident),+];)*) => {$(
         impl<T> Object<$head, T> {
+            pub(crate) fn destroy(&self) -> Result<()> {
+                let Some([$($count,)+ ..]) = self.destroy_in_kernel()? else { return Ok(()) };
+                // SAFETY: these are the object's own mutex, condition and tallies.
+                unsafe {
+                    let base = &raw mut (*self.head()).$($base).+;
+                    let (mutex, cond) = (&raw mut (*base).mutex, &raw mut (*base).cond);
+                    let acknowledged = || [$((*base).$tally),+] == [$($count),+];
+                    wait(self.kernel(), $call, mutex, cond, acknowledged);
+                }
+                Ok(())
+            }
+
             /// Makes the destroy wait, too, for the acknowledgement of so many events that the
             /// provider has raised by itself, and that the application has read.
             pub fn await_own_events(&self, $($count: u32),+) {
@@ -236,10 +193,11 @@ macro_rules! own_events {
     )*};
 }
 
-own_events! {
-    VerbsQp: ex.qp_base [count => events_completed];
-    VerbsSrq: srq [count => events_completed];
-    CqEx: cq [completions => comp_events_completed, errors => async_events_completed];
+events! {
+    VerbsQp, "ibv_destroy_qp": ex.qp_base [count => events_completed];
+    VerbsSrq, "ibv_destroy_srq": srq [count => events_completed];
+    CqEx, "ibv_destroy_cq":
+        cq [completions => comp_events_completed, errors => async_events_completed];
 }
 
 /// Waits until the application has acknowledged every event that it read, since each points to

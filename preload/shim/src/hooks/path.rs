@@ -42,65 +42,41 @@ unsafe fn resolving(path: Path, call: impl FnOnce(Path) -> *mut c_char) -> *mut 
     }
 }
 
-hooks!(open, open64: fn(path: Path, flags: c_int, mode: c_uint) -> c_int = |next| {
-    opening(path, flags, |path| next(path, flags, mode))
-});
+/// Exports functions that change nothing but their path, each by one of the three ways above.
+macro_rules! path_hooks {
+    ($($($name:ident),+: fn($($argument:ident: $type:ty),*) -> $result:ty
+        = $way:ident($path:ident $(, $flags:ident)?);)*) => {$(
+        hooks!($($name),+: fn($($argument: $type),*) -> $result = |next| {
+            $way($path, $($flags,)? |$path| next($($argument),*))
+        });
+    )*};
+}
 
-hooks!(__open_2, __open64_2: fn(path: Path, flags: c_int) -> c_int = |next| {
-    opening(path, flags, |path| next(path, flags))
-});
+path_hooks! {
+    open, open64: fn(path: Path, flags: c_int, mode: c_uint) -> c_int = opening(path, flags);
+    __open_2, __open64_2: fn(path: Path, flags: c_int) -> c_int = opening(path, flags);
+    openat, openat64:
+        fn(dir: c_int, path: Path, flags: c_int, mode: c_uint) -> c_int = opening(path, flags);
+    __openat_2, __openat64_2:
+        fn(dir: c_int, path: Path, flags: c_int) -> c_int = opening(path, flags);
 
-hooks!(openat, openat64: fn(dir: c_int, path: Path, flags: c_int, mode: c_uint) -> c_int = |next| {
-    opening(path, flags, |path| next(dir, path, flags, mode))
-});
+    fopen, fopen64: fn(path: Path, mode: Path) -> *mut c_void = at(path);
+    opendir: fn(path: Path) -> *mut c_void = at(path);
+    scandir, scandir64: fn(path: Path, list: usize, keep: usize, order: usize) -> c_int = at(path);
+    chdir: fn(path: Path) -> c_int = at(path);
+    access, eaccess, euidaccess: fn(path: Path, mode: c_int) -> c_int = at(path);
+    faccessat: fn(dir: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = at(path);
+    readlink: fn(path: Path, out: *mut c_char, len: usize) -> isize = at(path);
+    __readlink_chk: fn(path: Path, out: *mut c_char, len: usize, room: usize) -> isize = at(path);
+    readlinkat: fn(dir: c_int, path: Path, out: *mut c_char, len: usize) -> isize = at(path);
+    listxattr, llistxattr: fn(path: Path, out: *mut c_char, len: usize) -> isize = at(path);
+    getxattr, lgetxattr:
+        fn(path: Path, name: Path, out: *mut c_void, len: usize) -> isize = at(path);
 
-hooks!(__openat_2, __openat64_2: fn(dir: c_int, path: Path, flags: c_int) -> c_int = |next| {
-    opening(path, flags, |path| next(dir, path, flags))
-});
-
-hooks!(fopen, fopen64: fn(path: Path, mode: Path) -> *mut c_void = |next| {
-    at(path, |path| next(path, mode))
-});
-
-hooks!(opendir: fn(path: Path) -> *mut c_void = |next| at(path, |path| next(path)));
-
-hooks!(scandir, scandir64: fn(path: Path, list: usize, keep: usize, order: usize) -> c_int = |next| {
-    at(path, |path| next(path, list, keep, order))
-});
-
-hooks!(chdir: fn(path: Path) -> c_int = |next| at(path, |path| next(path)));
-
-hooks!(access, eaccess, euidaccess: fn(path: Path, mode: c_int) -> c_int = |next| {
-    at(path, |path| next(path, mode))
-});
-
-hooks!(faccessat: fn(dir: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = |next| {
-    at(path, |path| next(dir, path, mode, flags))
-});
-
-hooks!(readlink, listxattr, llistxattr: fn(path: Path, out: *mut c_char, len: usize) -> isize = |next| {
-    at(path, |path| next(path, out, len))
-});
-
-hooks!(__readlink_chk: fn(path: Path, out: *mut c_char, len: usize, room: usize) -> isize = |next| {
-    at(path, |path| next(path, out, len, room))
-});
-
-hooks!(readlinkat: fn(dir: c_int, path: Path, out: *mut c_char, len: usize) -> isize = |next| {
-    at(path, |path| next(dir, path, out, len))
-});
-
-hooks!(realpath: fn(path: Path, out: *mut c_char) -> *mut c_char = |next| {
-    resolving(path, |path| next(path, out))
-});
-
-hooks!(__realpath_chk: fn(path: Path, out: *mut c_char, room: usize) -> *mut c_char = |next| {
-    resolving(path, |path| next(path, out, room))
-});
-
-hooks!(canonicalize_file_name: fn(path: Path) -> *mut c_char = |next| {
-    resolving(path, |path| next(path))
-});
+    realpath: fn(path: Path, out: *mut c_char) -> *mut c_char = resolving(path);
+    __realpath_chk: fn(path: Path, out: *mut c_char, room: usize) -> *mut c_char = resolving(path);
+    canonicalize_file_name: fn(path: Path) -> *mut c_char = resolving(path);
+}
 
 /// `glob_t`, with the functions by which it reads folders under `GLOB_ALTDIRFUNC`.
 #[repr(C)]
@@ -122,8 +98,4 @@ hooks!(glob, glob64: fn(pattern: Path, flags: c_int, on_error: usize, out: *mut 
     let result = next(pattern, flags | libc::GLOB_ALTDIRFUNC, on_error, out);
     (*out).flags &= !libc::GLOB_ALTDIRFUNC;
     result
-});
-
-hooks!(getxattr, lgetxattr: fn(path: Path, name: Path, out: *mut c_void, len: usize) -> isize = |next| {
-    at(path, |path| next(path, name, out, len))
 });

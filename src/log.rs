@@ -32,6 +32,14 @@ macro_rules! refuse {
     };
 }
 
+/// Returns the errno of a [`refuse!`] from the function.
+#[macro_export]
+macro_rules! bail {
+    ($($refusal:tt)+) => {
+        return Err($crate::refuse!($($refusal)+))
+    };
+}
+
 /// As [`refuse!`], for an errno that is known only at run time.
 #[macro_export]
 macro_rules! explain {

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use crate::kernel::Kernel;
 use crate::mapping::{Mapping, Protection, page_size};
-use crate::{Result, refuse};
+use crate::{Result, bail};
 
 /// Kinds of access to memory that a device shares, for [`mark`].
 pub mod access {
@@ -70,10 +70,7 @@ impl Doorbell {
     pub fn map(kernel: &Kernel, what: &str, key: u64, offset: u32) -> Result<Self> {
         let (offset, size) = (offset as usize, page_size());
         if offset >= size || offset % size_of::<u32>() != 0 {
-            return Err(refuse!(
-                EPROTO,
-                "the kernel put the {what} at byte {offset} of a {size}-byte page"
-            ));
+            bail!(EPROTO, "the kernel put the {what} at byte {offset} of a {size}-byte page");
         }
         let page = Mapping::of_cookie(kernel, what, key, size, Protection::Write)?;
         // SAFETY: the offset is within the page.
@@ -112,7 +109,7 @@ impl WriteCombinedRing {
     pub fn map(kernel: &Kernel, what: &str, key: u64, offset: u32, size: u32) -> Result<Self> {
         let (offset, block) = (offset as usize, size_of::<Block>());
         if offset % block != 0 || !size.is_power_of_two() || (size as usize) < block {
-            return Err(refuse!(EPROTO, "the {what} can't be {size} bytes at offset {offset}"));
+            bail!(EPROTO, "the {what} can't be {size} bytes at offset {offset}");
         }
         let length = (offset + size as usize).next_multiple_of(page_size());
         let pages = Mapping::of_cookie(kernel, what, key, length, Protection::Write)?;

@@ -7,7 +7,7 @@ use ferrule_abi::verbs::{self, CompChannel, CqFlags, CqInitAttrEx, CqInitMask, W
 
 use super::{align_function, pointer, refused, related, required, status};
 use crate::objects::{Context, Cq, CqRequest, Pd};
-use crate::{Provider, Result, refuse};
+use crate::{Provider, Result, bail};
 
 /// # Safety
 /// `channel` is null or an open completion channel.
@@ -30,10 +30,7 @@ impl CqRequest<'_> {
         unsafe {
             let mask = (*attr).comp_mask;
             if !CqInitMask::all().contains(mask) {
-                return Err(refuse!(
-                    EOPNOTSUPP,
-                    "comp_mask is {mask}; only FLAGS and PD may be set"
-                ));
+                bail!(EOPNOTSUPP, "comp_mask is {mask}; only FLAGS and PD may be set");
             }
             let domain: Option<&Pd> = match mask.contains(CqInitMask::PD) {
                 true => Some(related(context.kernel(), "parent_domain", (*attr).parent_domain)?),
@@ -53,10 +50,7 @@ impl CqRequest<'_> {
             };
             context.check_cq_features(&request)?;
             if domain.is_some_and(|domain| !domain.is_parent()) {
-                return Err(refuse!(
-                    EINVAL,
-                    "parent_domain must come from ibv_alloc_parent_domain"
-                ));
+                bail!(EINVAL, "parent_domain must come from ibv_alloc_parent_domain");
             }
             Ok(request)
         }

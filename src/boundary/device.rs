@@ -9,7 +9,7 @@ use zerocopy::{Immutable, IntoBytes};
 use super::{CText, Out, answer, required, status};
 use crate::kernel::{DriverData, device_attr};
 use crate::objects::{Context, Qp};
-use crate::{Provider, Result, refuse};
+use crate::{Provider, Result, bail};
 
 /// Fills a caller's struct of `size` bytes, which may be shorter or longer than ours.
 ///
@@ -51,9 +51,9 @@ pub(super) unsafe extern "C" fn query_device<P: Provider>(
 fn describe<P: Provider>(context: &Context<P>, mask: u32, size: usize) -> Result<DeviceAttrEx> {
     const BASIC: usize = size_of::<DeviceAttr>();
     let reply = match size {
-        _ if mask != 0 => return Err(refuse!(EINVAL, "comp_mask is {mask:#x}; it must be 0")),
+        _ if mask != 0 => bail!(EINVAL, "comp_mask is {mask:#x}; it must be 0"),
         ..BASIC => {
-            return Err(refuse!(EINVAL, "{size} bytes can't hold the {BASIC} of the result"));
+            bail!(EINVAL, "{size} bytes can't hold the {BASIC} of the result");
         }
         BASIC => context.kernel().query_device_basics()?,
         _ => context.kernel().query_device(DriverData::none())?,

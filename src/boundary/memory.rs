@@ -8,7 +8,7 @@ use ferrule_abi::verbs::{
 
 use super::{destroy, given, pointer, related, status};
 use crate::objects::{Ah, Context, Mr, Pd, Region, Td};
-use crate::{Errno, Provider, refuse};
+use crate::{Errno, Provider, bail, refuse};
 
 /// The one optional field of a parent domain that is accepted. It is only for allocators to see.
 const PD_CONTEXT: u32 = 1 << 1;
@@ -27,10 +27,7 @@ pub(super) unsafe extern "C" fn alloc_parent_domain<P: Provider>(
         let ParentDomainInitAttr { pd, td, comp_mask } = *attr;
         let pd: &Pd = related(kernel, "pd", pd)?;
         if comp_mask & !PD_CONTEXT != 0 {
-            return Err(refuse!(
-                EOPNOTSUPP,
-                "comp_mask is {comp_mask:#x}; only PD_CONTEXT may be set"
-            ));
+            bail!(EOPNOTSUPP, "comp_mask is {comp_mask:#x}; only PD_CONTEXT may be set");
         }
         pd.alloc_parent(if td.is_null() { None } else { Some(related(kernel, "td", td)?) })
     });

@@ -42,7 +42,7 @@ pub use window::Binding;
 use crate::kernel::Kernel;
 pub use crate::library::Op;
 use crate::objects::{Hold, Object};
-use crate::{Errno, Result, refuse};
+use crate::{Errno, Result, bail, refuse};
 
 /// Starts the calling function on a cache line, so that its speed does not depend on what the
 /// linker puts before it. Stable Rust has no attribute for that.
@@ -115,10 +115,7 @@ pub unsafe fn related<'a, H, T, C>(
     // SAFETY: every verbs object starts with its context.
     let context = unsafe { required(name, pointer)?.cast::<*mut verbs::Context>().read() };
     if context != kernel.context() {
-        return Err(refuse!(
-            EINVAL,
-            "{name} belongs to another ibv_context; create it on this one"
-        ));
+        bail!(EINVAL, "{name} belongs to another ibv_context; create it on this one");
     }
     // SAFETY: it is on our context, so we made it.
     Ok(unsafe { Object::from_raw(pointer) })

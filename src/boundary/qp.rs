@@ -10,7 +10,7 @@ use ferrule_abi::verbs::{
 
 use super::{given, pointer, related, required, status};
 use crate::objects::{Context, Hold, Pd, Qp, QpChange, QpRequest, destination};
-use crate::{Provider, Result, refuse};
+use crate::{Provider, Result, bail, refuse};
 
 /// The flag with which `ibv_query_qp_data_in_order` asks for capability bits, not yes or no.
 const RETURN_CAPS: u32 = 1;
@@ -31,10 +31,7 @@ impl<'a, P: Provider> QpRequest<'a, P> {
         unsafe {
             let srq = (*attr).srq;
             if !srq.is_null() && (*srq).context != kernel.context() {
-                return Err(refuse!(
-                    EINVAL,
-                    "srq belongs to another ibv_context; create it on this one"
-                ));
+                bail!(EINVAL, "srq belongs to another ibv_context; create it on this one");
             }
             Ok(Self {
                 pd,
@@ -63,16 +60,16 @@ impl<'a, P: Provider> QpRequest<'a, P> {
             let mask = (*ex).comp_mask;
             if !known.contains(mask) {
                 let extra = mask.difference(known);
-                return Err(refuse!(EOPNOTSUPP, "the device lacks {extra}; clear it in comp_mask"));
+                bail!(EOPNOTSUPP, "the device lacks {extra}; clear it in comp_mask");
             }
             if mask.contains(QpInitMask::CREATE_FLAGS) && (*ex).create_flags != 0 {
                 let flags = (*ex).create_flags;
-                return Err(refuse!(EOPNOTSUPP, "create_flags is {flags:#x}; the device has none"));
+                bail!(EOPNOTSUPP, "create_flags is {flags:#x}; the device has none");
             }
             let send_ops = mask.contains(QpInitMask::SEND_OPS_FLAGS).then(|| (*ex).send_ops_flags);
             context.check_qp_features((*ex).qp_type, mask, send_ops.unwrap_or_default())?;
             if !mask.contains(QpInitMask::PD) {
-                return Err(refuse!(EINVAL, "comp_mask is {mask}; set IBV_QP_INIT_ATTR_PD and pd"));
+                bail!(EINVAL, "comp_mask is {mask}; set IBV_QP_INIT_ATTR_PD and pd");
             }
             Ok(Self {
                 mask,

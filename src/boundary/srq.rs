@@ -6,7 +6,7 @@ use ferrule_abi::verbs::{self, SrqAttr, SrqAttrMask, SrqInitAttr, SrqInitAttrEx,
 
 use super::{Out, answer, pointer, related, required, status};
 use crate::objects::{Context, Pd, Srq};
-use crate::{SharedReceiveQueues, refuse};
+use crate::{SharedReceiveQueues, bail, refuse};
 
 pub(super) extern "C" fn unsupported(pd: &Pd) -> *mut verbs::Srq {
     let errno = refuse!(EOPNOTSUPP, "the device has no SRQs; post receives to each QP");
@@ -37,14 +37,14 @@ pub(super) unsafe extern "C" fn create_ex<P: SharedReceiveQueues>(
     let outcome = required("srq_init_attr_ex", init).and_then(|_| unsafe {
         let (mask, mut attr) = ((*init).comp_mask, (*init).attr);
         if !SrqInitMask::all().contains(mask) {
-            return Err(refuse!(EOPNOTSUPP, "comp_mask is {mask}; clear its unknown bits"));
+            bail!(EOPNOTSUPP, "comp_mask is {mask}; clear its unknown bits");
         }
         if !mask.contains(SrqInitMask::PD) {
-            return Err(refuse!(EINVAL, "comp_mask is {mask}; set IBV_SRQ_INIT_ATTR_PD and pd"));
+            bail!(EINVAL, "comp_mask is {mask}; set IBV_SRQ_INIT_ATTR_PD and pd");
         }
         if mask.contains(SrqInitMask::TYPE) && (*init).srq_type != 0 {
             let kind = (*init).srq_type;
-            return Err(refuse!(EOPNOTSUPP, "srq_type is {kind}; use IBV_SRQT_BASIC"));
+            bail!(EOPNOTSUPP, "srq_type is {kind}; use IBV_SRQT_BASIC");
         }
         let srq = P::create_srq(context, related(context.kernel(), "pd", (*init).pd)?, &mut attr)?;
         srq.adopt((*init).pd, (*init).srq_context);

@@ -7,7 +7,7 @@ use ferrule_abi::verbs::{self, Access, BindMw, MwBind, MwBindInfo, WrOpcode};
 
 use super::{SendWr, destroy, pointer, required, status};
 use crate::objects::{Mw, Pd, Qp};
-use crate::{Provider, Result, refuse};
+use crate::{Provider, Result, bail};
 
 /// What a request binds a window to.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +36,7 @@ impl Binding {
             ((*required("mw", mw)?.as_ptr()).rkey, if mr.is_null() { 0 } else { (*mr).lkey })
         };
         if mr.is_null() && length != 0 {
-            return Err(refuse!(EINVAL, "bind_info.mr is NULL but its length is {length}"));
+            bail!(EINVAL, "bind_info.mr is NULL but its length is {length}");
         }
         Ok(Self { rkey, new_rkey, lkey, addr, length, access })
     }
@@ -61,7 +61,7 @@ pub(super) unsafe extern "C" fn bind<P: Provider>(
     let outcome = required("mw", mw).and(required("mw_bind", bind)).and_then(|bind| unsafe {
         let MwBind { wr_id, send_flags, bind_info } = bind.read();
         if bind_info.mw_access_flags.contains(Access::ZERO_BASED) {
-            return Err(refuse!(EINVAL, "a window of type 1 can't be ZERO_BASED; use type 2"));
+            bail!(EINVAL, "a window of type 1 can't be ZERO_BASED; use type 2");
         }
         // Only a key's low byte is the program's to change.
         let rkey = (*mw).rkey & !0xff | (*mw).rkey.wrapping_add(1) & 0xff;

@@ -7,7 +7,7 @@ use ferrule_abi::uverbs::ioctl::{Attr, AttrFlags, Header, Method, UHW_IN, UHW_OU
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::DriverData;
-use crate::{Result, refuse};
+use crate::{Result, bail};
 
 /// More than any method takes.
 const MAX_ATTRS: usize = 16;
@@ -120,10 +120,7 @@ impl<'a> Call<'a> {
     /// Completes the header, and returns the ioctl's argument.
     pub(super) fn seal(&mut self, driver: DriverId) -> Result<*mut Self> {
         if self.overflowed {
-            return Err(refuse!(
-                EINVAL,
-                "an argument is over the 65535 bytes that an ioctl carries"
-            ));
+            bail!(EINVAL, "an argument is over the 65535 bytes that an ioctl carries");
         }
         let length = size_of::<Header>() + usize::from(self.header.num_attrs) * size_of::<Attr>();
         self.header.length = length as u16;

@@ -8,7 +8,7 @@ use super::{New, Object, Pd, diagnosis};
 use crate::kernel::{Call, DriverData, Handle, Kernel, Kind};
 use crate::lock::Sharing;
 use crate::log::diagnose;
-use crate::{Errno, Provider, Result, explain, refuse};
+use crate::{Errno, Provider, Result, bail, explain};
 
 /// A completion queue of provider `P`.
 pub type Cq<P> = Object<CqEx, <P as Provider>::Cq>;
@@ -51,17 +51,11 @@ impl CqRequest<'_> {
     pub fn check_is_standard(&self) -> Result<()> {
         let fields = self.fields.unwrap_or_default().difference(WcFields::STANDARD);
         if !fields.is_empty() {
-            return Err(refuse!(
-                EOPNOTSUPP,
-                "completions have no {fields}; ask for the standard fields"
-            ));
+            bail!(EOPNOTSUPP, "completions have no {fields}; ask for the standard fields");
         }
         let flags = self.flags.difference(CqFlags::SINGLE_THREADED);
         if !flags.is_empty() {
-            return Err(refuse!(
-                EOPNOTSUPP,
-                "CQ flag {flags} is not supported; only SINGLE_THREADED is"
-            ));
+            bail!(EOPNOTSUPP, "CQ flag {flags} is not supported; only SINGLE_THREADED is");
         }
         Ok(())
     }

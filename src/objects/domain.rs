@@ -11,7 +11,7 @@ use zerocopy::FromZeros;
 use super::{Hold, New, Object};
 use crate::kernel::{DriverData, Handle, Kernel, Kind};
 use crate::lock::Sharing;
-use crate::{Provider, Result, refuse};
+use crate::{Provider, Result, bail, refuse};
 
 /// A protection domain or a parent domain.
 pub type Pd = Object<verbs::Pd, Domain>;
@@ -40,7 +40,7 @@ impl Pd {
 
     pub(crate) fn alloc_parent(&self, thread: Option<&Td>) -> Result<Hold<Self>> {
         if self.is_parent() {
-            return Err(refuse!(EINVAL, "parent domains don't nest; pass a PD from ibv_alloc_pd"));
+            bail!(EINVAL, "parent domains don't nest; pass a PD from ibv_alloc_pd");
         }
         let parent = Self::with_handle(self.kernel(), self.handle())?;
         Ok(parent.finish(Domain { protection: Some(self.hold()), thread: thread.map(Td::hold) }))

@@ -10,7 +10,7 @@ use super::qp_attr::destination;
 use super::{Hold, New, Object, Pd, diagnosis};
 use crate::kernel::{Call, DriverData, Handle, Kernel, Kind};
 use crate::log::diagnose;
-use crate::{Errno, Provider, Result, copy_fields, explain, refuse};
+use crate::{Errno, Provider, Result, bail, copy_fields, explain};
 
 /// A memory region. libibverbs fills in its domain, address and length.
 pub type Mr = Object<VerbsMr, ()>;
@@ -35,10 +35,7 @@ impl Pd {
     /// Registers `length` bytes at `start`.
     pub fn register(&self, start: u64, length: u64, iova: u64, access: Access) -> Result<Hold<Mr>> {
         if access.contains(Access::ON_DEMAND) && length == u64::MAX && start != 0 {
-            return Err(refuse!(
-                EINVAL,
-                "an implicit on-demand region starts at 0, not {start:#x}"
-            ));
+            bail!(EINVAL, "an implicit on-demand region starts at 0, not {start:#x}");
         }
         let pd_handle = self.handle();
         let command =

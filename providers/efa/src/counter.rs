@@ -10,7 +10,7 @@ use ferrule_abi::efa::command::{DeviceCaps, create_comp_cntr};
 use ferrule_abi::uverbs::ioctl::{BufferDesc, BufferType, CounterEntry};
 use ferrule_abi::verbs::{CompCntrInitAttr, CompCntrType};
 use ferrule_core::objects::{Context, Counter, Hold, New};
-use ferrule_core::{CompletionCounters, Errno, Result, barrier, explain, heap, refuse};
+use ferrule_core::{CompletionCounters, Errno, Result, bail, barrier, explain, heap, refuse};
 
 use crate::device::Efa;
 
@@ -55,11 +55,11 @@ pub fn create(
 ) -> Result<Hold<Counter<Efa>>> {
     let CompCntrInitAttr { comp_mask, r#type, flags } = *attr;
     if comp_mask != 0 || flags != 0 || r#type != CompCntrType::WRS {
-        return Err(refuse!(
+        bail!(
             EOPNOTSUPP,
             "the type is {}, comp_mask {comp_mask:#x} and flags {flags:#x}; EFA takes only WRS, 0 and 0",
             r#type
-        ));
+        );
     }
     context.device.require(DeviceCaps::COMP_CNTR, "completion counters")?;
     let own = heap::boxed([AtomicU64::new(0), AtomicU64::new(0)])?;

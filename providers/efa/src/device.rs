@@ -7,7 +7,7 @@ use ferrule_abi::efa::command::{
     AllocContext, AllocContextResponse, DeviceCaps, QueryDeviceResponse,
 };
 use ferrule_core::kernel::{DriverData, Kernel};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 
 /// An open EFA device.
 pub struct Efa {
@@ -60,10 +60,10 @@ impl Device {
 
         let answers = |command| context.cmds_supp_udata_mask & command != 0;
         if !answers(AllocContextResponse::UDATA_CREATE_AH) {
-            return Err(refuse!(
+            bail!(
                 EOPNOTSUPP,
                 "the kernel's efa driver doesn't number its address handles; update the driver"
-            ));
+            );
         }
         let mut limits = QueryDeviceResponse::default();
         let basics =

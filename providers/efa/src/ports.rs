@@ -14,7 +14,7 @@ use ferrule_abi::efa::io::RxDescriptor;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::mmio::{Block, Doorbell, WriteCombinedRing};
-use ferrule_core::{Result, barrier, refuse};
+use ferrule_core::{Result, bail, barrier, refuse};
 
 use crate::queue::receive::{Descriptor, ReceivePort};
 use crate::queue::ring::Ring;
@@ -143,10 +143,10 @@ pub unsafe fn view<T>(
 ) -> Result<&'static [T]> {
     let (needed, alignment) = (length.saturating_mul(size_of::<T>()), align_of::<T>());
     if needed > size || !start.cast::<T>().is_aligned() {
-        return Err(refuse!(
+        bail!(
             EINVAL,
             "the {what} has {size} bytes at {start:p}, and needs {needed} aligned to {alignment}"
-        ));
+        );
     }
     // SAFETY: checked above, and by the caller's promise.
     Ok(unsafe { slice::from_raw_parts(start.cast(), length) })

@@ -14,7 +14,7 @@ use ferrule_abi::verbs::{
 use ferrule_core::boundary::{Ops, Posted, RecvWr, SendWr};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::{Context, CqRequest, Hold, QpChange, QpRequest};
-use ferrule_core::{Provider, Result, refuse};
+use ferrule_core::{Provider, Result, bail, refuse};
 
 use crate::cq::{self, CompletionQueue, Cq, CqOptions};
 use crate::device::{Device, Efa};
@@ -105,10 +105,7 @@ impl Provider for Efa {
         send_ops: SendOps,
     ) -> Result<()> {
         if mask.contains(QpInitMask::CREATE_FLAGS) {
-            return Err(refuse!(
-                EOPNOTSUPP,
-                "EFA has no creation flags; clear CREATE_FLAGS in comp_mask"
-            ));
+            bail!(EOPNOTSUPP, "EFA has no creation flags; clear CREATE_FLAGS in comp_mask");
         }
         // A missing PD is the graver fault, and is reported next.
         if mask.contains(QpInitMask::PD) {

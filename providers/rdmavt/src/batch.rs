@@ -9,7 +9,7 @@ use ferrule_abi::verbs::{AtomicTarget, QpState, RdmaTarget, Sge, WrOpcode};
 use ferrule_core::boundary::{Batch, InlineBuf, InlineData, Posted, SendWr};
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{Ah, Pd, QpChange};
-use ferrule_core::{Errno, Provider, Result, explain, refuse};
+use ferrule_core::{Errno, Provider, Result, bail, explain, refuse};
 
 use crate::device::{Adapter, Rdmavt};
 use crate::draft::Draft;
@@ -97,11 +97,11 @@ impl<A: Adapter> Batch for Rdmavt<A> {
             let own_lkey = draft.bounce.as_ref().and_then(BounceRing::lkey);
             extension(qp).validator.check(qp, draft.requests(), own_lkey)?;
             if let Some(room) = draft.occupancy.room().filter(|room| *room < count) {
-                return Err(refuse!(
+                bail!(
                     ENOMEM,
                     "QP {number} has room for {room} of the batch's {count} requests; poll the \
                      CQ, or raise max_send_wr"
-                ));
+                );
             }
         }
         draft.send(qp).map_err(|(errno, taken)| {
@@ -150,7 +150,7 @@ impl<A: Adapter> Batch for Rdmavt<A> {
             if let Some(opcode) =
                 draft.open()?.last().map(|last| last.opcode).filter(|it| !takes_inline(*it))
             {
-                return Err(refuse!(EINVAL, "{opcode} can't have inline data; use ibv_wr_set_sge"));
+                bail!(EINVAL, "{opcode} can't have inline data; use ibv_wr_set_sge");
             }
             let slot = bounce(qp, draft, draft.len() - 1, pieces).unwrap_or_else(|| {
                 Err(match draft.bounce {
@@ -169,10 +169,10 @@ impl<A: Adapter> Batch for Rdmavt<A> {
     fn set_destination(qp: &Qp, draft: &mut Draft, ah: &Ah<Self>, qpn: u32, qkey: u32) {
         draft.step(|draft| {
             if qp.sends.datagrams.is_none() {
-                return Err(refuse!(EINVAL, "ibv_wr_set_ud_addr is for UD QPs only"));
+                bail!(EINVAL, "ibv_wr_set_ud_addr is for UD QPs only");
             }
             if !core::ptr::eq(ah.kernel(), qp.kernel()) || ah.pd_handle() != qp.pd_handle() {
-                return Err(refuse!(EINVAL, "the address handle is not in the QP's PD"));
+                bail!(EINVAL, "the address handle is not in the QP's PD");
             }
             draft.set_destination(SendTarget::ud(ah.handle(), qpn, qkey))
         });

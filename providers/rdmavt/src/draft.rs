@@ -5,7 +5,7 @@ use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{QpCap, SendFlags, Sge};
 use ferrule_core::heap::out_of_memory;
 use ferrule_core::objects::Object;
-use ferrule_core::{Errno, Result, refuse};
+use ferrule_core::{Errno, Result, bail, refuse};
 
 use crate::occupancy::Occupancy;
 use crate::ring::BounceRing;
@@ -69,7 +69,7 @@ impl Draft {
 
     fn check_addressed(&self) -> Result<()> {
         if self.unaddressed {
-            return Err(refuse!(EINVAL, "a datagram has no destination; call ibv_wr_set_ud_addr"));
+            bail!(EINVAL, "a datagram has no destination; call ibv_wr_set_ud_addr");
         }
         Ok(())
     }
@@ -83,7 +83,7 @@ impl Draft {
         let depth = self.depth;
         let open = self.submissions.get_mut(self.current).filter(|_| self.requests < depth);
         if !open.is_some_and(|open| open.push(request, sges)) {
-            return Err(refuse!(ENOMEM, "a batch is longer than max_send_wr ({depth}); split it"));
+            bail!(ENOMEM, "a batch is longer than max_send_wr ({depth}); split it");
         }
         self.requests += 1;
         self.unaddressed = unaddressed;

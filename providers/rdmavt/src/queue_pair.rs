@@ -8,7 +8,7 @@ use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{Hold, New, Object, Pd, QpChange, QpRequest};
 use ferrule_core::table::Table;
-use ferrule_core::{Errno, Provider, Result, heap, refuse};
+use ferrule_core::{Errno, Provider, Result, bail, heap, refuse};
 
 use crate::completion_queue::{CompletionQueue, Observer};
 use crate::draft::Draft;
@@ -72,18 +72,12 @@ where
     let missing = request.send_ops.unwrap_or_default().difference(offered);
     if !missing.is_empty() {
         let driver = driver.name();
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "{qp_type} on {driver} has no {missing}; it has {offered}"
-        ));
+        bail!(EOPNOTSUPP, "{qp_type} on {driver} has no {missing}; it has {offered}");
     }
 
     let inline = request.cap.max_inline_data;
     if inline > MAX_INLINE_DATA {
-        return Err(refuse!(
-            EINVAL,
-            "max_inline_data is {inline}; ask for at most {MAX_INLINE_DATA}"
-        ));
+        bail!(EINVAL, "max_inline_data is {inline}; ask for at most {MAX_INLINE_DATA}");
     }
 
     // Inline data reaches the kernel as an SGE.

@@ -8,7 +8,7 @@ use ferrule_abi::verbs::driver::VerbsQp;
 use ferrule_abi::verbs::{Access, QpAttrMask, QpType, Sge, WrOpcode};
 use ferrule_core::objects::{Object, QpChange, Region};
 use ferrule_core::table::Table;
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail};
 
 /// A device's regions by local key.
 pub type RegionTable = Table<Region>;
@@ -72,21 +72,15 @@ impl Validator {
         let is_atomic =
             matches!(opcode, WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD);
         if is_atomic && sges.first().is_none_or(|sge| sge.length < 8 || sge.addr % 8 != 0) {
-            return Err(refuse!(EINVAL, "atomic {wr_id} needs a first SGE of 8 aligned bytes"));
+            bail!(EINVAL, "atomic {wr_id} needs a first SGE of 8 aligned bytes");
         }
         if (is_atomic || opcode == WrOpcode::RDMA_READ) && self.max_rd_atomic.load(Relaxed) == 0 {
-            return Err(refuse!(
-                EINVAL,
-                "{opcode} {wr_id} needs max_rd_atomic above 0, set at RTS"
-            ));
+            bail!(EINVAL, "{opcode} {wr_id} needs max_rd_atomic above 0, set at RTS");
         }
         let length = sges.iter().map(|sge| u64::from(sge.length)).sum();
         let limit = if qp.qp_type() == QpType::UD { self.mtu(qp, length)? } else { MAX_MESSAGE };
         if length > limit {
-            return Err(refuse!(
-                EINVAL,
-                "request {wr_id} has {length} bytes; send at most {limit}"
-            ));
+            bail!(EINVAL, "request {wr_id} has {length} bytes; send at most {limit}");
         }
         Ok(())
     }
@@ -106,24 +100,18 @@ impl Validator {
 fn check_buffer(request: &SendWr, sge: &Sge, region: Option<Region>) -> Result<()> {
     let (&SendWr { wr_id, opcode, .. }, &Sge { addr, length, lkey }) = (request, sge);
     let Some(Region { start, length: size, access, .. }) = region else {
-        return Err(refuse!(
-            EINVAL,
-            "lkey {lkey:#x} of request {wr_id} is no region of the QP's PD"
-        ));
+        bail!(EINVAL, "lkey {lkey:#x} of request {wr_id} is no region of the QP's PD");
     };
     let end = addr.checked_sub(start).and_then(|offset| offset.checked_add(length.into()));
     if end.is_none_or(|end| end > size) {
-        return Err(refuse!(
+        bail!(
             EINVAL,
             "request {wr_id} has {length} bytes at {addr:#x}, outside the {size} at {start:#x} \
              that lkey {lkey:#x} names"
-        ));
+        );
     }
     if opcode >= WrOpcode::RDMA_READ && !access.contains(Access::LOCAL_WRITE) {
-        return Err(refuse!(
-            EINVAL,
-            "{opcode} {wr_id} needs LOCAL_WRITE, which lkey {lkey:#x} lacks"
-        ));
+        bail!(EINVAL, "{opcode} {wr_id} needs LOCAL_WRITE, which lkey {lkey:#x} lacks");
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{Datagrams, Hold, New, Object, Pd, QpChange, QpRequest};
 use ferrule_core::table::Table;
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 
 use crate::Rxe;
 use crate::receive_queue::ReceiveQueue;
@@ -43,7 +43,7 @@ pub fn create(table: &'static QpTable, request: &QpRequest<'_, Rxe>) -> Result<(
     let operations = rxe::send_ops(qp_type).unwrap_or_default();
     let missing = request.send_ops.unwrap_or_default().difference(operations);
     if !missing.is_empty() {
-        return Err(refuse!(EOPNOTSUPP, "{qp_type} on rxe has no {missing}; it has {operations}"));
+        bail!(EOPNOTSUPP, "{qp_type} on rxe has no {missing}; it has {operations}");
     }
 
     let mut reply = CreateQpResp::default();

@@ -7,7 +7,7 @@ use ferrule_core::heap::out_of_memory;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
 use ferrule_core::objects::CqBuffer;
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 
 use crate::ports::{Dma, ring, view};
 use crate::queue::entry::Entry;
@@ -70,7 +70,7 @@ impl CqMemory {
             _ => several(entries, depth.max(1) as usize)?,
         };
         if entries.is_empty() {
-            return Err(refuse!(EPROTO, "the kernel made a CQ of no entries"));
+            bail!(EPROTO, "the kernel made a CQ of no entries");
         }
         Ok((memory, sub_cqs))
     }

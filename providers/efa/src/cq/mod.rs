@@ -17,7 +17,7 @@ use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::mmio::Doorbell;
 use ferrule_core::objects::{self, Context, CqRequest, Hold, New, Pd};
-use ferrule_core::{Result, rare, refuse};
+use ferrule_core::{Result, bail, rare, refuse};
 pub use memory::{CqMemory, ExternalRing};
 pub use poll::{poll, try_poll};
 
@@ -64,17 +64,11 @@ pub struct CompletionQueue {
 pub fn check(device: &Device, request: &CqRequest<'_>) -> Result<()> {
     let fields = request.fields.unwrap_or_default().difference(WcFields::STANDARD);
     if !fields.is_empty() {
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "EFA's completions lack {fields}; ask for IBV_WC_STANDARD_FLAGS at most"
-        ));
+        bail!(EOPNOTSUPP, "EFA's completions lack {fields}; ask for IBV_WC_STANDARD_FLAGS at most");
     }
     let flags = request.flags.difference(CqFlags::SINGLE_THREADED);
     if !flags.is_empty() {
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "flags has {flags}, and EFA knows only SINGLE_THREADED; clear the rest"
-        ));
+        bail!(EOPNOTSUPP, "flags has {flags}, and EFA knows only SINGLE_THREADED; clear the rest");
     }
     if request.has_channel() {
         device.require(DeviceCaps::CQ_NOTIFICATIONS, "completion channels")?;
@@ -159,10 +153,7 @@ impl CompletionQueue {
     /// Asks for an event at the next completion.
     pub fn arm(&self, solicited_only: bool) -> Result<()> {
         if solicited_only {
-            return Err(refuse!(
-                EOPNOTSUPP,
-                "EFA has no solicited events; pass solicited_only = 0"
-            ));
+            bail!(EOPNOTSUPP, "EFA has no solicited events; pass solicited_only = 0");
         }
         let doorbell = self.doorbell.as_ref().ok_or_else(|| {
             refuse!(EOPNOTSUPP, "the CQ has no completion channel; pass one when you create it")

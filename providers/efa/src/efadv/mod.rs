@@ -24,7 +24,7 @@ use ferrule_abi::verbs::{
 };
 use ferrule_core::boundary::{refused, required};
 use ferrule_core::objects::{self, Counter, CqRequest, Hold, QpRequest};
-use ferrule_core::{Result, foreign};
+use ferrule_core::{Result, bail, foreign};
 use versioned::{Versioned, end_of};
 use zerocopy::FromZeros;
 
@@ -37,10 +37,7 @@ unsafe fn native<'a>(qp: *mut verbs::Qp) -> Result<&'a qp::Qp> {
     // SAFETY: by the header's contract.
     unsafe {
         if (*qp).qp_type == verbs::QpType::RC {
-            return Err(ferrule_core::refuse!(
-                EOPNOTSUPP,
-                "the QP is RC; make this call on a UD or SRD QP"
-            ));
+            bail!(EOPNOTSUPP, "the QP is RC; make this call on a UD or SRD QP");
         }
         Ok(qp::Qp::from_raw(qp))
     }

@@ -4,7 +4,7 @@ use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::efadv::*;
 use ferrule_abi::verbs::{QpInitMask, QpType};
 use ferrule_core::objects::CqBuffer;
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 
 use crate::counter::Location;
 use crate::cq::{CqOptions, ExternalRing};
@@ -25,32 +25,26 @@ fn flags<T: Copy + Into<u64>, const N: usize>(
     let (value, known) = (value.into(), known.map(Into::<u64>::into));
     let all: u64 = known.iter().sum();
     if value & !all != 0 {
-        return Err(refuse!(
-            EOPNOTSUPP,
-            "{name} is {value:#x}, and only {all:#x} is known; clear the rest"
-        ));
+        bail!(EOPNOTSUPP, "{name} is {value:#x}, and only {all:#x} is known; clear the rest");
     }
     Ok(known.map(|flag| value & flag != 0))
 }
 
 pub fn check_verbs_type(qp_type: QpType) -> Result<()> {
-    if qp_type == QpType::DRIVER {
-        return Ok(());
+    if qp_type != QpType::DRIVER {
+        bail!(
+            EINVAL,
+            "qp_type is {qp_type}; set IBV_QPT_DRIVER, or make a UD QP with ibv_create_qp"
+        );
     }
-    Err(refuse!(
-        EINVAL,
-        "qp_type is {qp_type}; set IBV_QPT_DRIVER, or make a UD QP with ibv_create_qp"
-    ))
+    Ok(())
 }
 
-pub fn check_driver_type(driver_qp_type: u32) -> Result<()> {
-    if driver_qp_type == EFADV_QP_DRIVER_TYPE_SRD {
-        return Ok(());
+pub fn check_driver_type(kind: u32) -> Result<()> {
+    if kind != EFADV_QP_DRIVER_TYPE_SRD {
+        bail!(EOPNOTSUPP, "driver_qp_type is {kind}; the only one is EFADV_QP_DRIVER_TYPE_SRD");
     }
-    Err(refuse!(
-        EOPNOTSUPP,
-        "driver_qp_type is {driver_qp_type}; the only one is EFADV_QP_DRIVER_TYPE_SRD"
-    ))
+    Ok(())
 }
 
 pub fn qp(device: &Device, attr: &efadv_qp_init_attr, mask: QpInitMask) -> Result<QpOptions> {
@@ -107,7 +101,7 @@ pub unsafe fn counter(attr: &efadv_comp_cntr_init_attr) -> Result<[Option<Locati
             EFADV_MEMORY_LOCATION_VA => None,
             EFADV_MEMORY_LOCATION_DMABUF => Some((memory.dmabuf.fd, memory.dmabuf.offset)),
             other => {
-                return Err(refuse!(EOPNOTSUPP, "a location's type is {other}; use VA or DMABUF"));
+                bail!(EOPNOTSUPP, "a location's type is {other}; use VA or DMABUF");
             }
         };
         // SAFETY: by the caller's promise.

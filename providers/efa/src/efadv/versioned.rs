@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use ferrule_core::boundary::required;
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 use zerocopy::FromZeros;
 
 /// The offset just past a field.
@@ -42,10 +42,7 @@ impl<T: FromZeros> Versioned<T> {
     ) -> Result<Self> {
         let (start, length) = (required(name, pointer)?.as_ptr().cast(), length as usize);
         if length < oldest {
-            return Err(refuse!(
-                EINVAL,
-                "inlen is {length}, and {name} needs at least {oldest}; pass its sizeof"
-            ));
+            bail!(EINVAL, "inlen is {length}, and {name} needs at least {oldest}; pass its sizeof");
         }
         Ok(Self { start, length, oldest, fields: std::marker::PhantomData })
     }

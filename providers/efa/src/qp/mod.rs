@@ -12,7 +12,7 @@ use ferrule_abi::verbs::{QpCap, QpState};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{self, Context, Datagrams, Hold, New, Pd, QpChange, QpRequest};
-use ferrule_core::{Errno, Result, explain, refuse};
+use ferrule_core::{Errno, Result, bail, explain, refuse};
 use shape::Shape;
 
 use crate::cq::Cq;
@@ -100,7 +100,7 @@ pub struct QueuePair {
 
 fn check(request: &QpRequest<'_, Efa>) -> Result<Datagrams> {
     if request.has_srq() {
-        return Err(refuse!(EINVAL, "EFA has no shared receive queues; set srq to NULL"));
+        bail!(EINVAL, "EFA has no shared receive queues; set srq to NULL");
     }
     request.datagrams().ok_or_else(|| refuse!(EOPNOTSUPP, "EFA offers only UD and SRD"))
 }

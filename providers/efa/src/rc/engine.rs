@@ -9,7 +9,7 @@ use std::time::Duration;
 use ferrule_abi::verbs::{Wc, WcStatus};
 use ferrule_core::heap::{self, out_of_memory};
 use ferrule_core::objects::{Hold, Pd};
-use ferrule_core::{Errno, Result, refuse};
+use ferrule_core::{Errno, Result, bail, refuse};
 use ferrule_efa_rc::{Connection, SLOT_SIZE, Setup};
 
 use super::address::rc_number;
@@ -122,7 +122,7 @@ impl Engine {
     /// Also returns how many of the events that the layer wrote itself the program has read.
     pub fn remove_cq(&mut self, key: u64) -> Result<Option<(SoftCq, [u32; 2])>> {
         if self.shared.cqs.get(&key).is_some_and(|cq| cq.users > 0) {
-            return Err(refuse!(EBUSY, "RC QPs still use it; destroy them first"));
+            bail!(EBUSY, "RC QPs still use it; destroy them first");
         }
         let Some(mut cq) = self.shared.cqs.remove(&key) else { return Ok(None) };
         let ([completions, errors], mut read) = (mem::take(&mut cq.raised), 0);
@@ -150,7 +150,7 @@ impl Engine {
         let (&NewQp { key, pd, cqs, srq, setup }, native) = (request, self.shared.native);
         let mtu = native.kernel.query_port(1)?.max_msg_sz;
         if (mtu as usize) < SLOT_SIZE {
-            return Err(refuse!(EOPNOTSUPP, "the device's MTU is {mtu}, and RC needs {SLOT_SIZE}"));
+            bail!(EOPNOTSUPP, "the device's MTU is {mtu}, and RC needs {SLOT_SIZE}");
         }
         reserve(&mut self.qps, 1)?;
         for list in [&mut self.ready, &mut self.timed] {

@@ -5,7 +5,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use ferrule_core::heap::{self, Shared};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 
 use super::engine::Engine;
 use super::events::EventFile;
@@ -43,10 +43,10 @@ impl Layer {
     pub fn lock_with_thread(&self) -> Result<Guard<'_, State>> {
         let mut state = self.lock();
         if state.is_inherited {
-            return Err(refuse!(
+            bail!(
                 EPERM,
                 "the context had RC QPs when this process was forked; open the device again"
-            ));
+            );
         }
         if state.thread.is_none() {
             let new_channel = || Shared::new(heap::boxed(self.native.create_channel()?)?);

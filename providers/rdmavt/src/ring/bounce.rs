@@ -11,7 +11,7 @@ use ferrule_abi::verbs::{Access, Sge};
 use ferrule_core::boundary::InlineData;
 use ferrule_core::mapping::Mapping;
 use ferrule_core::objects::{Hold, Mr, Pd};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail};
 
 pub struct BounceRing {
     /// None while the locked-memory limit is needed for other regions.
@@ -58,10 +58,10 @@ impl BounceRing {
         let mut length = 0;
         for piece in pieces {
             let Some(bytes) = piece.bytes(size - length) else {
-                return Err(refuse!(
+                bail!(
                     EINVAL,
                     "inline data is NULL, or exceeds max_inline_data ({size}); send it by key"
-                ));
+                );
             };
             slot[length..][..bytes.len()].copy_from_slice(bytes);
             length += bytes.len();

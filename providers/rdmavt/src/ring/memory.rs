@@ -3,7 +3,7 @@
 use ferrule_abi::rdmavt::RING_ENTRIES;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::{Mapping, Protection};
-use ferrule_core::{Errno, Result, refuse};
+use ferrule_core::{Errno, Result, bail, refuse};
 
 use super::Indexes;
 
@@ -33,10 +33,7 @@ impl Ring {
         let size = slots
             .and_then(|slots| slot_bytes.checked_mul(slots as usize)?.checked_add(RING_ENTRIES));
         let (Some(slots), Some(size)) = (slots, size) else {
-            return Err(refuse!(
-                EPROTO,
-                "the kernel granted an impossible ring of {depth} entries"
-            ));
+            bail!(EPROTO, "the kernel granted an impossible ring of {depth} entries");
         };
         let memory = map(size)?;
         if memory.size() < size { Err(Errno::EPROTO) } else { Ok(Self { memory, slots }) }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use ferrule_abi::verbs::{AtomicTarget, QpCap, QpState, RdmaTarget, WrOpcode};
 use ferrule_core::boundary::{InlineData, Posted, RecvWr, SendWr};
-use ferrule_core::{Errno, Result, refuse};
+use ferrule_core::{Errno, Result, bail, refuse};
 use ferrule_efa_rc::{ReceiveQueue, Request, SendQueue};
 
 use super::Rc;
@@ -47,7 +47,7 @@ fn add_send(queue: &mut SendQueue, cap: &QpCap, wr: SendWr<'_, Rc>) -> Result<()
             let swap = if opcode == WrOpcode::ATOMIC_CMP_AND_SWP { swap } else { 0 };
             request = Request { remote_addr, compare_add, swap, rkey, ..request };
         }
-        _ => return Err(refuse!(EINVAL, "RC on EFA has no opcode {opcode}")),
+        _ => bail!(EINVAL, "RC on EFA has no opcode {opcode}"),
     }
     if matches!(opcode, WrOpcode::SEND_WITH_IMM | WrOpcode::RDMA_WRITE_WITH_IMM) {
         request.imm_data = wr.imm_data();

@@ -7,7 +7,7 @@ use ferrule_abi::verbs::{SrqAttr, SrqAttrMask};
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::heap::out_of_memory;
 use ferrule_core::objects::{self, Context, Hold, New, Pd};
-use ferrule_core::{Errno, Result, SharedReceiveQueues, refuse};
+use ferrule_core::{Errno, Result, SharedReceiveQueues, bail};
 use ferrule_efa_rc::{MAX_SGE, ReceiveQueue};
 
 use super::post::add_receives;
@@ -35,7 +35,7 @@ fn with<T>(srq: &Srq, work: impl FnOnce(&mut SoftSrq) -> T) -> Result<T> {
 
 fn check_depth(max_wr: u32, least: u32) -> Result<()> {
     if max_wr < least {
-        return Err(refuse!(EINVAL, "max_wr is {max_wr}; the SRQ needs at least {least}"));
+        bail!(EINVAL, "max_wr is {max_wr}; the SRQ needs at least {least}");
     }
     at_most("max_wr", max_wr, MAX_SRQ_WR)
 }
@@ -86,7 +86,7 @@ impl SharedReceiveQueues for Rc {
 
     fn destroy_srq(srq: &Srq, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
         if with(srq, |soft| soft.users)? > 0 {
-            return Err(refuse!(EBUSY, "QPs still use it; destroy them first"));
+            bail!(EBUSY, "QPs still use it; destroy them first");
         }
         let (mut state, key) = (srq.layer.lock(), key_of(srq));
         let raised = state.shared.srqs.remove(&key).map_or(0, |soft| soft.raised);

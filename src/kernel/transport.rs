@@ -143,10 +143,9 @@ impl Kernel {
 
     /// Makes an ioctl. `EOPNOTSUPP` if the kernel is too old for it.
     pub fn call(&self, call: &mut Call<'_>) -> Result<()> {
-        let Method { object, id } = call.method();
-        self.try_call(call).unwrap_or_else(|| {
-            Err(refuse!(EOPNOTSUPP, "the kernel lacks method {id} of {object}; use a newer one"))
-        })
+        let method = call.method();
+        let lacking = || Err(refuse!(EOPNOTSUPP, "the kernel lacks {method}; use a newer one"));
+        self.try_call(call).unwrap_or_else(lacking)
     }
 
     /// Makes an ioctl. `None` if the kernel lacks the method or one of its mandatory attributes.
@@ -154,7 +153,7 @@ impl Kernel {
         if self.no_ioctl.load(Relaxed) {
             return None;
         }
-        let Method { object, id } = call.method();
+        let method = call.method();
         let argument = match call.seal(self.driver) {
             Ok(argument) => argument,
             Err(errno) => return Some(Err(errno)),
@@ -166,9 +165,7 @@ impl Kernel {
         match Errno::last() {
             Errno::ENOTTY => self.no_ioctl.store(true, Relaxed),
             Errno::EPROTONOSUPPORT => {}
-            errno => {
-                return Some(Err(explain!(errno, "the kernel refused method {id} of {object}")));
-            }
+            errno => return Some(Err(explain!(errno, "the kernel refused {method}"))),
         }
         None
     }

@@ -71,6 +71,12 @@ pub struct Method {
     pub id: u16,
 }
 
+impl core::fmt::Display for Method {
+    fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(formatter, "method {} of {}", self.id, self.object)
+    }
+}
+
 /// One module for each method, holding its `METHOD` and its attribute ids.
 macro_rules! methods {
     ($($(#[$doc:meta])* $name:ident = $object:ident[$id:literal] {

@@ -67,14 +67,7 @@ impl Arguments {
     }
 
     pub fn get(&self, id: u16) -> Result<Argument> {
-        self.find(id).ok_or_else(|| {
-            refusal!(
-                EINVAL,
-                "method {} of {} lacks attribute {id:#x}",
-                self.method.id,
-                self.method.object
-            )
-        })
+        self.find(id).ok_or_else(|| refusal!(EINVAL, "{} lacks attribute {id:#x}", self.method))
     }
 
     pub fn handle(&self, id: u16) -> Result<Handle> {
@@ -107,9 +100,8 @@ impl Arguments {
     /// Checks, before anything is created or destroyed, that outputs have room for a `T` each.
     pub fn expect_outputs<T>(&self, ids: &[u16]) -> Result<()> {
         ids.iter().try_for_each(|&id| {
-            self.get(id).and_then(|output| {
-                if output.len() >= size_of::<T>() { Ok(()) } else { Err(output.malformed()) }
-            })
+            let output = self.get(id)?;
+            if output.len() >= size_of::<T>() { Ok(()) } else { Err(output.malformed()) }
         })
     }
 }
@@ -172,13 +164,8 @@ impl Command<'_> {
                 );
                 arguments.list.push(argument);
             } else {
-                require!(
-                    !argument.attr.flags.contains(AttrFlags::MANDATORY),
-                    EPROTONOSUPPORT,
-                    "method {} of {} has no attribute {id:#x}",
-                    method.id,
-                    method.object
-                );
+                let is_optional = !argument.attr.flags.contains(AttrFlags::MANDATORY);
+                require!(is_optional, EPROTONOSUPPORT, "{method} has no attribute {id:#x}");
             }
         }
         if method != invoke_write::METHOD && method != ioctl::get_context::METHOD {
@@ -191,6 +178,10 @@ impl Command<'_> {
         let inline =
             if argument.len() <= size_of::<u64>() { argument.attr.data.as_bytes() } else { &[] };
         self.fetch(argument.attr.data, argument.len(), inline)
+    }
+
+    fn input_or_nothing(&self, arguments: &Arguments, id: u16) -> Result<Vec<u8>> {
+        arguments.find(id).map_or(Ok(Vec::new()), |input| self.input(input))
     }
 
     /// An input struct, which may be followed by zeros.
@@ -247,11 +238,7 @@ impl Command<'_> {
         arguments: &Arguments,
         verb: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let input = arguments
-            .find(ioctl::UHW_IN)
-            .map(|input| self.input(input))
-            .transpose()?
-            .unwrap_or_default();
+        let input = self.input_or_nothing(arguments, ioctl::UHW_IN)?;
         let output = arguments.find(ioctl::UHW_OUT);
         self.udata = Udata {
             input,
@@ -312,11 +299,7 @@ impl Command<'_> {
     pub fn invoke_write(&mut self, arguments: &Arguments) -> Result<()> {
         let cmd = Cmd(arguments.value(invoke_write::WRITE_CMD)?);
         let shape = self.shape(cmd)?;
-        let body = arguments
-            .find(invoke_write::CORE_IN)
-            .map(|body| self.input(body))
-            .transpose()?
-            .unwrap_or_default();
+        let body = self.input_or_nothing(arguments, invoke_write::CORE_IN)?;
         let reply = arguments.find(invoke_write::CORE_OUT);
         let (reply_at, reply_room) = reply.map_or((0, 0), |reply| (reply.attr.data, reply.len()));
         require!(

@@ -181,6 +181,12 @@ fn create_cq(command: &mut Command, arguments: &Arguments) -> Result<()> {
     })
 }
 
+/// Where a QP's or an SRQ's events go, by the attributes of these ids.
+fn audience(arguments: &Arguments, user_handle: u16, event_fd: u16) -> Result<Audience> {
+    let (user_handle, event_fd) = (arguments.value(user_handle)?, arguments.number(event_fd)?);
+    Ok(Audience { user_handle, channel: None, event_fd })
+}
+
 fn create_qp(command: &mut Command, arguments: &Arguments) -> Result<()> {
     use ioctl::create_qp as id;
     arguments.expect_outputs::<QpCap>(&[id::RESP_CAP])?;
@@ -198,11 +204,7 @@ fn create_qp(command: &mut Command, arguments: &Arguments) -> Result<()> {
         cap: command.input_struct(arguments.get(id::CAP)?)?,
         sq_sig_all: flags & ioctl::QP_CREATE_SQ_SIG_ALL != 0,
         create_flags: flags & !ioctl::QP_CREATE_SQ_SIG_ALL,
-        audience: Audience {
-            user_handle: arguments.value(id::USER_HANDLE)?,
-            channel: None,
-            event_fd: arguments.number(id::EVENT_FD)?,
-        },
+        audience: audience(arguments, id::USER_HANDLE, id::EVENT_FD)?,
     };
     command.creating(arguments, |command| {
         let (handle, number, cap) =
@@ -221,11 +223,7 @@ fn create_srq(command: &mut Command, arguments: &Arguments) -> Result<()> {
         max_sge: arguments.value(id::MAX_SGE)?,
         srq_limit: arguments.value(id::LIMIT)?,
     };
-    let audience = Audience {
-        user_handle: arguments.value(id::USER_HANDLE)?,
-        channel: None,
-        event_fd: arguments.number(id::EVENT_FD)?,
-    };
+    let audience = audience(arguments, id::USER_HANDLE, id::EVENT_FD)?;
     let pd = arguments.handle(id::PD_HANDLE)?;
     command.creating(arguments, |command| {
         let created =

@@ -10,33 +10,21 @@ use crate::base::refusal::Result;
 use crate::kernel::driver::read_padded;
 use crate::require;
 
-/// The attributes that the two ways to register have in common.
-struct Registration {
-    pd: u16,
-    iova: u16,
-    access: u16,
-    keys: [u16; 2],
-}
-
+/// Takes the ids of the attributes that the two ways to register have in common.
 fn register(
     command: &mut Command,
     arguments: &Arguments,
     buffer: Buffer,
-    ids: &Registration,
+    [pd, iova, access, lkey, rkey]: [u16; 5],
 ) -> Result<()> {
-    arguments.expect_outputs::<u32>(&ids.keys)?;
-    let (pd, iova, access) = (
-        arguments.handle(ids.pd)?,
-        arguments.value(ids.iova)?,
-        Access(arguments.value(ids.access)?),
-    );
+    arguments.expect_outputs::<u32>(&[lkey, rkey])?;
+    let (pd, iova) = (arguments.handle(pd)?, arguments.value(iova)?);
+    let access = Access(arguments.value(access)?);
     command.creating(arguments, |command| {
         let created =
             command.with_udata(arguments, |command| command.reg_mr(pd, buffer, iova, access))?;
-        ids.keys
-            .iter()
-            .try_for_each(|&id| command.output(arguments, id, &created.lkey))
-            .map(|()| created.mr_handle)
+        command.output(arguments, lkey, &created.lkey)?;
+        command.output(arguments, rkey, &created.lkey).map(|()| created.mr_handle)
     })
 }
 
@@ -57,17 +45,8 @@ pub(super) fn reg_mr(command: &mut Command, arguments: &Arguments) -> Result<()>
     );
     let buffer =
         Buffer { dmabuf, start: arguments.value(start)?, len: arguments.value(id::LENGTH)? };
-    register(
-        command,
-        arguments,
-        buffer,
-        &Registration {
-            pd: id::PD_HANDLE,
-            iova: id::IOVA,
-            access: id::ACCESS_FLAGS,
-            keys: [id::RESP_LKEY, id::RESP_RKEY],
-        },
-    )
+    let ids = [id::PD_HANDLE, id::IOVA, id::ACCESS_FLAGS, id::RESP_LKEY, id::RESP_RKEY];
+    register(command, arguments, buffer, ids)
 }
 
 pub(super) fn reg_dmabuf_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {
@@ -78,17 +57,8 @@ pub(super) fn reg_dmabuf_mr(command: &mut Command, arguments: &Arguments) -> Res
         start: arguments.value(id::OFFSET)?,
         len: arguments.value(id::LENGTH)?,
     };
-    register(
-        command,
-        arguments,
-        buffer,
-        &Registration {
-            pd: id::PD_HANDLE,
-            iova: id::IOVA,
-            access: id::ACCESS_FLAGS,
-            keys: [id::RESP_LKEY, id::RESP_RKEY],
-        },
-    )
+    let ids = [id::PD_HANDLE, id::IOVA, id::ACCESS_FLAGS, id::RESP_LKEY, id::RESP_RKEY];
+    register(command, arguments, buffer, ids)
 }
 
 pub(super) fn query_mr(command: &mut Command, arguments: &Arguments) -> Result<()> {

@@ -51,7 +51,7 @@ pub unsafe fn function<P: Provider>(
 }
 
 /// The library that holds `address`.
-fn library_of(address: *const c_void) -> Option<libc::Dl_info> {
+pub(crate) fn library_of(address: *const c_void) -> Option<libc::Dl_info> {
     let mut info = MaybeUninit::uninit();
     // SAFETY: `dladdr` takes any address, and fills `info` when it succeeds.
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }

@@ -2,7 +2,6 @@
 //! and where the plugin is the vendor's.
 
 use core::ffi::{CStr, c_int, c_void};
-use core::mem::MaybeUninit;
 use std::ffi::{CString, OsStr};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use ferrule_abi::release::{PRIVATE_ABIS, SUPPORTED};
 
+use crate::foreign::library_of;
 use crate::library::Unsupported;
 use crate::log;
 
@@ -113,13 +113,8 @@ fn libibverbs() -> Option<PathBuf> {
 
 /// The library that holds `address`, with links resolved.
 fn file_holding(address: *const c_void) -> Option<PathBuf> {
-    let mut info = MaybeUninit::uninit();
-    // SAFETY: `dladdr` takes any address. When it succeeds it fills `info`, with a C string.
-    let name = unsafe {
-        (libc::dladdr(address, info.as_mut_ptr()) != 0)
-            .then(|| CStr::from_ptr(info.assume_init().dli_fname))?
-    };
-    resolve(name)
+    // SAFETY: the loader names a library with a C string.
+    resolve(unsafe { CStr::from_ptr(library_of(address)?.dli_fname) })
 }
 
 /// The process's libraries in the order of their loading, with links resolved.

@@ -79,25 +79,17 @@ pub fn mr(mr: &Mr) -> Result<efadv_mr_attr> {
     })?;
 
     let mut attr = efadv_mr_attr::new_zeroed();
-    for (kernel_bit, id, bit, field) in [
-        (query_mr::VALID_RECV, recv, EFADV_MR_ATTR_VALIDITY_RECV_IC_ID, &mut attr.recv_ic_id),
-        (
-            query_mr::VALID_RDMA_READ,
-            rdma_read,
-            EFADV_MR_ATTR_VALIDITY_RDMA_READ_IC_ID,
-            &mut attr.rdma_read_ic_id,
-        ),
-        (
-            query_mr::VALID_RDMA_RECV,
-            rdma_recv,
-            EFADV_MR_ATTR_VALIDITY_RDMA_RECV_IC_ID,
-            &mut attr.rdma_recv_ic_id,
-        ),
-    ] {
-        if valid & kernel_bit != 0 {
-            attr.ic_id_validity |= bit;
-            *field = id;
-        }
+    if valid & query_mr::VALID_RECV != 0 {
+        attr.ic_id_validity |= EFADV_MR_ATTR_VALIDITY_RECV_IC_ID;
+        attr.recv_ic_id = recv;
+    }
+    if valid & query_mr::VALID_RDMA_READ != 0 {
+        attr.ic_id_validity |= EFADV_MR_ATTR_VALIDITY_RDMA_READ_IC_ID;
+        attr.rdma_read_ic_id = rdma_read;
+    }
+    if valid & query_mr::VALID_RDMA_RECV != 0 {
+        attr.ic_id_validity |= EFADV_MR_ATTR_VALIDITY_RDMA_RECV_IC_ID;
+        attr.rdma_recv_ic_id = rdma_recv;
     }
     Ok(attr)
 }

@@ -8,7 +8,13 @@ use ferrule_abi::verbs::{Wc, WcFlags};
 pub fn are_plain(completions: &[Wc]) -> bool {
     let merge = |(status, flags), wc: &Wc| (status | wc.status.0, flags | wc.wc_flags.0);
     let (status, flags) = completions.iter().fold((0, 0), merge);
-    status | flags & WC_WITH_INVALIDATE.0 == 0
+    oddities(status, flags) == 0
+}
+
+/// Zero if completions whose statuses and flags have been merged into these are all plain.
+#[inline]
+pub fn oddities(statuses: u32, flags: u32) -> u32 {
+    statuses | flags & WC_WITH_INVALIDATE.0
 }
 
 /// The kernel marks an invalidated key with its own bit, which means "checksum is good" to a program.

@@ -8,6 +8,6 @@ mod resizable;
 
 use core::sync::atomic;
 
-pub use entries::{are_plain, translate_flags};
+pub use entries::{are_plain, oddities, translate_flags};
 pub use indexes::Indexes;
 pub use resizable::{CqRing, LockedCqRing, Replaceable, Rings};

@@ -1,7 +1,6 @@
 //! Completion queues, and the iterator of an extended one.
 
 use core::mem::MaybeUninit;
-use core::slice;
 
 use ferrule_abi::rxe::CqResp;
 use ferrule_abi::verbs::{CqEx, Wc, WcFlags, WcOpcode, WcStatus};
@@ -10,7 +9,7 @@ use ferrule_core::boundary::{CqIterator, Quick};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::{Guard, Lock};
 use ferrule_core::objects::{Context, CqRequest, Hold, New, Object, Pd};
-use ferrule_core::ring::{are_plain, translate_flags};
+use ferrule_core::ring::translate_flags;
 
 use crate::queue_pair::{self, QpTable};
 use crate::ring::{CompletionRing, CqRing, CqRings};
@@ -37,12 +36,6 @@ pub fn create(context: &'static Context<Rxe>, request: &CqRequest<'_>) -> Result
     Ok(cq.finish(CompletionQueue { ring, qps: &context.qps, _domain }))
 }
 
-/// Takes the oldest completion if it needs no second look.
-#[inline]
-fn take_plain(ring: &mut CompletionRing, place: Option<&mut MaybeUninit<Wc>>) -> bool {
-    !probes::COMPLETION.is_raised() && ring.take_if(place, |wc| are_plain(slice::from_ref(wc)))
-}
-
 /// Answers a poll that finds nothing, or one plain completion.
 #[inline]
 pub fn try_poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
@@ -51,13 +44,13 @@ pub fn try_poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
         (_, [place]) | (1, [place, ..]) => place,
         _ => return None,
     };
-    cq.ring.at_once(|ring| take_plain(ring, Some(place))).then_some(1)
+    (!probes::COMPLETION.is_raised() && cq.ring.at_once(|ring| ring.take_plain(place))).then_some(1)
 }
 
 #[inline(always)]
 pub fn poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
-    let taken = cq.ring.lock().current(cq.kernel())?.take(out)?;
-    if probes::COMPLETION.is_raised() || !are_plain(taken) {
+    let (taken, are_plain) = cq.ring.lock().current(cq.kernel())?.take(out)?;
+    if probes::COMPLETION.is_raised() || !are_plain {
         examine(cq, taken);
     }
     Ok(taken.len())
@@ -89,7 +82,7 @@ pub fn resize(cq: &Cq, depth: u32) -> Result<()> {
 macro_rules! readers {
     ($($field:ident -> $type:ty),*) => {$(
         fn $field(rings: &CqRings) -> $type {
-            rings.last().current.$field.into()
+            rings.last().current().$field.into()
         }
     )*};
 }
@@ -109,35 +102,43 @@ impl CqIterator for Rxe {
             return Quick::Empty;
         }
         let Some(mut rings) = cq.ring.rings().lock_at_once() else { return Quick::Declined };
-        if !take_plain(rings.last_mut(), None) {
+        if probes::COMPLETION.is_raised() {
             return Quick::Declined;
         }
-        let wr_id = rings.last().current.wr_id;
-        Quick::Found((rings, wr_id))
+        match rings.last_mut().step_in_run(true) {
+            Some(wr_id) => Quick::Found((rings, wr_id)),
+            None => Quick::Declined,
+        }
     }
 
     #[inline]
     fn try_next(_: &Cq, rings: &mut CqRings) -> Quick<u64> {
         let ring = rings.last_mut();
-        match take_plain(ring, None) {
-            true => Quick::Found(ring.current.wr_id),
-            false if ring.is_empty() => Quick::Empty,
-            false => Quick::Declined,
+        match ring.step_in_run(false) {
+            Some(wr_id) => Quick::Found(wr_id),
+            None if ring.is_empty() => Quick::Empty,
+            None => Quick::Declined,
         }
     }
 
     fn next(cq: &Cq, rings: &mut CqRings) -> Result<Option<(u64, WcStatus)>> {
-        let (ring, mut place) = (cq.ring.current(rings, cq.kernel())?, [MaybeUninit::uninit()]);
-        let taken = ring.take(&mut place)?;
-        examine(cq, taken);
-        Ok(taken.first().map(|wc| {
-            ring.current = *wc;
-            (wc.wr_id, wc.status)
-        }))
+        let ring = cq.ring.current(rings, cq.kernel())?;
+        let Some(&wc) = ring.step()? else { return Ok(None) };
+        if probes::COMPLETION.is_raised() {
+            ring.end_run();
+        }
+        examine(cq, &mut [wc]);
+        Ok(Some((wc.wr_id, wc.status)))
+    }
+
+    fn wc_flags(rings: &CqRings) -> WcFlags {
+        let mut wc = *rings.last().current();
+        translate_flags(&mut wc);
+        wc.wc_flags
     }
 
     readers! {
-        opcode -> WcOpcode, vendor_err -> u32, wc_flags -> WcFlags, byte_len -> u32,
-        imm_data -> u32, qp_num -> u32, src_qp -> u32, slid -> u32, sl -> u8, dlid_path_bits -> u8
+        opcode -> WcOpcode, vendor_err -> u32, byte_len -> u32, imm_data -> u32, qp_num -> u32,
+        src_qp -> u32, slid -> u32, sl -> u8, dlid_path_bits -> u8
     }
 }

@@ -132,7 +132,7 @@ impl Provider for Rxe {
         destroy().map(|()| queue_pair::retire(qp))
     }
 
-    #[inline]
+    #[inline(always)]
     fn post_send<'a>(qp: &Qp, first: SendWr<'a, Self>) -> Posted<SendWr<'a, Self>> {
         send_queue::post(qp, first)
     }

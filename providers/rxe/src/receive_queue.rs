@@ -24,6 +24,8 @@ pub type ReceiveRing = WorkRing<RecvWqe>;
 /// of suspicion until it has outlived the sign by this long.
 const SUSPICION: Duration = Duration::from_secs(1);
 
+const LONGEST_MESSAGE: u32 = 1 << 31;
+
 pub struct ReceiveQueue {
     ring: ReceiveRing,
     phase: Phase,
@@ -119,7 +121,7 @@ pub fn try_post(ring: &mut ReceiveRing, first: RecvWr<'_>) -> bool {
         let Some([sge]) = request.exact_sges() else { return false };
         describe(&mut slot, request.wr_id(), sge.length, 1);
         slot.set_sge(sge);
-        true
+        sge.length < LONGEST_MESSAGE
     };
     !probes::POST_RECV.is_raised()
         && ring.max_sge() > 0
@@ -155,8 +157,9 @@ fn add(ring: &mut ReceiveRing, request: RecvWr<'_>) -> Result<()> {
             "num_sge is {count}; pass an sg_list of 0 to {max_sge}, or create a wider queue"
         ));
     };
-    // No message is as long as the most that the field holds.
-    describe(&mut slot, request.wr_id(), length.try_into().unwrap_or(u32::MAX), count as u32);
+    // Many kernels take the length for an `int`, and no message is longer than 2 GiB.
+    let length = if length > LONGEST_MESSAGE.into() { LONGEST_MESSAGE - 1 } else { length as u32 };
+    describe(&mut slot, request.wr_id(), length, count as u32);
     ring.advance();
     Ok(())
 }

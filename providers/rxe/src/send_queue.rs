@@ -161,6 +161,52 @@ pub fn notify(qp: &Qp) -> Result<()> {
 
 #[inline(always)]
 pub fn post<'a>(qp: &Qp, first: SendWr<'a, Rxe>) -> Posted<SendWr<'a, Rxe>> {
+    if !try_publish(qp, first) {
+        return post_general(qp, first);
+    }
+    notify(qp).map_err(|errno| first.reject(errno))
+}
+
+/// The short cut, for a list of sends, writes and reads with one buffer each, all of which fit.
+#[inline(always)]
+fn try_publish(qp: &Qp, first: SendWr<'_, Rxe>) -> bool {
+    if qp.qp_state() < QpState::RTS || probes::POST_SEND.is_raised() {
+        return false;
+    }
+    let Some(mut queue) = qp.sends.lock_at_once() else { return false };
+    queue.ring.max_sge() > 0
+        && queue.ring.try_publish(
+            first.and_following(),
+            #[inline(always)]
+            |slot, request| fill(qp, slot, request),
+        )
+}
+
+#[inline(always)]
+fn fill(qp: &Qp, mut slot: Slot<'_, SendWqe>, request: SendWr<'_, Rxe>) -> bool {
+    let (opcode, flags) = (request.opcode(), request.flags());
+    if opcode > WrOpcode::RDMA_READ || !qp.operations.contains(operation(opcode)) {
+        return false;
+    }
+    let Some([sge]) = request.exact_sges() else { return false };
+    slot.set_length(sge.length, 1);
+    slot.begin(request.wr_id(), opcode, flags, request.imm_data());
+    match qp.datagrams.map(|datagrams| request.ah(datagrams)) {
+        Some(Some(ah)) => slot.set_destination(ah, request.remote_qpn(), request.remote_qkey()),
+        Some(None) => return false,
+        // A send has no such target, and the kernel reads none.
+        None => slot.set_rdma(request.rdma()),
+    }
+    if flags.contains(SendFlags::INLINE) {
+        let piece = request.only_inline_of(opcode).filter(|_| opcode != WrOpcode::RDMA_READ);
+        return piece.is_some_and(|piece| slot.set_inline(piece).is_some());
+    }
+    slot.set_sge(sge);
+    true
+}
+
+#[inline(never)]
+fn post_general<'a>(qp: &Qp, first: SendWr<'a, Rxe>) -> Posted<SendWr<'a, Rxe>> {
     check_state(qp).map_err(|errno| first.reject(errno))?;
     let mut queue = qp.sends.lock();
     let outcome = first.and_following().try_for_each(|request| {

@@ -1,24 +1,33 @@
 //! A CQ's ring. The kernel produces and we consume.
+//!
+//! A poll copies completions out. A walk reads each where it is, though it has freed the slot: the
+//! kernel leaves the one before our index empty, so it can't write there until the next step.
 
 use core::mem::MaybeUninit;
+use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::rxe::MmapInfo;
-use ferrule_abi::verbs::Wc;
+use ferrule_abi::verbs::{Wc, WcStatus};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::ring::Replaceable;
-use ferrule_core::{Result, refuse};
+use ferrule_core::ring::{Replaceable, oddities};
+use ferrule_core::{Result, rare, refuse};
 
 use super::{GAP, Indexes, Ring};
 
 /// The consumer's end of a completion ring.
 pub struct CompletionRing {
     ring: Ring,
-    /// The completion that the iterator is on.
-    pub current: Wc,
+    /// In a walk, the slots from the tail to before this one are known to wait. It is at most `mask`.
+    run_end: u32,
+    /// The slot that a walk is on.
+    current: NonNull<Wc>,
 }
+
+// SAFETY: it points only into the ring's own mapping.
+unsafe impl Send for CompletionRing {}
 
 // SAFETY: the indexes are in the header, which is smaller than any page.
 unsafe impl Replaceable<GAP> for CompletionRing {
@@ -29,7 +38,7 @@ unsafe impl Replaceable<GAP> for CompletionRing {
     }
 
     fn abandon(&mut self) {
-        self.indexes().store_tail(self.indexes().load_head());
+        self.indexes().store_tail(self.indexes().load_head() & self.ring.mask);
     }
 
     fn successor(&self, kernel: &Kernel, info: MmapInfo) -> Result<Self> {
@@ -45,70 +54,135 @@ impl CompletionRing {
     /// Maps a new ring, or a resized one that already holds completions.
     pub fn map(kernel: &Kernel, info: MmapInfo) -> Result<Self> {
         let ring = Ring::map(kernel, "CQ ring", info, size_of::<Wc>())?;
-        Ok(Self { ring, current: Wc::default() })
+        Ok(Self { current: ring.slots.cast(), ring, run_end: 0 })
     }
 
-    /// The slot to read next, which only we change, and the kernel's index, which is unchecked.
+    /// The slot to read next, which only we change. It is unchecked.
     #[inline]
-    fn tail_and_head(&self) -> (u32, u32) {
-        let indexes = self.ring.indexes();
-        (indexes.tail.load(Relaxed) & self.ring.mask, indexes.load_head())
+    fn tail(&self) -> u32 {
+        self.ring.indexes().tail.load(Relaxed)
+    }
+
+    /// The same within the ring, and its slot.
+    #[inline]
+    fn oldest(&self) -> (u32, NonNull<Wc>) {
+        let tail = self.tail() & self.ring.mask;
+        // SAFETY: the index is masked.
+        (tail, unsafe { self.ring.slot(tail) }.cast())
     }
 
     #[inline]
-    pub fn is_empty(&self) -> bool {
-        let (tail, head) = self.tail_and_head();
-        tail == head
-    }
-
-    /// Moves completions to the start of `out`, and returns them.
-    #[inline]
-    pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a mut [Wc]> {
-        let ((tail, head), Ring { mask, stride, .. }) = (self.tail_and_head(), &self.ring);
-        let (mask, stride) = (*mask, *stride);
+    fn head(&self) -> Result<u32> {
+        let (head, mask) = (self.ring.indexes().load_head(), self.ring.mask);
         if head > mask {
             return Err(refuse!(EIO, "a CQ's ring has index {head} of {mask}: it was overwritten"));
         }
-        let count = out.len().min((head.wrapping_sub(tail) & mask) as usize);
+        Ok(head)
+    }
+
+    /// Moves completions to the start of `out`. Returns them, and whether all are plain.
+    #[inline]
+    pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<(&'a mut [Wc], bool)> {
+        let (tail, mask, stride) = (self.oldest().0, self.ring.mask, self.ring.stride);
+        let count = out.len().min((self.head()?.wrapping_sub(tail) & mask) as usize);
         let (before_end, wrapped) =
             out[..count].split_at_mut(count.min((mask - tail) as usize + 1));
+        let (mut statuses, mut flags) = (0, 0);
         for (first, places) in [(tail, before_end), (0, wrapped)] {
             // SAFETY: `first` is masked.
-            let mut slot = unsafe { self.ring.slot(first) }.as_ptr();
+            let mut slot = unsafe { self.ring.slot(first) }.as_ptr().cast::<Wc>();
             for place in places {
                 // SAFETY: the slot waits, and is before the ring's end. Any bits are a `Wc`.
-                unsafe { place.as_mut_ptr().copy_from_nonoverlapping(slot.cast(), 1) };
-                slot = slot.wrapping_add(stride);
+                unsafe {
+                    (statuses, flags) = (statuses | (*slot).status.0, flags | (*slot).wc_flags.0);
+                    place.as_mut_ptr().copy_from_nonoverlapping(slot, 1);
+                }
+                slot = slot.wrapping_byte_add(stride);
             }
         }
         self.ring.indexes().store_tail(tail.wrapping_add(count as u32) & mask);
         // SAFETY: that many have just been written.
-        Ok(unsafe { slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) })
+        let taken = unsafe { slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) };
+        Ok((taken, oddities(statuses, flags) == 0))
     }
 
-    /// The short cut: moves the oldest completion to `place`, or else to `current`, if there is one
-    /// and `is_wanted` says so.
+    /// The short cut for a poll: moves the oldest completion to `place`, if there is one and it is
+    /// plain.
     #[inline]
-    pub fn take_if(
-        &mut self,
-        place: Option<&mut MaybeUninit<Wc>>,
-        is_wanted: impl FnOnce(&Wc) -> bool,
-    ) -> bool {
-        let (tail, head) = self.tail_and_head();
-        if tail == head || head > self.ring.mask {
+    pub fn take_plain(&mut self, place: &mut MaybeUninit<Wc>) -> bool {
+        let (indexes, (tail, slot)) = (self.ring.indexes(), self.oldest());
+        let head = indexes.load_head();
+        if tail == head {
             return false;
         }
-        // SAFETY: `tail` is masked. The slot waits, so the kernel leaves it alone.
-        let wc = unsafe { self.ring.slot(tail).cast::<Wc>().as_ref() };
-        if !is_wanted(wc) {
+        // SAFETY: the slot is in the ring. If it waits, the kernel leaves it alone.
+        let wc = unsafe { slot.as_ref() };
+        if head > self.ring.mask || oddities(wc.status.0, wc.wc_flags.0) != 0 {
+            rare();
             return false;
         }
-        let (indexes, after) = (self.ring.indexes(), self.ring.after(tail));
-        match place {
-            Some(place) => *place = MaybeUninit::new(*wc),
-            None => self.current = *wc,
-        }
+        let after = self.ring.after(tail);
+        *place = MaybeUninit::new(*wc);
         indexes.store_tail(after);
         true
+    }
+
+    /// The completion that a walk is on.
+    #[inline]
+    pub fn current(&self) -> &Wc {
+        // SAFETY: it is always a slot of the ring. During a walk the kernel leaves it alone.
+        unsafe { self.current.as_ref() }
+    }
+
+    /// Moves a walk to the next completion, if there is one.
+    pub fn step(&mut self) -> Result<Option<&Wc>> {
+        let ((tail, slot), head) = (self.oldest(), self.head()?);
+        if head == tail {
+            return Ok(None);
+        }
+        let after = self.ring.after(tail);
+        self.ring.indexes().store_tail(after);
+        (self.current, self.run_end) = (slot, if head < after { self.ring.mask } else { head });
+        Ok(Some(self.current()))
+    }
+
+    /// The short cut for a walk: moves to the next completion of the run, if there is one and it is
+    /// a success. Returns its id. The first step takes all that waits as its run, unless that goes
+    /// round the ring's end.
+    #[inline(always)]
+    pub fn step_in_run(&mut self, is_first: bool) -> Option<u64> {
+        let Self { ring, run_end, current } = self;
+        let (indexes, first) = (ring.indexes(), ring.slots);
+        let tail = indexes.tail.load(Relaxed);
+        if is_first {
+            let head = indexes.load_head();
+            if head > ring.mask {
+                rare();
+                return None;
+            }
+            *run_end = head;
+        }
+        if tail >= *run_end {
+            return None;
+        }
+        // SAFETY: `tail` is less than `mask`, and its slot waits, so the kernel leaves it alone.
+        let wc = unsafe { first.add(tail as usize * ring.stride).cast::<Wc>().as_ref() };
+        if wc.status != WcStatus::SUCCESS {
+            rare();
+            return None;
+        }
+        *current = wc.into();
+        indexes.store_tail(tail + 1);
+        Some(wc.wr_id)
+    }
+
+    /// Sends the walk's next step to [`step`](Self::step).
+    pub fn end_run(&mut self) {
+        self.run_end = 0;
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.ring.indexes().load_head() == self.tail()
     }
 }

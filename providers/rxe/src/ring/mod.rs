@@ -29,6 +29,8 @@ pub type CqRings = ferrule_core::ring::Rings<CompletionRing, GAP>;
 /// A mapping that is known to hold `mask + 1` slots of `stride` bytes.
 struct Ring {
     memory: Mapping,
+    /// The first slot. The header comes just before it.
+    slots: NonNull<u8>,
     stride: usize,
     mask: u32,
 }
@@ -43,17 +45,19 @@ impl Ring {
         // SAFETY: the header is within the mapping, and starts with these two words.
         let [log2_stride, mask] = unsafe { memory.start().cast::<[u32; 2]>().read_volatile() };
         let stride = 1usize.checked_shl(log2_stride).unwrap_or(0);
-        let slots = mask as usize + 1;
-        if stride < slot_bytes || !slots.is_power_of_two() || slots > room / stride {
+        let count = mask as usize + 1;
+        if stride < slot_bytes || !count.is_power_of_two() || count > room / stride {
             return Err(impossible());
         }
-        Ok(Self { memory, stride, mask })
+        // SAFETY: the slots are within the mapping.
+        let slots = unsafe { memory.start().add(size_of::<QueueHeader>()) };
+        Ok(Self { memory, slots, stride, mask })
     }
 
     #[inline]
     fn indexes(&self) -> &Indexes {
         // SAFETY: both are aligned words of the header, which are only accessed atomically.
-        unsafe { self.memory.start().add(PRODUCER).cast().as_ref() }
+        unsafe { self.slots.sub(size_of::<QueueHeader>() - PRODUCER).cast().as_ref() }
     }
 
     /// # Safety
@@ -61,7 +65,7 @@ impl Ring {
     #[inline]
     unsafe fn slot(&self, index: u32) -> NonNull<u8> {
         // SAFETY: by the caller's promise, and the check in `map`.
-        unsafe { self.memory.start().add(size_of::<QueueHeader>() + index as usize * self.stride) }
+        unsafe { self.slots.add(index as usize * self.stride) }
     }
 
     #[inline]

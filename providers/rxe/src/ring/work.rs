@@ -26,7 +26,7 @@ pub struct WorkRing<W> {
     open: Option<NonNull<W>>,
 }
 
-// SAFETY: `open` points into the ring's own mapping.
+// SAFETY: it points only into the ring's own mapping.
 unsafe impl<W> Send for WorkRing<W> {}
 
 /// A slot that the kernel has not been shown. It has room for at least one SGE.
@@ -113,7 +113,7 @@ impl<W: FromBytes> WorkRing<W> {
 
     /// Writes one WQE with `fill` for each of `requests`, and shows them to the kernel. If the ring
     /// fills up, or `fill` returns false, it shows none.
-    #[inline]
+    #[inline(always)]
     pub fn try_publish<R>(
         &mut self,
         requests: impl Iterator<Item = R>,
@@ -199,7 +199,7 @@ impl<W: FromBytes> Slot<'_, W> {
     }
 
     /// Returns the total length, or `None` if that is over `max_inline` or a pointer is null.
-    #[inline]
+    #[inline(always)]
     pub fn set_inline(&mut self, pieces: &[impl InlineData]) -> Option<u32> {
         let (start, limit) = (self.payload::<u8>(), self.ring.max_inline as usize);
         let length = pieces.iter().try_fold(0, |used, piece| {

@@ -1,4 +1,4 @@
-# ferrule_add_test(NAME <name> SIM <efa|hfi1|qib>
+# ferrule_add_test(NAME <name> SIM <efa|hfi1|qib|rxe>
 #                  [PROVIDER <ferrule|system>] [DEVICES <count>]
 #                  [SET <key=value>...] [FAULT <rule>...]
 #                  [WORKING_DIRECTORY <folder>]

@@ -99,7 +99,7 @@ fn a_ctest_test_gets_its_options_and_arguments_unchanged_and_can_fail() {
         find_package(ferrule REQUIRED)
         enable_testing()
         ferrule_add_test(NAME devices SIM qib DEVICES 2 COMMAND ibv_devinfo -d qib1)
-        ferrule_add_test(NAME words SIM hfi1 COMMAND /bin/sh -c "printf '[%s]' \"$@\"; echo" sh "a b" "c;d")
+        ferrule_add_test(NAME words SIM rxe COMMAND /bin/sh -c "printf '[%s]' \"$@\"; echo" sh "a b" "c;d")
         ferrule_add_test(NAME faults SIM efa FAULT "drop tx nth=7" "drop rx nth=9"
           COMMAND ferrule::ferrule fault list)
         ferrule_add_test(NAME fails SIM efa COMMAND false)

@@ -27,7 +27,7 @@ pub fn assert_works(root: &ScratchRoot, prefix: &str) {
     let ferrule = format!("{prefix}/bin/ferrule");
     root.copy_in(&paths::repository().join("scripts/demo"), "/tmp/demo");
     let demo = root.command("/tmp/demo").arg(&ferrule).succeeds().says("iters in").says("#bytes");
-    for library in ["libefa.so.1", "libferrule-hfi1verbs.so", "libipathverbs.so"] {
+    for library in ferrule_harness::Device::ALL.map(ferrule_harness::Device::library) {
         let ours = format!("{prefix}/lib/{}/ferrule/{library}", multiarch());
         assert!(demo.stdout.contains(&ours[1..]), "{ours} was not loaded\n{demo}");
     }

@@ -47,8 +47,8 @@ fn cargo(subcommand: &str) -> Command {
 
 /// The folder with the libraries, under cargo's names for them.
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-    let packages =
-        ["efa", "hfi1verbs", "ipathverbs", "shim"].map(|name| format!("--package=ferrule-{name}"));
+    let packages = ["efa", "hfi1verbs", "ipathverbs", "rxe", "shim"]
+        .map(|name| format!("--package=ferrule-{name}"));
     cargo("build").args(["--profile", "library"]).args(packages).sets_up();
     target_folder().join(AARCH64).join("library")
 });
@@ -112,6 +112,7 @@ fn the_pingpongs_run_on_every_device() {
         (Device::Efa, "efa", "ibv_ud_pingpong", "-g 0"),
         (Device::Hfi1, "hfi1verbs", "ibv_rc_pingpong", "-N"),
         (Device::Qib, "ipathverbs", "ibv_rc_pingpong", "-e"),
+        (Device::Rxe, "rxe", "ibv_rc_pingpong", "-Ng1"),
     ] {
         symlink(provider(device), plugins.join(format!("lib{driver}-rdmav34.so"))).unwrap();
         let sim = Sim::new(device).provider(Provider::System);

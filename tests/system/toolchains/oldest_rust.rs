@@ -4,7 +4,8 @@ use super::{OLDEST_RUST, tool};
 use ferrule_harness::Run;
 
 /// The crates whose output is installed. Their dependencies are checked with them.
-const SHIPPED: [&str; 7] = ["cli", "efa", "hfi1verbs", "ipathverbs", "relay", "shim", "tracer"];
+const SHIPPED: [&str; 8] =
+    ["cli", "efa", "hfi1verbs", "ipathverbs", "relay", "rxe", "shim", "tracer"];
 
 #[test]
 fn everything_that_ships_compiles_with_the_declared_rust_version() {

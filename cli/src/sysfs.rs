@@ -73,7 +73,9 @@ impl Device {
             let is_efa = vendor == efa::PCI_VENDOR && efa::PCI_DEVICES.contains(&device);
             rdmavt.map(rdmavt::Driver::name).or(is_efa.then_some("efa"))
         });
-        by_id.map(String::from).or_else(|| self.link("device/driver"))
+        // Soft-RoCE is on no bus, and names its network interface instead.
+        let in_software = || attribute(self.path.join("parent")).map(|_| "rxe");
+        by_id.or_else(in_software).map(String::from).or_else(|| self.link("device/driver"))
     }
 
     pub fn is_efa(&self) -> bool {

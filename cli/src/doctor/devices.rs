@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use ferrule_sim::models::KINDS;
+
 use super::exchange::Arrival;
 use super::finding::{Check, Finding};
 use super::libraries::{Layout, PROVIDER_PACKAGE, is_ours};
@@ -25,11 +27,8 @@ const EFA_FEATURES: [&str; 7] = [
 
 /// The provider that takes devices of a kernel driver.
 fn provider_for(driver: &str) -> &str {
-    match driver {
-        "hfi1" => "hfi1verbs",
-        "qib" | "ib_qib" => "ipathverbs",
-        _ => driver.strip_suffix("_core").unwrap_or(driver),
-    }
+    let kind = KINDS.iter().find(|kind| kind.name == driver.trim_start_matches("ib_"));
+    kind.map_or(driver.trim_end_matches("_core"), |kind| kind.provider())
 }
 
 fn node_problem(name: &str, node: &Path) -> Option<Finding> {

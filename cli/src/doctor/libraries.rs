@@ -4,11 +4,10 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use ferrule_abi::release::SUPPORTED;
+use ferrule_sim::models::KINDS;
 
 use super::finding::{Check, Finding};
 use super::probe::{Failure, Survey};
-
-const OUR_DRIVERS: [&str; 3] = ["efa", "hfi1verbs", "ipathverbs"];
 
 /// Where the providers come from.
 pub const PROVIDER_PACKAGE: &str = "ibverbs-providers (on RPM systems, libibverbs)";
@@ -115,7 +114,9 @@ fn driver_files(layout: &Layout) -> Vec<Finding> {
 
 fn package(layout: &Layout, libefa: Option<&Path>) -> Finding {
     const CHECK: Check = Check("package");
-    let plugins = OUR_DRIVERS.map(|driver| fs::canonicalize(layout.plugin(driver)).ok());
+    let plugins = Vec::from_iter(
+        KINDS.iter().map(|kind| fs::canonicalize(layout.plugin(kind.provider())).ok()),
+    );
     let files = plugins.iter().flatten().map(PathBuf::as_path).chain(libefa);
     let (ours, theirs): (Vec<_>, Vec<_>) = files.partition(|file| is_ours(file));
     if !plugins.iter().flatten().any(|plugin| is_ours(plugin)) {

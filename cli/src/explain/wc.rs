@@ -20,7 +20,13 @@ const STATUSES: &[Facts<WcStatus>] = facts! {
     LOC_QP_OP_ERR ["local QP operation error"] "The request doesn't suit this QP."
         cause "On EFA: the operation is unsupported, or the address handle is not valid."
         cause "On hfi1 and qib, between QPs of one device: the receive is shorter than the message."
+        cause "On rxe: the receive is too short or has a bad lkey, or the address handle is of another PD."
         cure "On EFA, look up vendor_err. Otherwise compare the receive's length with the message's.";
+    MW_BIND_ERR ["memory management operation error"] "A memory window could not be bound."
+        cause "The region lacks IBV_ACCESS_MW_BIND, or LOCAL_WRITE under a window that peers may change."
+        cause "The range leaves the region, or the window, the region and the QP are not in one PD."
+        cause "A window of type 2 is still bound, or the request has an old key of the window."
+        cure "Check the region's access flags, and invalidate a window of type 2 before binding it again.";
     LOC_PROT_ERR ["local protection error"]
         "A buffer of this request is not in a region that allows the access."
         cause "The buffer starts before its region or runs past the end."
@@ -31,6 +37,7 @@ const STATUSES: &[Facts<WcStatus>] = facts! {
         "The request was discarded because its QP is in the error state."
         cause "An earlier request on this QP failed."
         cause "The program moved the QP to ERR."
+        cause "On a real rxe, if it is the first error: this request had a bad lkey, range or binding."
         cure "Look at the first completion on this QP that was not flushed: that one has the cause.";
     BAD_RESP_ERR ["bad response error"] "The peer's answer makes no sense for the request."
         cause "Two QPs talk to the same remote QP, or the peer reconnected with old sequence numbers."
@@ -89,7 +96,6 @@ const STATUSES: &[Facts<WcStatus>] = facts! {
 /// The statuses of features that none of ferrule's devices has. They share their advice.
 const FOREIGN: &[Facts<WcStatus>] = facts! {
     in WcStatus:
-    MW_BIND_ERR ["memory management operation error"] "A memory window could not be bound.";
     LOC_EEC_OP_ERR ["local EE context operation error"]
         "The request doesn't suit its end-to-end context.";
     LOC_RDD_VIOL_ERR ["local RDD violation error"]
@@ -102,7 +108,7 @@ const FOREIGN: &[Facts<WcStatus>] = facts! {
 
 const FOREIGN_ADVICE: Advice = Advice {
     causes: &[
-        "The completion came from a device other than EFA, hfi1 or qib, which lack this feature.",
+        "The completion came from a device other than EFA, hfi1, qib or rxe, which lack this feature.",
         "The program read a completion that ibv_poll_cq did not fill.",
     ],
     cure: "Check the count that ibv_poll_cq returned, then look up vendor_err in that device's manual.",

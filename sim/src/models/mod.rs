@@ -35,6 +35,13 @@ pub struct Kind {
     build: fn(&Settings, Vec<Hooks>) -> Built,
 }
 
+impl Kind {
+    /// Its provider's name in libibverbs' `.driver` files.
+    pub fn provider(&self) -> &'static str {
+        self.plugin.trim_start_matches("lib")
+    }
+}
+
 /// Every kind.
 pub const KINDS: &[Kind] = &[
     Kind {

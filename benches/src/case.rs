@@ -11,13 +11,19 @@ pub enum Adapter {
     /// [`Self::Efa`] under `ferrule trace`.
     EfaTraced,
     Hfi1,
+    Rxe,
 }
 
 impl Adapter {
-    pub const ALL: [Self; 4] = [Self::Efa, Self::EfaWideIds, Self::EfaTraced, Self::Hfi1];
+    pub const ALL: [Self; 5] =
+        [Self::Efa, Self::EfaWideIds, Self::EfaTraced, Self::Hfi1, Self::Rxe];
 
     pub fn device(self) -> Device {
-        if self == Self::Hfi1 { Device::Hfi1 } else { Device::Efa }
+        match self {
+            Self::Hfi1 => Device::Hfi1,
+            Self::Rxe => Device::Rxe,
+            _ => Device::Efa,
+        }
     }
 
     pub fn settings(self) -> &'static [&'static str] {
@@ -33,7 +39,7 @@ impl Adapter {
             Self::EfaWideIds => {
                 &["generation=efa2", "sub_cqs=1", "max_tx_batch=16", "long_request_ids=on"]
             }
-            Self::Hfi1 => &[],
+            Self::Hfi1 | Self::Rxe => &[],
         }
     }
 }
@@ -45,6 +51,8 @@ pub enum Group {
     Efa,
     /// hfi1's 8 headline cases
     Hfi1,
+    /// Soft-RoCE's 13 headline cases
+    Rxe,
     /// The calls that libfabric and UCX make on EFA, with their flags
     Stacks,
     /// EFA with many QPs, two SGEs, long WQEs, RDMA writes, UD and 64-bit ids
@@ -220,6 +228,22 @@ const HFI1: [Call; 8] = [
     call("post_send, 64", "post_send", 64),
 ];
 
+const RXE: [Call; 13] = [
+    POST_SEND_1,
+    Call { name: "post_send, 32 B inline", inline: 32, ..POST_SEND_1 },
+    POST_SEND_16,
+    Call { operation: "wr_write", ..WR_1 },
+    Call { operation: "wr_write", ..WR_16 },
+    POST_RECV_1,
+    POST_RECV_16,
+    POLL_EMPTY,
+    RVT_POLL_1,
+    RVT_POLL_16,
+    poll("iterator, empty", "iterate", 0),
+    poll("iterator, 1", "iterate", 1),
+    poll("iterator, 16", "iterate", 16),
+];
+
 /// libfabric posts through `ibv_wr_*` alone, and walks a CQ until it is empty.
 const LIBFABRIC: [Call; 6] = [
     Call { name: "send", ..WR_1 },
@@ -249,7 +273,7 @@ const CREATE: [Call; 5] = [
 
 /// Every case, in the order of the table.
 pub fn all() -> Vec<Case> {
-    use Adapter::{Efa, EfaWideIds, Hfi1};
+    use Adapter::{Efa, EfaWideIds, Hfi1, Rxe};
     use Group::{Backlog, Create, Harder, Moved, Scaling, Stacks, ThreadDomain, Threads};
     use Rivals::{Both, Newest};
 
@@ -269,6 +293,7 @@ pub fn all() -> Vec<Case> {
 
     add(Group::Efa, "EFA", Efa, Both, PLAIN, &EFA);
     add(Group::Hfi1, "hfi1", Hfi1, Both, rvt, &HFI1);
+    add(Group::Rxe, "rxe", Rxe, Both, rvt, &RXE);
 
     let [libfabric, ucx] = [Stack::Libfabric, Stack::Ucx].map(|stack| Shape { stack, ..PLAIN });
     add(Stacks, "as libfabric", Efa, Newest, libfabric, &LIBFABRIC);
@@ -337,6 +362,7 @@ pub fn all() -> Vec<Case> {
         &[call("create a CQ with source GIDs", "new_gid_cq", 1)],
     );
     add(Create, "hfi1", Hfi1, Both, deep(512), &CREATE);
+    add(Create, "rxe", Rxe, Both, deep(512), &CREATE);
     cases
 }
 

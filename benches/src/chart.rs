@@ -15,7 +15,7 @@ const COLOURS: [&str; 2] = ["#0b62a4", "#e8912d"];
 const TITLE: &str = "Cost of a call with ferrule, over the better C provider's (less is better)";
 
 pub fn draw(rows: &[Row]) -> String {
-    let headline = |row: &&Row| matches!(row.case.group, Group::Efa | Group::Hfi1);
+    let headline = |row: &&Row| matches!(row.case.group, Group::Efa | Group::Hfi1 | Group::Rxe);
     let rows: Vec<_> = rows.iter().filter(headline).collect();
     let bottom = TOP + ROW * rows.len() as f64;
     let height = bottom + 26.0;

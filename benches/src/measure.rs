@@ -57,6 +57,11 @@ impl Row {
         Some(self.ours(metric)? / best)
     }
 
+    /// Ours less the newest C provider's.
+    pub fn excess(&self, metric: Metric) -> Option<f64> {
+        Some(self.ours(metric)? - metric(&self.figures[NEWEST])?)
+    }
+
     /// Ours over the newest C provider's.
     pub fn ratio_to_newest(&self, metric: Metric) -> Option<f64> {
         Some(self.ours(metric)? / metric(&self.figures[NEWEST])?)

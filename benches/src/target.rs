@@ -65,6 +65,7 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
     let probes =
         |row: &Row| Some(row.ours(|figures| figures.probes)? / f64::from(row.case.batch().max(1)));
     let system_calls = |row: &Row| row.ours(|f| f.system_calls).filter(|_| row.case.batch() == 64);
+    let more_system_calls = |row: &Row| row.excess(|figures| figures.system_calls);
     let is_queue =
         |row: &Row| ["new_qp", "new_cq", "new_gid_cq"].iter().any(|new| row.case.is(new));
     // Older releases ask EFA for CQ entries too short to hold an RDMA write's length.
@@ -86,11 +87,14 @@ pub fn judge(rows: &[Row]) -> Vec<Verdict> {
         mean("EFA instructions over C's, geometric mean", Group::Efa, INSTRUCTIONS, 0.47),
         worst("hfi1 time over C's", Group::Hfi1, &time, 0.80),
         mean("hfi1 instructions over C's, geometric mean", Group::Hfi1, INSTRUCTIONS, 0.48),
+        mean("rxe instructions over C's, geometric mean", Group::Rxe, INSTRUCTIONS, 0.60),
     ];
     let others = [
         worst("EFA instructions over C's", Group::Efa, &instructions, 0.70),
         worst("hfi1 instructions over C's", Group::Hfi1, &instructions, 0.90),
         worst("hfi1 system calls for 64 requests", Group::Hfi1, &system_calls, 1.0),
+        worst("rxe instructions over C's", Group::Rxe, &instructions, 1.0),
+        worst("rxe system calls beyond C's", Group::Rxe, &more_system_calls, 0.0),
         worst("Harder cases, instructions over C's", Group::Harder, &instructions, 0.60),
         worst(
             "Growth in instructions with ten times the QPs or depth",

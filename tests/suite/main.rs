@@ -9,6 +9,7 @@ mod harness;
 mod host;
 mod programs;
 mod rdmavt;
+mod rxe;
 mod tools;
 
 /// `make test` leaves every test with this word in its name to `make test-newest`, which downloads

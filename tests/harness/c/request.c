@@ -76,13 +76,11 @@ int try_receive(struct endpoint *end, struct ibv_recv_wr *list)
                         : ibv_post_recv(end->qp, list, &end->bad_receive);
 }
 
-static void start_request(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
+void add_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
 {
     const uint32_t key = wr->wr.rdma.rkey;
     const uint64_t address = wr->wr.rdma.remote_addr, operand = wr->wr.atomic.compare_add;
 
-    qp->wr_id = wr->wr_id;
-    qp->wr_flags = wr->send_flags & ~IBV_SEND_INLINE;
     if (wr->opcode == IBV_WR_RDMA_WRITE)
         ibv_wr_rdma_write(qp, key, address);
     else if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
@@ -97,6 +95,10 @@ static void start_request(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr)
         ibv_wr_send_imm(qp, wr->imm_data);
     else if (wr->opcode == IBV_WR_SEND_WITH_INV)
         ibv_wr_send_inv(qp, wr->invalidate_rkey);
+    else if (wr->opcode == IBV_WR_LOCAL_INV)
+        ibv_wr_local_inv(qp, wr->invalidate_rkey);
+    else if (wr->opcode == IBV_WR_BIND_MW)
+        ibv_wr_bind_mw(qp, wr->bind_mw.mw, wr->bind_mw.rkey, &wr->bind_mw.bind_info);
     else
         ibv_wr_send(qp);
 }
@@ -105,7 +107,9 @@ void add_to_batch(struct endpoint *end, const struct ibv_send_wr *wr)
 {
     for (struct ibv_qp_ex *qp = end->qp_ex; wr; wr = wr->next) {
         const struct ibv_sge *sge = wr->sg_list;
-        start_request(qp, wr);
+        qp->wr_id = wr->wr_id;
+        qp->wr_flags = wr->send_flags & ~IBV_SEND_INLINE;
+        add_operation(qp, wr);
         /* One SGE can be set in two ways, which take turns. */
         if (wr->num_sge == 1 && wr->send_flags & IBV_SEND_INLINE)
             ibv_wr_set_inline_data(qp, (void *)(uintptr_t)sge->addr, sge->length);

@@ -25,6 +25,8 @@ int try_batch(struct endpoint *end, const struct ibv_send_wr *list);
 int try_receive(struct endpoint *end, struct ibv_recv_wr *list);
 /* Adds requests to a batch that ibv_wr_start has begun. */
 void add_to_batch(struct endpoint *end, const struct ibv_send_wr *list);
+/* Only the call that one request's opcode stands for. */
+void add_operation(struct ibv_qp_ex *qp, const struct ibv_send_wr *wr);
 
 /* These must succeed. Sends go by the ibv_wr_* calls if the QP has them. */
 void post(struct endpoint *end, struct ibv_send_wr *list);

@@ -49,25 +49,32 @@ static void transcribe(const struct scenario *scenario)
     CHECK(status_of(child), ==, 0);
 }
 
+static const struct scenario *find(const char *name)
+{
+    for (const struct scenario *scenario = scenarios; scenario; scenario = scenario->next)
+        if (strcmp(scenario->name, name) == 0)
+            return scenario;
+    FAIL("no scenario is named %s; --list shows them", name);
+}
+
 __attribute__((weak)) int main(int argc, char **argv)
 {
-    if (argc == 4 && strcmp(argv[1], "-d") == 0)
-        chosen_device = argv[2];
-    else if (argc != 2)
-        FAIL("usage: %s [-d DEVICE] NAME | --list | --transcript", argv[0]);
-    const char *wanted = argv[argc - 1];
-    const bool lists = !strcmp(wanted, "--list"), transcribes = !strcmp(wanted, "--transcript");
+    char **words = argv + 1;
+
+    if (argc > 3 && strcmp(words[0], "-d") == 0) {
+        chosen_device = words[1];
+        words += 2;
+    }
+    const bool transcribes = words[0] && strcmp(words[0], "--transcript") == 0;
+    if (!words[0] || (words[1] && !transcribes))
+        FAIL("usage: %s [-d DEVICE] NAME | --list | --transcript [NAME...]", argv[0]);
 
     setvbuf(stdout, NULL, _IOLBF, 0);
-    for (const struct scenario *scenario = scenarios; scenario; scenario = scenario->next) {
-        if (lists)
-            list(scenario);
-        else if (transcribes)
-            transcribe(scenario);
-        else if (strcmp(scenario->name, wanted) == 0)
-            run(scenario);
-    }
-    if (!lists && !transcribes)
-        FAIL("no scenario is named %s; --list shows them", wanted);
+    if (!transcribes && strcmp(words[0], "--list"))
+        run(find(words[0]));
+    for (const struct scenario *each = scenarios; each && !words[1]; each = each->next)
+        (transcribes ? transcribe : list)(each);
+    while (*++words)
+        transcribe(find(*words));
     return 0;
 }

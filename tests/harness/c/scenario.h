@@ -2,7 +2,7 @@
  * The one registry of scenarios, and a main() for programs that have none of their own.
  *
  *     PROGRAM [-d DEVICE] NAME    runs one scenario
- *     PROGRAM [-d DEVICE] --transcript    runs each in a process of its own, under a heading
+ *     PROGRAM [-d DEVICE] --transcript [NAME...]    runs these or all, each in a process of its own
  *     PROGRAM --list    prints a line for each: its name, and a tab and KEY=VALUE for each need
  */
 #pragma once

@@ -17,6 +17,7 @@ pub mod pyverbs;
 pub mod rdmavt;
 mod release;
 pub mod rig;
+pub mod rxe;
 pub mod scenario;
 mod sim;
 pub mod steps;

@@ -62,10 +62,7 @@ impl Scenario {
 
     /// The kinds of device that it is for.
     pub fn devices(&self) -> Vec<Device> {
-        match self.get("devices") {
-            Some("rxe") => vec![Device::Rxe],
-            _ => self.chosen("devices", &Device::ALL, Device::kind),
-        }
+        self.chosen("devices", &Device::ALL, Device::kind)
     }
 
     /// The providers that it is for.

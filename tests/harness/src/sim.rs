@@ -31,7 +31,7 @@ pub enum Device {
 
 impl Device {
     /// Every kind.
-    pub const ALL: [Self; 3] = [Self::Efa, Self::Hfi1, Self::Qib];
+    pub const ALL: [Self; 4] = [Self::Efa, Self::Hfi1, Self::Qib, Self::Rxe];
     /// The kinds that the kernel's rdmavt drives.
     pub const RDMAVT: [Self; 2] = [Self::Hfi1, Self::Qib];
 

@@ -23,17 +23,31 @@ fn operations() -> String {
         report(Device::Hfi1, Subject::C_NEWEST),
         report(Device::Hfi1, Subject::OURS_NEWEST),
         report(Device::Qib, Subject::OURS_NEWEST),
+        report(Device::Rxe, Subject::C_NEWEST),
+        report(Device::Rxe, Subject::OURS_NEWEST),
     ];
     let columns = reports.each_ref().map(|report| {
         report.lines().map(|line| line.split_once('\t').expect("two fields")).collect::<Vec<_>>()
     });
     let rows = columns[0].iter().enumerate().map(|(row, (name, _))| {
         let works = columns.each_ref().map(|column| column[row].1 == "yes");
-        assert!(works[1] >= works[0] && works[3] >= works[2], "only the C provider has {name}");
+        assert!(
+            [0, 2, 5].iter().all(|&c| works[c + 1] >= works[c]),
+            "only the C provider has {name}"
+        );
         (works.map(cell).join(" | "), *name)
     });
     table(
-        &["Operations", "EFA: C", "EFA: ferrule", "hfi1: C", "hfi1: ferrule", "qib: ferrule"],
+        &[
+            "Operations",
+            "EFA: C",
+            "EFA: ferrule",
+            "hfi1: C",
+            "hfi1: ferrule",
+            "qib: ferrule",
+            "rxe: C",
+            "rxe: ferrule",
+        ],
         rows,
     )
 }

@@ -6,7 +6,7 @@ use std::env;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use ferrule_harness::Device::{Efa, Hfi1, Qib};
+use ferrule_harness::Device::{Efa, Hfi1, Qib, Rxe};
 use ferrule_harness::rig::Subject;
 use ferrule_harness::{Device, Run, tests};
 
@@ -57,6 +57,9 @@ fn seeds(settings: &[&str]) -> impl Iterator<Item = u64> {
 fn assert_covers(transcripts: &str, device: Device) {
     let data_path: &[&str] = match device {
         Efa => &["  WQE", "  descriptor", "  wr_id", "  returns 12", "  bad_wr 1 "],
+        Rxe => {
+            &["  binding", "  inline", "  receive ", "  completion", "  returns 12", "  returns 28"]
+        }
         _ => &["  send ", "  receive ", "  completion", "  returns 12", "  bad_wr 1 "],
     };
     for line in ["command create_qp", "command destroy_qp", "  errno 22"].iter().chain(data_path) {
@@ -112,4 +115,8 @@ tests! {
     hfi1_by_ioctl_alone: same_as_newest(Hfi1, &["commands=ioctl"]);
     qib_by_write_alone: same_as_newest(Qib, &["commands=write"]);
     hfi1_on_the_distributions_libibverbs: same_as_both_releases(Hfi1, &["seed=2"]);
+    rxe: same_as_newest(Rxe, &[]);
+    rxe_by_write_alone: same_as_newest(Rxe, &["commands=write"]);
+    rxe_by_ioctl_alone: same_as_newest(Rxe, &["commands=ioctl"]);
+    rxe_on_the_distributions_libibverbs: same_as_both_releases(Rxe, &["seed=2"]);
 }

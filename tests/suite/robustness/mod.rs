@@ -11,7 +11,7 @@ use std::time::Duration;
 use ferrule_harness::rig::Subject;
 use ferrule_harness::{Device, Run, tests};
 
-const DEVICES: [Device; 2] = [Device::Efa, Device::Hfi1];
+const DEVICES: [Device; 3] = [Device::Efa, Device::Hfi1, Device::Rxe];
 const OURS: Subject = Subject::OURS_NEWEST;
 
 static PROGRAM: LazyLock<PathBuf> =
@@ -84,6 +84,7 @@ tests! {
     eight_threads_lose_nothing_on_efa_with_sub_cqs:
         threads(Device::Efa, &["sub_cqs=2", "long_request_ids=off"]);
     eight_threads_lose_nothing_on_hfi1: threads(Device::Hfi1, &[]);
+    eight_threads_lose_nothing_on_rxe: threads(Device::Rxe, &[]);
 }
 
 fn under_valgrind(device: Device) -> Command {

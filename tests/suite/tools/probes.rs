@@ -19,12 +19,15 @@ fn each_provider_has_its_three_probes_with_the_documented_arguments() {
             format!("{provider}:{}/{}", field("Name: "), field("Arguments: ").matches('@').count())
         };
         let found: BTreeSet<_> = notes.split("Provider: ").skip(1).map(probe).collect();
-        let expected = match device {
-            Device::Efa => ["post_recv/4", "post_send/7", "process_completion/8"]
-                .map(|it| format!("rdma_core_efa:{it}")),
-            _ => ["post_recv/4", "post_send/5", "process_completion/6"]
-                .map(|it| format!("ferrule_rdmavt:{it}")),
+        let usual = ["post_recv/4", "post_send/5", "process_completion/6"];
+        let (provider, probes) = match device {
+            Device::Efa => {
+                ("rdma_core_efa", ["post_recv/4", "post_send/7", "process_completion/8"])
+            }
+            Device::Hfi1 | Device::Qib => ("ferrule_rdmavt", usual),
+            Device::Rxe => ("ferrule_rxe", usual),
         };
+        let expected = probes.map(|it| format!("{provider}:{it}"));
         assert_eq!(found, expected.into());
     }
 }

@@ -21,6 +21,9 @@ fn a_refused_call_logs_one_line_with_the_call_and_the_reason_and_only_when_asked
         (Device::Efa, "ud; create-cq 0x1000000", ["create_cq", "16777216", "max_cqe"]),
         (Device::Hfi1, "ud; read 1 8", ["post_send", "RDMA_READ", "SEND"]),
         (Device::Hfi1, "rc; recv 1000 8", ["post_recv", "ENOMEM", "128"]),
+        (Device::Rxe, "ud; read 1 8", ["post_send", "RDMA_READ", "SEND"]),
+        (Device::Rxe, "rc; send-inline 1 999", ["post_send", "999", "max_inline_data"]),
+        (Device::Rxe, "rc+ex; send 1000 8", ["wr_complete", "ENOSPC", "max_send_wr"]),
         (Device::Qib, "rc; create-cq 0x1000000", ["create_cq", "16777216", "max_cqe"]),
     ] {
         let sim = Sim::new(device);

@@ -21,4 +21,5 @@ fn finds_no_news(device: Device, program: &Path, scenario: &str) {
 tests! {
     efa: finds_no_news(Device::Efa, &efa_model::scenarios(Release::System), "datagram");
     hfi1: finds_no_news(Device::Hfi1, &rdmavt::program(), "cq_notification");
+    rxe: finds_no_news(Device::Rxe, &rdmavt::program(), "rc_atomics");
 }

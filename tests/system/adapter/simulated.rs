@@ -17,6 +17,7 @@ fn a_device_that_is_like_the_simulator_gives_no_news() {
         .says("0 where the providers differ");
     let output = sim(Device::Qib).command(COMPARE).arg("CQ_").succeeds();
     output.says("same    cq_notification");
+    sim(Device::Rxe).command(COMPARE).arg("rc_").succeeds().says("same    rc_atomics");
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub fn adapters() -> Result<Vec<Adapter>, String> {
         adapters.push(Adapter { name, kind, system, ferrule });
     }
     if adapters.is_empty() {
-        return Err("the C providers find no EFA, Omni-Path or TrueScale device here; \
+        return Err("the C providers find no EFA, Omni-Path, TrueScale or Soft-RoCE device here; \
                     `build/bin/ferrule doctor` says why"
             .into());
     }

@@ -1,7 +1,7 @@
-//! The scenarios of `tests/suite/rdmavt`, each of which prints a transcript.
+//! The scenarios of `tests/suite/rdmavt`, each of which prints a transcript. Some are for rxe too.
 
 use ferrule_harness::rdmavt::{Transcript, program};
-use ferrule_harness::{Provider, Run};
+use ferrule_harness::{Device, Provider, Run, rxe};
 
 use crate::Choice;
 use crate::host::{Adapter, command, scenario_program};
@@ -9,7 +9,10 @@ use crate::report::{Comparison, Report, outcome};
 
 pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
     let program = scenario_program(program);
-    let recorded = Provider::BOTH.map(|provider| Transcript::expected(adapter.kind, provider));
+    let recorded = Provider::BOTH.map(|provider| match adapter.kind {
+        Device::Rxe => rxe::transcript(),
+        kind => Transcript::expected(kind, provider),
+    });
     for name in recorded[0].scenarios().keys().filter(|name| choice.includes(name)) {
         let [system, ferrule] = Provider::BOTH.map(|provider| {
             let output = command(provider, &program).args(["-d", &adapter.name, name]).finishes();

@@ -24,9 +24,7 @@ fn main() -> ExitCode {
 
 fn parse(arguments: &[String]) -> Option<(Guest, &str)> {
     let [kind, options @ .., script] = arguments else { return None };
-    let mut guest = Guest::new(
-        Device::ALL.into_iter().chain([Device::Rxe]).find(|device| device.kind() == kind)?,
-    );
+    let mut guest = Guest::new(Device::ALL.into_iter().find(|device| device.kind() == kind)?);
     let mut options = options.iter();
     while let Some(option) = options.next() {
         guest = match option.as_str() {

@@ -6,4 +6,5 @@ mod efa_rc;
 mod guest;
 mod programs;
 mod rdmavt_scenarios;
+mod rxe;
 mod tools;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use ferrule_guest::{Guest, Job, Kernel, command};
 use ferrule_harness::pyverbs::{self, Results, Suite};
-use ferrule_harness::{Device, Output, Provider, tests, traffic, witness};
+use ferrule_harness::{Device, Output, Provider, cm, tests, traffic, witness};
 
 fn witnessed(provider: Provider, line: &str) -> Command {
     let mut words = line.split_whitespace();
@@ -28,7 +28,13 @@ fn jobs(device: Device, provider: Provider, suite: Suite) -> Vec<Job> {
     if device == Device::Efa {
         jobs.push(Job::new(witnessed(provider, "sh").args(traffic::rc_on_efa())));
     }
-    let suite = Job::new(witnessed(provider, "sh").args(suite.arguments(device)));
+    let mut shell = witnessed(provider, "sh");
+    shell.args(suite.arguments(device));
+    if device == Device::Rxe {
+        // That test counts on its sends having completed when the post returns.
+        shell.arg("test_resize_cq").env("SUITE_ADDRESS", cm::ADDRESS);
+    }
+    let suite = Job::new(&shell);
     jobs.push(suite.timeout(pyverbs::TIMEOUT));
     jobs
 }
@@ -72,4 +78,5 @@ tests! {
     efa_on_the_newest_linux: compare_providers(Device::Efa, Kernel::Newest, Suite::Newest);
     hfi1: compare_providers(Device::Hfi1, Kernel::Stable, Suite::System);
     qib: compare_providers(Device::Qib, Kernel::Stable, Suite::System);
+    rxe: compare_providers(Device::Rxe, Kernel::Stable, Suite::System);
 }

@@ -98,9 +98,9 @@ fn a_provider_can_be_opened_closed_and_opened_again() {
 
 #[test]
 fn no_provider_imports_a_way_to_start_a_thread_or_catch_a_signal() {
-    for library in ["lib/libefa.so.1", "lib/libferrule-hfi1verbs.so", "lib/libipathverbs.so"] {
+    for library in Device::ALL.map(|device| format!("lib/{}", device.library())) {
         let mut nm = std::process::Command::new("nm");
-        let imports = nm.args(["-D", "-u"]).arg(paths::built(library)).succeeds().says(" ioctl@");
+        let imports = nm.args(["-D", "-u"]).arg(paths::built(&library)).succeeds().says(" ioctl@");
         for function in ["pthread_create", "clone", "fork", "sigaction", "signal"] {
             assert!(!imports.stdout.contains(&format!(" {function}@")), "{library}: {function}");
         }

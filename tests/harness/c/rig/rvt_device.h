@@ -1,19 +1,17 @@
 /*
  * The kernel's side of rdmavt's rings, played by the program. The layouts are stated here, from
- * the kernel's rvt-abi.h, and share nothing with the code under test.
+ * the kernel's rvt-abi.h, and share nothing with the code under test. The calls on completions and
+ * receives serve Soft-RoCE too.
  */
 #pragma once
 
 #include "rig.h"
 #include "tap.h"
 
-struct rvt_indexes {
-    _Atomic uint32_t head, tail;
-};
-
 /* One slot always stays empty. */
 struct rvt_ring {
-    struct rvt_indexes *indexes;
+    _Atomic uint32_t *head, *tail;
+    uint8_t *entries;
     uint32_t slots, entry_size;
 };
 
@@ -26,11 +24,14 @@ struct rvt_receive {
 /* These find the ring that this thread has just mapped. */
 struct rvt_ring rvt_cq_adopt(const struct ibv_cq *cq);
 struct rvt_ring rvt_rq_adopt(uint32_t max_wr, uint32_t max_sge);
+struct rvt_ring rvt_srq_adopt(uint32_t max_wr, uint32_t max_sge);
 
 uint32_t rvt_ring_pending(const struct rvt_ring *ring);
+/* The oldest entry, or NULL. */
+void *rvt_ring_take(struct rvt_ring *ring);
 /* Returns false if the CQ is full. */
 bool rvt_cq_push(struct rvt_ring *cq, const struct ib_uverbs_wc *completion);
-/* The oldest receive, or NULL. It is valid until the provider posts two more. */
+/* The oldest receive, or NULL. It is valid until this thread takes another or posts one. */
 const struct rvt_receive *rvt_rq_take(struct rvt_ring *rq);
 
 /* The parts of a POST_SEND command. */

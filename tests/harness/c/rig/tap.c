@@ -38,6 +38,7 @@ static const struct {
     [WRITE(GET_CONTEXT)] = {SIZES(get_context)},
     [WRITE(ALLOC_PD)] = {SIZES(alloc_pd)},
     [WRITE(REG_MR)] = {SIZES(reg_mr)},
+    [WRITE(ALLOC_MW)] = {SIZES(alloc_mw)},
     [WRITE(CREATE_AH)] = {SIZES(create_ah)},
     [WRITE(CREATE_CQ)] = {SIZES(create_cq)},
     [WRITE(RESIZE_CQ)] = {SIZES(resize_cq)},

@@ -16,8 +16,11 @@ pub const TIMEOUT: Duration = Duration::from_secs(900);
 /// Tests that any provider must pass on EFA. They keep a run that skips everything from passing.
 const EFA_TESTS: &[&str] = &["test_efa_srd.", "test_efadv."];
 
-/// The same for hfi1, qib and rxe.
+/// The same for hfi1 and qib.
 const RDMAVT_TESTS: &[&str] = &["test_cq_events.", "test_atomic_cmp_and_swap", "test_resize_cq"];
+
+/// The same for rxe.
+const RXE_TESTS: &[&str] = &["test_cq_events.", "test_atomic_cmp_and_swap", "test_mr.MWTest."];
 
 /// Tests that the C providers of hfi1 and qib skip, and that need nothing from the kernel.
 const EXTENDED_TESTS: &[&str] = &[
@@ -47,7 +50,11 @@ pub fn on_simulator(suite: Suite, device: Device, provider: Provider) -> Results
 pub fn compare(device: Device, reference: &Results, ours: &Results) {
     println!("{reference}\n{ours}");
     reference.assert_no_failure();
-    reference.assert_passes(if device == Device::Efa { EFA_TESTS } else { RDMAVT_TESTS });
+    reference.assert_passes(match device {
+        Device::Efa => EFA_TESTS,
+        Device::Hfi1 | Device::Qib => RDMAVT_TESTS,
+        Device::Rxe => RXE_TESTS,
+    });
     ours.assert_no_failure();
     ours.assert_covers(reference);
     if device != Device::Efa {

@@ -97,7 +97,7 @@ SCENARIO(receive_in_reset_is_refused, .c_fails = "EINVAL")
     CHECK(try_receive(a, receive_list(a, 1, 7, 8)) == EINVAL && a->bad_receive == a->receives);
 }
 
-SCENARIO(cq_is_usable_after_a_failed_remap, .c_fails = "SIGSEGV")
+SCENARIO(cq_is_usable_after_a_failed_remap, .devices = "hfi1 qib rxe", .c_fails = "SIGSEGV")
 {
     struct ibv_wc wc;
 
@@ -113,7 +113,7 @@ SCENARIO(cq_is_usable_after_a_failed_remap, .c_fails = "SIGSEGV")
     CHECK(ibv_poll_cq(a->cq, 1, &wc) == 1 && wc.wr_id == 5);
 }
 
-SCENARIO(srq_is_usable_after_a_failed_remap, .c_fails = "SIGSEGV")
+SCENARIO(srq_is_usable_after_a_failed_remap, .devices = "hfi1 qib rxe", .c_fails = "SIGSEGV")
 {
     struct ibv_srq_attr attr = {.max_wr = 4 * DEPTH};
 
@@ -124,11 +124,12 @@ SCENARIO(srq_is_usable_after_a_failed_remap, .c_fails = "SIGSEGV")
     CHECK(try_receive(a, receive_list(a, 1, 7, 8)), ==, ENOMEM);
     tap_mappings_to_fail = 0;
     CHECK(try_receive(a, receive_list(a, 1, 7, 8)), ==, 0);
-    struct rvt_ring ring = rvt_rq_adopt(attr.max_wr, 1);
+    struct rvt_ring ring = rvt_srq_adopt(attr.max_wr, 1);
     CHECK(rvt_rq_take(&ring)->wr_id, ==, 7);
 }
 
-SCENARIO(invalidation_is_reported_with_its_own_flag, .c_fails = "the value is 4 ")
+SCENARIO(invalidation_is_reported_with_its_own_flag, .devices = "hfi1 qib rxe",
+         .c_fails = "the value is 4 ")
 {
     /* The kernel's number for IB_WC_WITH_INVALIDATE, which it puts in the ring as it is. */
     enum { KERNEL_WITH_INVALIDATE = 1 << 2 };

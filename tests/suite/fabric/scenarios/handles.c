@@ -30,9 +30,12 @@ SCENARIO(a_wrong_handle_fails_the_command)
         CHECK(!GARBLED(a->pd, ibv_create_srq(a->pd, &shape)));
         CHECK(GARBLED(srq, ibv_destroy_srq(srq)), ==, ENOENT);
         CHECK(GARBLED(a->cq, ibv_req_notify_cq(a->cq, 0)), !=, 0);
+        CHECK(ibv_destroy_srq(srq), ==, 0);
+    }
+    /* Only rdmavt takes its sends in a command. */
+    if (!is_efa(a->context) && strncmp(a->context->device->name, "rxe", 3)) {
         CHECK(GARBLED(a->ah, try_send(a, request(a, 1, IBV_WR_SEND, 8))), !=, 0);
         CHECK(GARBLED(a->qp, try_send(a, request(a, 1, IBV_WR_SEND, 8))), !=, 0);
-        CHECK(ibv_destroy_srq(srq), ==, 0);
     }
     CHECK(GARBLED(a->pd, ibv_dealloc_pd(a->pd)), ==, ENOENT);
     CHECK(GARBLED(a->cq, ibv_destroy_cq(a->cq)), ==, ENOENT);

@@ -3,8 +3,7 @@
 #include "kit.h"
 #include "rig/footprint.h"
 #include "rig/heap.h"
-#include "rig/rig.h"
-#include "rig/tap.h"
+#include "rig/rxe_device.h"
 
 enum { DEPTH = 64, DMABUF_SIZE = 1 << 16 };
 
@@ -44,6 +43,7 @@ WAYS(parent, ibv_dealloc_pd,
      ibv_alloc_parent_domain(a->context, &(struct ibv_parent_domain_init_attr){.pd = a->pd}))
 WAYS(mr, ibv_dereg_mr, ibv_reg_mr(a->pd, a->buffer, 4096, IBV_ACCESS_LOCAL_WRITE))
 WAYS(dmabuf_mr, ibv_dereg_mr, ibv_reg_dmabuf_mr(a->pd, 0, 4096, 0, dmabuf, IBV_ACCESS_LOCAL_WRITE))
+WAYS(mw, ibv_dealloc_mw, ibv_alloc_mw(a->pd, IBV_MW_TYPE_2))
 WAYS(ah, ibv_destroy_ah, ibv_create_ah(a->pd, &a->address))
 WAYS(cq, ibv_destroy_cq, ibv_create_cq(a->context, DEPTH, NULL, a->channel, 0))
 WAYS(cq_ex, ibv_destroy_cq,
@@ -59,27 +59,28 @@ WAYS(counter, ibv_destroy_comp_cntr,
 #define OF(kind) create_##kind, destroy_##kind
 static const struct kind {
     const char *name;
-    enum { ON_EFA = 1, ON_RDMAVT = 2, ON_BOTH = 3 } devices;
+    enum { ON_EFA = 1, ON_RDMAVT = 2, ON_RXE = 4, ON_ALL = 7 } devices;
     void *(*create)(void);
     int (*destroy)(void *object);
     /* Destroying it asks the kernel. */
     bool in_kernel;
 } kinds[] = {
-    {"PD", ON_BOTH, OF(pd), true},
-    {"thread domain", ON_BOTH, OF(td), false},
-    {"parent domain", ON_BOTH, OF(parent), false},
-    {"region", ON_BOTH, OF(mr), true},
+    {"PD", ON_ALL, OF(pd), true},
+    {"thread domain", ON_ALL, OF(td), false},
+    {"parent domain", ON_ALL, OF(parent), false},
+    {"region", ON_ALL, OF(mr), true},
     {"dmabuf region", ON_EFA, OF(dmabuf_mr), true},
-    {"address handle", ON_BOTH, OF(ah), true},
-    {"CQ", ON_BOTH, OF(cq), true},
-    {"extended CQ", ON_BOTH, OF(cq_ex), true},
+    {"window", ON_RXE, OF(mw), true},
+    {"address handle", ON_ALL, OF(ah), true},
+    {"CQ", ON_ALL, OF(cq), true},
+    {"extended CQ", ON_ALL, OF(cq_ex), true},
     {"dmabuf CQ", ON_EFA, OF(dmabuf_cq), true},
-    {"UD QP", ON_BOTH, OF(ud), true},
-    {"extended QP", ON_BOTH, OF(qp_ex), true},
-    {"SRQ", ON_RDMAVT, OF(srq), true},
+    {"UD QP", ON_ALL, OF(ud), true},
+    {"extended QP", ON_ALL, OF(qp_ex), true},
+    {"SRQ", ON_RDMAVT | ON_RXE, OF(srq), true},
     {"counter", ON_EFA, OF(counter), true},
     /* Last, because the tap follows the context that was opened last. */
-    {"context", ON_BOTH, OF(context), false},
+    {"context", ON_ALL, OF(context), false},
 };
 
 /* Opens the rig, and calls `visit` for each kind that this device and provider can create. */
@@ -88,7 +89,9 @@ static void for_each_kind(void (*visit)(const struct kind *kind))
     add_cq(open_rig(.channel = true));
     dmabuf = memory_file(DMABUF_SIZE, NULL);
     for (const struct kind *kind = kinds; kind < kinds + LENGTH(kinds); kind++) {
-        if (!(kind->devices & (is_efa(a->context) ? ON_EFA : ON_RDMAVT)))
+        if (!(kind->devices & (is_efa(a->context)   ? ON_EFA
+                               : is_rxe(a->context) ? ON_RXE
+                                                    : ON_RDMAVT)))
             continue;
         /* This first one also pays for whatever is set up once. */
         void *object = kind->create();
@@ -134,12 +137,14 @@ static int before_mmap(uint64_t key, size_t length)
 static const uint32_t lives[][2] = {
     {WRITE(ALLOC_PD), WRITE(DEALLOC_PD)},
     {WRITE(REG_MR), WRITE(DEREG_MR)},
+    {WRITE(ALLOC_MW), WRITE(DEALLOC_MW)},
     {WRITE(CREATE_AH), WRITE(DESTROY_AH)},
     {WRITE(CREATE_CQ), WRITE(DESTROY_CQ)},
     {WRITE(CREATE_QP), WRITE(DESTROY_QP)},
     {WRITE(CREATE_SRQ), WRITE(DESTROY_SRQ)},
     {UINT32_MAX, IOCTL(PD, PD_DESTROY)},
     {IOCTL(MR, REG_DMABUF_MR), IOCTL(MR, MR_DESTROY)},
+    {UINT32_MAX, IOCTL(MW, MW_DESTROY)},
     {UINT32_MAX, IOCTL(AH, AH_DESTROY)},
     {IOCTL(CQ, CQ_CREATE), IOCTL(CQ, CQ_DESTROY)},
     {IOCTL(QP, QP_CREATE), IOCTL(QP, QP_DESTROY)},

@@ -2,13 +2,13 @@
  * Eight threads each create a QP on shared CQs, post to it, play the device for it, and destroy it,
  * over and over. All poll both CQs, so a request is usually completed by another thread. Some QPs
  * are destroyed with entries still in the CQ. On EFA some are reset or destroyed in the middle of a
- * walk of either CQ, and on rdmavt the CQs are resized meanwhile.
+ * walk of either CQ, and on rdmavt and rxe the CQs are resized meanwhile.
  */
 #include "kit.h"
 #include "rig/efa_device.h"
 #include "rig/footprint.h"
 #include "rig/rng.h"
-#include "rig/rvt_device.h"
+#include "rig/rxe_device.h"
 
 #include <stdatomic.h>
 
@@ -38,7 +38,7 @@ static struct worker {
     struct shared_cq *send_cq, *recv_cq;
     struct endpoint *end;
     struct efa_qp efa;
-    struct rvt_ring rq;
+    struct rvt_ring rq, sq;
     /* The wr_id of each request in flight, which whoever polls it replaces by 0. */
     _Atomic uint64_t expected[2 * DEPTH];
     _Atomic unsigned in_flight;
@@ -93,6 +93,14 @@ static int take_sends(struct command *command)
 {
     if (command->number != IB_USER_VERBS_CMD_POST_SEND)
         return TAP_FORWARD;
+    if (is_rxe(a->context)) {
+        for (const struct rxe_send_wqe *wqe; (wqe = rxe_sq_take(&self->sq));) {
+            CHECK(self->taken_count, <, DEPTH);
+            self->taken[self->taken_count++] = wqe->wr.wr_id;
+        }
+        rxe_answer_doorbell(command, self->end->qp);
+        return 0;
+    }
     struct rvt_sends sends = rvt_sends(command);
     CHECK(sends.qp_handle == self->end->qp->handle && self->taken_count + sends.count <= DEPTH);
     for (unsigned i = 0; i < sends.count; i++)
@@ -172,6 +180,8 @@ static void create_qp(void)
         self->efa = efa_qp_adopt(self->end->qp, &attr.cap);
     else
         self->rq = rvt_rq_adopt(attr.cap.max_recv_wr, attr.cap.max_recv_sge);
+    if (is_rxe(a->context))
+        self->sq = rxe_sq_adopt();
     make_ready(self->end->qp);
 }
 

@@ -135,7 +135,8 @@ static void try_wr_calls(void)
         "ibv_wr_rdma_write",       "ibv_wr_rdma_write_imm", "ibv_wr_send",
         "ibv_wr_send_imm",         "ibv_wr_rdma_read",      "ibv_wr_atomic_cmp_swp",
         "ibv_wr_atomic_fetch_add", "ibv_wr_local_inv",      "ibv_wr_bind_mw",
-        "ibv_wr_send_inv",
+        "ibv_wr_send_inv",         "ibv_wr_send_tso",       "ibv_wr_flush",
+        "ibv_wr_atomic_write",
     };
 
     for (unsigned bit = 0; bit < LENGTH(names); bit++) {

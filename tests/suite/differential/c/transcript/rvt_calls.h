@@ -1,13 +1,13 @@
 /*
- * The hfi1 or qib objects of a random sequence. Ours has an extended API that the C providers
- * lack: where it is there, some calls go through it, and must leave the same transcript.
+ * The hfi1, qib or rxe objects of a random sequence. Ours has an extended API that rdmavt's C
+ * providers lack: where it is there, some calls go through it, and must leave the same transcript.
  */
 #pragma once
 
-#include "rig/rvt_device.h"
+#include "rig/rxe_device.h"
 #include "transcript.h"
 
-enum { CQS = 3, QPS = 4, SRQS = 2, MAX_SGES = 5 };
+enum { CQS = 3, QPS = 4, SRQS = 2, MAX_SGES = 5, MAX_INLINE = 100 };
 
 extern struct rvt_cq_slot {
     struct ibv_cq *verbs;
@@ -25,7 +25,8 @@ extern struct rvt_srq_slot {
 
 extern struct rvt_qp_slot {
     struct ibv_qp *verbs;
-    struct rvt_ring ring;
+    /* Of its receives, and on rxe of its sends. */
+    struct rvt_ring ring, sends;
     struct ibv_qp_cap cap;
     unsigned sent;
     /* NULL if it has no wr calls. */
@@ -48,3 +49,11 @@ void rvt_post_recv(void);
 void rvt_post_srq_recv(void);
 void rvt_complete(void);
 void rvt_poll_cq(void);
+
+/* The same hook for rxe, where POST_SEND is a doorbell. */
+int note_doorbell(struct command *command);
+
+void rxe_toggle_window(void);
+void rxe_bind_window(void);
+void rxe_post_send(void);
+void rxe_post_batch(void);

@@ -1,4 +1,4 @@
-/* Random creation, change and destruction of hfi1's and qib's queues. */
+/* Random creation, change and destruction of the queues of hfi1, qib and rxe. */
 #include "rvt_calls.h"
 
 struct rvt_cq_slot rvt_cqs[CQS];
@@ -67,7 +67,7 @@ static void toggle_srq(void)
             srq->verbs = NULL;
     } else if (say_created(srq->verbs = ibv_create_srq(some_pd(), &attr))) {
         srq->max_sge = attr.attr.max_sge;
-        srq->ring = rvt_rq_adopt(attr.attr.max_wr, attr.attr.max_sge);
+        srq->ring = rvt_srq_adopt(attr.attr.max_wr, attr.attr.max_sge);
         say("depth %u, SGEs %u", attr.attr.max_wr, attr.attr.max_sge);
     }
 }
@@ -82,7 +82,7 @@ static void modify_srq(void)
         return;
     attr.srq_limit = BELOW(8);
     if (say_result(ibv_modify_srq(srq->verbs, &attr, mask)) && mask & IBV_SRQ_MAX_WR)
-        srq->ring = rvt_rq_adopt(attr.max_wr, srq->max_sge);
+        srq->ring = rvt_srq_adopt(attr.max_wr, srq->max_sge);
     if (say_result(ibv_query_srq(srq->verbs, &attr)))
         say_bytes("attributes", &attr, sizeof(attr));
 }
@@ -104,6 +104,12 @@ static struct ibv_qp *create_either_way(struct rvt_qp_slot *slot, struct ibv_pd 
                                    IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
     if (attr->qp_type == IBV_QPT_RC && strstr(pd->context->device->name, "hfi1"))
         extended.send_ops_flags |= IBV_QP_EX_WITH_SEND_WITH_INV;
+    if (attr->qp_type != IBV_QPT_UD && is_rxe(pd->context))
+        extended.send_ops_flags |= IBV_QP_EX_WITH_SEND_WITH_INV | IBV_QP_EX_WITH_BIND_MW;
+    if (attr->qp_type == IBV_QPT_RC && is_rxe(pd->context))
+        extended.send_ops_flags |=
+            IBV_QP_EX_WITH_LOCAL_INV |
+            (old_api ? 0 : IBV_QP_EX_WITH_FLUSH | IBV_QP_EX_WITH_ATOMIC_WRITE);
     struct ibv_qp *qp = ONE_IN(2) ? ibv_create_qp_ex(pd->context, &extended) : NULL;
     slot->extended = qp ? ibv_qp_to_qp_ex(qp) : NULL;
     if (!qp)
@@ -126,6 +132,8 @@ static void create_qp(struct rvt_qp_slot *qp)
     attr.cap.max_send_sge = MOSTLY(MAX_SGES - 1, 1000);
     attr.cap.max_recv_sge = MOSTLY(1 + BELOW(3), 0, 1000);
     attr.qp_type = MOSTLY(PICK(IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD), IBV_QPT_DRIVER);
+    if (is_rxe(a->context))
+        attr.cap.max_inline_data = MOSTLY(PICK(0, MAX_INLINE), 1 << 20);
     attr.sq_sig_all = ONE_IN(3);
     if (!say_created(qp->verbs = create_either_way(qp, some_pd(), &attr)))
         return;
@@ -133,6 +141,8 @@ static void create_qp(struct rvt_qp_slot *qp)
     qp->sent = 0;
     if (!srq)
         qp->ring = rvt_rq_adopt(attr.cap.max_recv_wr, attr.cap.max_recv_sge);
+    if (is_rxe(a->context))
+        qp->sends = rxe_sq_adopt();
     say_capacities(&attr.cap);
     say("number %u, type %d, state %d", qp->verbs->qp_num, qp->verbs->qp_type, qp->verbs->state);
     if (!ONE_IN(4))
@@ -157,10 +167,12 @@ static void modify_qp(void)
         return;
     enum ibv_qp_state state = some_next_state(qp->verbs);
     /* Ours clears a deep queue's count in the kernel with traffic, which nobody here carries. */
-    if (state == IBV_QPS_RESET && qp->cap.max_recv_wr >= 16)
+    if (state == IBV_QPS_RESET && qp->cap.max_recv_wr >= 16 && !is_rxe(a->context))
         return;
     if (!qp->verbs->srq && (state == IBV_QPS_RESET || state == IBV_QPS_ERR))
         take_receives(&qp->ring, UINT32_MAX);
+    while (is_rxe(a->context) && state == IBV_QPS_RESET && rxe_sq_take(&qp->sends))
+        continue;
     modify_this_qp(qp->verbs, state);
 }
 
@@ -186,16 +198,33 @@ static void multicast(void)
 
 void rvt_transcribe(void)
 {
+    const bool rxe = is_rxe(a->context);
     const struct action actions[] = {
-        ACTION(toggle_pd, 2),      ACTION(toggle_region, 2),      ACTION(toggle_address, 2),
-        ACTION(toggle_cq, 6),      ACTION(resize_cq, 3),          ACTION(arm, 2),
-        ACTION(toggle_srq, 3),     ACTION(modify_srq, 3),         ACTION(toggle_qp, 12),
-        ACTION(modify_qp, 8),      ACTION(query_some_qp, 2),      ACTION(multicast, 2),
-        ACTION(query_device, 1),   ACTION(query_port, 1),         ACTION(rvt_post_send, 30),
-        ACTION(rvt_post_recv, 25), ACTION(rvt_post_srq_recv, 15), ACTION(rvt_complete, 20),
+        ACTION(toggle_pd, 2),
+        ACTION(toggle_region, 2),
+        ACTION(toggle_address, 2),
+        ACTION(toggle_cq, 6),
+        ACTION(resize_cq, 3),
+        ACTION(arm, 2),
+        ACTION(toggle_srq, 3),
+        ACTION(modify_srq, 3),
+        ACTION(toggle_qp, 12),
+        ACTION(modify_qp, 8),
+        ACTION(query_some_qp, 2),
+        ACTION(multicast, 2),
+        ACTION(query_device, 1),
+        ACTION(query_port, 1),
+        ACTION(rvt_post_send, 30 * !rxe),
+        ACTION(rvt_post_recv, 25),
+        ACTION(rvt_post_srq_recv, 15),
+        ACTION(rvt_complete, 20),
         ACTION(rvt_poll_cq, 30),
+        ACTION(rxe_toggle_window, 3 * rxe),
+        ACTION(rxe_bind_window, 5 * rxe),
+        ACTION(rxe_post_send, 30 * rxe),
+        ACTION(rxe_post_batch, 40 * rxe),
     };
 
-    tap.before_command = accept_sends;
+    tap.before_command = rxe ? note_doorbell : accept_sends;
     transcribe(actions, LENGTH(actions));
 }

@@ -1,6 +1,6 @@
 /*
- * Random posts and polls on hfi1 or qib. Sends are said without regard to how they were split
- * into commands.
+ * Random receives and polls on hfi1, qib or rxe, and sends on the first two. Those are said
+ * without regard to how they were split into commands.
  */
 #include "rvt_calls.h"
 
@@ -39,7 +39,7 @@ void rvt_poll_cq(void)
     int polled = ONE_IN(2) && cq->extended && wanted > 0
                      ? poll_by_iterator(cq->extended, IBV_WC_STANDARD_FLAGS, wanted, completions)
                      : ibv_poll_cq(cq->verbs, wanted, completions);
-    say("polled %d of %d, tail %u", polled, wanted, cq->ring.indexes->tail);
+    say("polled %d of %d, tail %u", polled, wanted, *cq->ring.tail);
     for (int i = 0; i < polled; i++)
         say_bytes("completion", &completions[i], offsetof(struct ibv_wc, dlid_path_bits) + 1);
 }

@@ -13,7 +13,7 @@ use ferrule_abi::verbs::{QpAttrMask, QpState};
 use ferrule_core::boundary::{Posted, RecvWr};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::{Object, QpChange};
-use ferrule_core::{Result, refuse};
+use ferrule_core::{Result, bail, refuse};
 
 use crate::probes;
 use crate::ring::{Slot, WorkRing};
@@ -148,14 +148,14 @@ pub fn post<'a>(
 fn add(ring: &mut ReceiveRing, request: RecvWr<'_>) -> Result<()> {
     let (depth, max_sge, count) = (ring.depth(), ring.max_sge(), request.num_sge());
     if ring.is_full() {
-        return Err(refuse!(ENOMEM, "all {depth} receives are posted; wait for one to complete"));
+        bail!(ENOMEM, "all {depth} receives are posted; wait for one to complete");
     }
     let mut slot = ring.next_slot();
     let Some(length) = request.sges(max_sge).and_then(|sges| slot.set_sges(sges)) else {
-        return Err(refuse!(
+        bail!(
             EINVAL,
             "num_sge is {count}; pass an sg_list of 0 to {max_sge}, or create a wider queue"
-        ));
+        );
     };
     // Many kernels take the length for an `int`, and no message is longer than 2 GiB.
     let length = if length > LONGEST_MESSAGE.into() { LONGEST_MESSAGE - 1 } else { length as u32 };

@@ -7,7 +7,7 @@ use ferrule_abi::rxe::{AtomicTarget, BindTarget, DmaInfo, RdmaTarget, SendWqe, U
 use ferrule_abi::verbs::{self, QpAttrMask, QpState, SendFlags, SendOps, WrOpcode};
 use ferrule_core::boundary::{Binding, Posted, SendWr};
 use ferrule_core::objects::{Ah, QpChange};
-use ferrule_core::{Errno, Result, explain, rare, refuse};
+use ferrule_core::{Errno, Result, bail, explain, rare, refuse};
 use zerocopy::{Immutable, IntoBytes};
 
 use crate::queue_pair::{self, Qp};
@@ -258,16 +258,16 @@ fn add_uncommon(slot: &mut Slot<'_, SendWqe>, request: SendWr<'_, Rxe>, length: 
         WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD => {
             let address = request.atomic().remote_addr;
             if length < 8 || address % 8 != 0 {
-                return Err(refuse!(
+                bail!(
                     EINVAL,
                     "an atomic has {length} bytes for {address:#x}; it needs 8, and an aligned target"
-                ));
+                );
             }
             slot.set_atomic(request.atomic());
         }
         WrOpcode::BIND_MW => match request.num_sge() {
             0 => slot.set_binding(request.binding()?),
-            count => return Err(refuse!(EINVAL, "num_sge is {count}; BIND_MW takes none")),
+            count => bail!(EINVAL, "num_sge is {count}; BIND_MW takes none"),
         },
         _ => {}
     }

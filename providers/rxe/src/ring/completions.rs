@@ -13,7 +13,7 @@ use ferrule_abi::verbs::{Wc, WcStatus};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
 use ferrule_core::ring::{Replaceable, oddities};
-use ferrule_core::{Result, rare, refuse};
+use ferrule_core::{Result, bail, rare};
 
 use super::{GAP, Indexes, Ring};
 
@@ -75,7 +75,7 @@ impl CompletionRing {
     fn head(&self) -> Result<u32> {
         let (head, mask) = (self.ring.indexes().load_head(), self.ring.mask);
         if head > mask {
-            return Err(refuse!(EIO, "a CQ's ring has index {head} of {mask}: it was overwritten"));
+            bail!(EIO, "a CQ's ring has index {head} of {mask}: it was overwritten");
         }
         Ok(head)
     }

@@ -57,7 +57,8 @@ pub(crate) fn library_of(address: *const c_void) -> Option<libc::Dl_info> {
     unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
 }
 
-/// Looks `name` up in the library that holds `address`, and in no other.
+/// Looks `name` up in the library that holds `address`. A preloaded library may answer with its
+/// wrapper of that function, so any answer will do but our own.
 fn symbol_beside(address: *const c_void, name: &CStr) -> Option<NonNull<c_void>> {
     let library = library_of(address)?;
     // SAFETY: both names are C strings. A provider is never unloaded, so the symbol outlives the
@@ -69,5 +70,6 @@ fn symbol_beside(address: *const c_void, name: &CStr) -> Option<NonNull<c_void>>
         libc::dlclose(handle.as_ptr());
         NonNull::new(symbol)?
     };
-    (library_of(symbol.as_ptr())?.dli_fbase == library.dli_fbase).then_some(symbol)
+    let ours = library_of(symbol_beside as *const c_void)?;
+    (library_of(symbol.as_ptr())?.dli_fbase != ours.dli_fbase).then_some(symbol)
 }

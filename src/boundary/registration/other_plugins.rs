@@ -70,7 +70,7 @@ fn is_first_provider(ours: &Path) -> bool {
     let is_provider = |file: &PathBuf| {
         let name = file.as_os_str().as_bytes();
         file.parent() == ours.parent()
-            && (name.ends_with(b"/libefa.so.1") || name.ends_with(b"verbs.so"))
+            && [&b"/libefa.so.1"[..], b"verbs.so", b"-rxe.so"].iter().any(|end| name.ends_with(end))
     };
     loaded_files().into_iter().find(is_provider).is_none_or(|first| first == ours)
 }

@@ -22,6 +22,8 @@ const ALL: &[Programs] = &[
         "\ncustom",
     ),
     pair("cmtime -b @", "cmtime -s @ -c 100", "\ndestroy "),
+    pair("ib_write_lat -R -F -n 10", "ib_write_lat -R -F -n 10 @", " 2       10 "),
+    pair("ib_read_bw -R -F -n 10", "ib_read_bw -R -F -n 10 @", " 65536      10 "),
     pair("ib_send_lat -z -F -n 100", "ib_send_lat -z -F -n 100 @", " 2       100 "),
     pair(
         "fio --name=in --thread --ioengine=rdma --port=7000 --size=1m --rw=read",

@@ -22,7 +22,9 @@ fn on_release_28_the_c_providers_take_over() {
             // That libefa knows only the first device, and efa.ko refuses it one with these limits.
             sim = sim.set("generation", "efa0").set("max_tx_batch", 0).set("min_sq_depth", 0);
         }
-        let pair = Pair::of(|| sim.line("ibv_ud_pingpong -g 0 -n 20"));
+        // To make an address handle, that librxe looks for its peer in the host's own routes.
+        let transport = if device == Device::Rxe { "rc" } else { "ud" };
+        let pair = Pair::of(|| sim.line(&format!("ibv_{transport}_pingpong -g 0 -n 20")));
         for side in pair.sides() {
             assert_declined_once(side, device, "private ABI");
         }
@@ -30,7 +32,7 @@ fn on_release_28_the_c_providers_take_over() {
 }
 
 #[test]
-fn the_three_providers_decline_in_one_line_between_them() {
+fn the_providers_decline_in_one_line_between_them() {
     let sim = Sim::new(Device::Qib).release(Release::Conda("28.9")).witnessed();
     // A run with no --sim offers every provider.
     let output = sim.command(paths::ferrule()).args(["run", "ibv_devices"]).succeeds();

@@ -280,6 +280,7 @@ impl Connection {
 
     /// Sends the requests that have just been posted, if they are small and there is room for all.
     /// If not, it says so, and [`run`](Self::run) must follow.
+    #[inline(always)]
     pub fn try_send(&mut self, link: &mut impl Link, host: &mut impl Host) -> bool {
         let is_open =
             |session: &&mut Session| session.peer.knows_us && self.attr.qp_state == QpState::RTS;
@@ -403,6 +404,12 @@ impl Connection {
                 session.give_up();
             }
             return Some(deadline);
+        }
+        if let Some(Err(status)) =
+            session.peer.is_stalled().then(|| self.requester.check_stalled(host))
+        {
+            self.fail_request(status, Reason::Request(status), host);
+            return Some(now);
         }
         let is_calling = !session.peer.knows_us
             && self.attr.qp_state == QpState::RTS

@@ -67,10 +67,12 @@ impl Outbox {
     }
 
     /// Puts a header before what the buffer holds, and sends its first `length` bytes.
+    #[inline(always)]
     pub fn send(&mut self, link: &mut impl Link, slot: u8, label: Label, length: usize) {
         self.send_to(link, slot, label, length, self.qkey);
     }
 
+    #[inline(always)]
     pub fn send_to(
         &mut self,
         link: &mut impl Link,

@@ -77,10 +77,14 @@ impl Peer {
         Ok(None)
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.stalls != self.resumptions
+    }
+
     /// When to let it try again, if it is stalled.
     pub fn stalled_until(&mut self, now: Duration) -> Option<Duration> {
         let delay = || now + rnr_delay(self.status.rnr_timer);
-        (self.stalls != self.resumptions).then(|| *self.resume_at.get_or_insert_with(delay))
+        self.is_stalled().then(|| *self.resume_at.get_or_insert_with(delay))
     }
 
     pub fn resume(&mut self) {

@@ -20,8 +20,12 @@ pub(crate) fn filled<T: Clone + Default>(length: usize) -> Result<Vec<T>, TryRes
 }
 
 /// The sum of the lengths.
+#[inline(always)]
 pub(crate) fn capacity(sges: &[Sge]) -> u64 {
-    sges.iter().map(|sge| u64::from(sge.length)).sum()
+    match sges {
+        [only] => only.length.into(),
+        _ => sges.iter().map(|sge| u64::from(sge.length)).sum(),
+    }
 }
 
 /// The pieces of `sges` that hold `size` bytes from `offset` on, each with its place in those.
@@ -39,6 +43,13 @@ pub(crate) fn pieces(
         let piece = Sge { addr: sge.addr.wrapping_add(skipped.into()), length, lkey: sge.lkey };
         (length > 0).then_some((piece, start as usize..done as usize))
     })
+}
+
+/// The short cut for [`pieces`]: the one piece of a lone SGE, which has room for it.
+#[inline(always)]
+pub(crate) fn only_piece(sges: &[Sge], offset: u32, size: u32) -> Option<Sge> {
+    let [Sge { addr, lkey, .. }] = *sges else { return None };
+    (size > 0).then_some(Sge { addr: addr.wrapping_add(offset.into()), length: size, lkey })
 }
 
 /// A send request, without its data. Its opcode is one of the first seven.
@@ -146,6 +157,7 @@ impl SendQueue {
     }
 
     /// Gives the newest request its buffers, unless they are too many.
+    #[inline(always)]
     pub fn set_sges(&mut self, sges: &[Sge]) -> Option<()> {
         let (number, most) = (self.newest()?, self.cap.max_send_sge as usize);
         let start = self.place(number) * most;
@@ -191,6 +203,7 @@ impl SendQueue {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn sges(&self, number: u32) -> &[Sge] {
         let start = self.place(number) * self.cap.max_send_sge as usize;
         &self.sges[start..][..self.entry(number).sges.into()]
@@ -220,8 +233,8 @@ impl Receive {
 /// A receive queue or an SRQ.
 #[derive(Default)]
 pub struct ReceiveQueue {
-    /// Each one's id, and how many of `sges` are its.
-    requests: VecDeque<(u64, usize)>,
+    /// Each one's id, how many SGEs it has, and the first of those. The rest are in `sges`.
+    requests: VecDeque<(u64, usize, Sge)>,
     sges: VecDeque<Sge>,
     depth: u32,
     max_sge: u32,
@@ -237,7 +250,9 @@ impl ReceiveQueue {
     /// Changes the depth, to no less than the queue holds.
     pub fn resize(&mut self, depth: u32) -> Result<(), TryReserveError> {
         self.requests.try_reserve_exact(depth as usize - self.requests.len())?;
-        self.sges.try_reserve_exact((depth * self.max_sge) as usize - self.sges.len())?;
+        self.sges.try_reserve_exact(
+            (depth * self.max_sge.saturating_sub(1)) as usize - self.sges.len(),
+        )?;
         self.depth = depth;
         Ok(())
     }
@@ -253,17 +268,23 @@ impl ReceiveQueue {
     }
 
     /// Adds a request, unless it is over either limit.
+    #[inline(always)]
     pub fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Option<()> {
-        (self.posted() < self.depth && sges.len() <= self.max_sge as usize).then(|| {
-            self.requests.push_back((wr_id, sges.len()));
-            sges.iter().for_each(|&sge| self.sges.push_back(sge));
-        })
+        if self.posted() >= self.depth || sges.len() > self.max_sge as usize {
+            return None;
+        }
+        self.requests.push_back((wr_id, sges.len(), sges.first().copied().unwrap_or_default()));
+        if sges.len() > 1 {
+            self.sges.extend(&sges[1..]);
+        }
+        Some(())
     }
 
     /// Moves the oldest request into `receive`.
+    #[inline(always)]
     pub fn take(&mut self, receive: &mut Receive) -> Option<()> {
-        (receive.wr_id, receive.count) = self.requests.pop_front()?;
-        for sge in &mut receive.sges[..receive.count] {
+        (receive.wr_id, receive.count, receive.sges[0]) = self.requests.pop_front()?;
+        for sge in &mut receive.sges[1..receive.count.max(1)] {
             *sge = self.sges.pop_front()?;
         }
         Some(())

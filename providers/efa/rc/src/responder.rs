@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 
 use crate::io::{Host, Link, Side};
 use crate::outbox::{Label, Outbox};
-use crate::queue::{Receive, ReceiveQueue, capacity, pieces};
+use crate::queue::{Receive, ReceiveQueue, capacity, only_piece, pieces};
 use crate::wire::{
     Nonsense, Operands, Operation, Part, REPLY_PAYLOAD, REQUEST_PAYLOAD, WINDOW, flag, kind,
     precedes,
@@ -125,6 +125,7 @@ impl Responder {
     }
 
     /// Makes sure of a receive, and returns how much of it is filled.
+    #[inline(always)]
     fn claim_receive(&mut self, host: &mut impl Host) -> Result<u32, Hindrance> {
         if self.filled.is_none() {
             let taken = match &mut self.receives {
@@ -151,8 +152,11 @@ impl Responder {
             self.receive_error = Some(WcStatus::LOC_LEN_ERR);
             return Err(INVALID);
         }
-        let copied = pieces(self.receive.sges(), offset, part.size)
-            .try_for_each(|(piece, within)| host.fill_receive(piece, &payload[within]));
+        let copied = match only_piece(self.receive.sges(), offset, part.size) {
+            Some(piece) => host.fill_receive(piece, &payload[..part.size as usize]),
+            None => pieces(self.receive.sges(), offset, part.size)
+                .try_for_each(|(piece, within)| host.fill_receive(piece, &payload[within])),
+        };
         if copied.is_none() {
             self.receive_error = Some(WcStatus::LOC_PROT_ERR);
             return Err(Hindrance::Refused(WcStatus::REM_OP_ERR));
@@ -164,6 +168,7 @@ impl Responder {
         Ok(())
     }
 
+    #[inline(never)]
     fn take_write(
         &mut self,
         attr: &QpAttr,
@@ -187,6 +192,7 @@ impl Responder {
         Ok(())
     }
 
+    #[inline(always)]
     fn complete(&mut self, attr: &QpAttr, opcode: WcOpcode, part: &Part, host: &mut impl Host) {
         let has_immediate = part.flags & flag::IMMEDIATE != 0;
         let completion = Wc {
@@ -240,6 +246,7 @@ fn target(
 }
 
 /// Executes a read or an atomic operation, and leaves its result in the buffer `reply`.
+#[inline(never)]
 fn fetch(
     attr: &QpAttr,
     part: &Part,

@@ -11,7 +11,7 @@ use ferrule_core::objects::{Hold, Pd};
 use ferrule_efa_rc::SLOT_SIZE;
 
 use super::native::{self, Native, Shape, Srd, Work};
-use super::os::LAST_BYTES;
+use super::os::{LAST_BYTES, Mutex};
 use crate::cq::Cq;
 
 /// The longest wait for the device to make a copy.
@@ -55,6 +55,7 @@ impl Copier {
         Some(())
     }
 
+    #[inline(never)]
     pub fn read(&mut self, range: Sge, bytes: &mut [u8]) -> Option<()> {
         self.copy(range, self.srd.piece(0, range.length))?;
         bytes.copy_from_slice(self.srd.pages.bytes(0, bytes.len()));
@@ -62,6 +63,7 @@ impl Copier {
     }
 
     /// The last bytes land after the rest.
+    #[inline(never)]
     pub fn write(&mut self, range: Sge, bytes: &[u8]) -> Option<()> {
         self.srd.pages.bytes_mut(0, bytes.len()).copy_from_slice(bytes);
         let body = range.length.saturating_sub(LAST_BYTES as u32);
@@ -76,7 +78,9 @@ impl Copier {
 
     /// Changes a word, and returns what it held.
     pub fn update(&mut self, range: Sge, change: impl Fn(u64) -> u64) -> Option<u64> {
-        let mut word = [0; 8];
+        /// Other contexts may have the same memory. It is taken only under one's own lock.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let (_turn, mut word) = (ONE_AT_A_TIME.lock(), [0; 8]);
         self.read(range, &mut word)?;
         let (found, left) = (u64::from_ne_bytes(word), change(u64::from_ne_bytes(word)));
         if left != found {

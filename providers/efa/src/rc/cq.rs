@@ -17,7 +17,7 @@ use ferrule_core::objects::Hold;
 
 use super::events::EventFile;
 use super::native::{self, Srd, Work};
-use super::table::{Table, key_of, reserve};
+use super::table::{Table, key_of};
 use crate::cq::Cq;
 
 /// The layer's part of the program's channels, by their descriptors' numbers.
@@ -33,9 +33,9 @@ impl Channels {
     /// Puts a descriptor of the layer's in the place of a channel's, unless one is there.
     pub fn replace(&mut self, fd: u64) -> Result<()> {
         // libibverbs tells no provider when a channel is destroyed.
-        self.replaced.retain(|&fd, file| file.socket.is_at(fd as RawFd));
-        if !self.replaced.contains_key(&fd) {
-            reserve(&mut self.replaced, 1)?;
+        self.replaced.retain(|fd, file| file.socket.is_at(fd as RawFd));
+        if self.replaced.get(&fd).is_none() {
+            self.replaced.reserve(1)?;
             let file = EventFile::for_completion_events()?;
             file.socket.take_place_of(fd as RawFd)?;
             self.replaced.insert(fd, file);
@@ -45,8 +45,9 @@ impl Channels {
 
     /// Makes room for an event of each of so many CQs.
     pub fn reserve(&mut self, fd: u64, cqs: usize) -> Result<()> {
-        reserve(&mut self.owed, 1)?;
-        self.owed.entry(fd).or_default().try_reserve(cqs).map_err(out_of_memory)
+        self.owed.reserve(1)?;
+        let owed = self.owed.remove(&fd).unwrap_or_default();
+        self.owed.insert(fd, owed).try_reserve(cqs).map_err(out_of_memory)
     }
 
     /// The program has read an event of `cq`, or will read none of them if that `is_gone`.
@@ -120,6 +121,7 @@ impl SoftCq {
     }
 
     /// Adds a completion, unless the CQ overruns. That is for good.
+    #[inline(always)]
     pub fn push(
         &mut self,
         wc: Wc,
@@ -128,9 +130,7 @@ impl SoftCq {
         events: &mut EventFile,
     ) -> Option<()> {
         if self.has_overrun || self.queue.len() == self.depth {
-            if !mem::replace(&mut self.has_overrun, true) {
-                events.raise(self.key(), EventType::CQ_ERR, &mut self.raised[1]);
-            }
+            self.overrun(events);
             return None;
         }
         self.queue.push_back(wc);
@@ -140,6 +140,14 @@ impl SoftCq {
         Some(())
     }
 
+    #[cold]
+    fn overrun(&mut self, events: &mut EventFile) {
+        if !mem::replace(&mut self.has_overrun, true) {
+            events.raise(self.key(), EventType::CQ_ERR, &mut self.raised[1]);
+        }
+    }
+
+    #[cold]
     fn notify(&mut self, channels: &mut Channels) -> Option<()> {
         self.arming = Arming::Off;
         match self.signal {
@@ -190,6 +198,7 @@ impl SoftCq {
         }
     }
 
+    #[inline(always)]
     pub fn take(&mut self, room: &mut [MaybeUninit<Wc>]) -> usize {
         let mut count = 0;
         while let Some((place, wc)) =

@@ -18,7 +18,7 @@ use super::events::EventFile;
 use super::link::{COMPLETIONS, SrdLink};
 use super::native::{self, Channel, Native, Shape, Srd};
 use super::qp::{RcQp, Shared, Ties};
-use super::table::{Table, reserve};
+use super::table::Table;
 use crate::cq::Cq;
 use crate::device::Efa;
 
@@ -67,6 +67,11 @@ pub struct NewQp<'a> {
     pub setup: Setup,
 }
 
+#[cold]
+fn inherited() -> Errno {
+    refuse!(EPERM, "the QP belongs to the process that this one was forked from")
+}
+
 impl Engine {
     pub fn new(native: Native, events: EventFile) -> Self {
         let (regions, cqs, srqs, channels) = Default::default();
@@ -92,7 +97,7 @@ impl Engine {
     }
 
     pub fn add_cq(&mut self, mut cq: SoftCq) -> Result<()> {
-        reserve(&mut self.shared.cqs, 1)?;
+        self.shared.cqs.reserve(1)?;
         if let Signal::Replaced(fd) = cq.signal {
             cq.engage()?;
             self.shared.channels.replace(fd)?;
@@ -152,7 +157,7 @@ impl Engine {
         if (mtu as usize) < SLOT_SIZE {
             bail!(EOPNOTSUPP, "the device's MTU is {mtu}, and RC needs {SLOT_SIZE}");
         }
-        reserve(&mut self.qps, 1)?;
+        self.qps.reserve(1)?;
         for list in [&mut self.ready, &mut self.timed] {
             list.try_reserve(self.qps.len() + 1).map_err(out_of_memory)?;
         }
@@ -174,7 +179,7 @@ impl Engine {
             peer: Default::default(),
         })?;
         self.count_users(&qp, 1);
-        Ok(self.qps.entry(index.into()).or_insert(qp))
+        Ok(self.qps.insert(index.into(), qp))
     }
 
     fn count_users(&mut self, qp: &RcQp, change: i32) {
@@ -198,13 +203,11 @@ impl Engine {
     }
 
     /// A QP that this process may use.
-    #[inline]
+    #[inline(always)]
     pub fn qp(&mut self, number: u64) -> Result<(&mut RcQp, &mut Shared)> {
         match self.qps.get_mut(&number).filter(|_| !self.is_inherited) {
             Some(qp) => Ok((qp, &mut self.shared)),
-            None => {
-                Err(refuse!(EPERM, "the QP belongs to the process that this one was forked from"))
-            }
+            None => Err(inherited()),
         }
     }
 
@@ -273,7 +276,7 @@ impl Engine {
             let is_busy = !qp.connection.is_settled() || requests && qp.connection.is_waiting();
             qp.lingers = (first || qp.lingers) && is_busy;
         }
-        !self.qps.values().any(|qp| qp.lingers)
+        !self.qps.values_mut().any(|qp| qp.lingers)
     }
 
     pub fn has_timers(&self) -> bool {
@@ -289,7 +292,7 @@ impl Engine {
             cq.absorb(channels);
             is_awaited = true;
         }
-        is_awaited || !self.qps.is_empty()
+        is_awaited || self.qps.len() > 0
     }
 
     /// Destroys every native object, for a context that is closing.
@@ -315,6 +318,6 @@ impl Engine {
             qp.run(&mut self.shared);
         }
         self.shared.events.socket.hang_up();
-        self.shared.channels.replaced.values().for_each(|channel| channel.socket.hang_up());
+        self.shared.channels.replaced.values_mut().for_each(|channel| channel.socket.hang_up());
     }
 }

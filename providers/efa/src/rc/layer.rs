@@ -35,6 +35,7 @@ impl Layer {
         Ok(Self { native, state: Shared::new(heap::boxed(Mutex::new(state))?)? })
     }
 
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_, State> {
         self.state.lock()
     }

@@ -81,19 +81,26 @@ impl SrdLink {
     }
 
     /// Posts what has been gathered. Receives go first, as the sends tell the peer that they are there.
+    #[inline(always)]
     pub fn post(&mut self) -> Result<()> {
-        let mut outcome = Ok(());
-        if !self.released.is_empty() {
-            let buffer = |slot: u8| self.srd.piece(usize::from(slot) * SLOT_SIZE, SLOT_SIZE as u32);
-            outcome = self.srd.receive(
-                self.released.iter().map(|&slot| (RECEIVE + u64::from(slot), buffer(slot))),
-            );
-            self.released.clear();
-        }
-        if !self.requests.is_empty() {
-            outcome = outcome.and(self.srd.post(&self.requests));
-            self.requests.clear();
-        }
+        let released = if self.released.is_empty() { Ok(()) } else { self.post_receives() };
+        let sent = match self.requests[..] {
+            [] => Ok(()),
+            [(wr_id, Work::Send(offset, length), qkey)] => {
+                self.srd.send(wr_id, self.srd.piece(offset, length), qkey)
+            }
+            _ => self.srd.post(&self.requests),
+        };
+        self.requests.clear();
+        released.and(sent)
+    }
+
+    #[inline(never)]
+    fn post_receives(&mut self) -> Result<()> {
+        let buffer = |slot: u8| self.srd.piece(usize::from(slot) * SLOT_SIZE, SLOT_SIZE as u32);
+        let receives = self.released.iter().map(|&slot| (RECEIVE + u64::from(slot), buffer(slot)));
+        let outcome = self.srd.receive(receives);
+        self.released.clear();
         outcome
     }
 }

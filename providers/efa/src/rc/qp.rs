@@ -67,6 +67,7 @@ impl Host for View<'_> {
         self.0.regions.locate(self.1.pd, range, access)
     }
 
+    #[inline(always)]
     fn read(&mut self, range: Sge, access: Access, bytes: &mut [u8]) -> Option<()> {
         self.0.regions.read(self.1.pd, range, access, bytes)
     }
@@ -75,6 +76,7 @@ impl Host for View<'_> {
         self.0.regions.write(self.1.pd, range, access, bytes)
     }
 
+    #[inline(always)]
     fn fill_receive(&mut self, range: Sge, bytes: &[u8]) -> Option<()> {
         self.0.regions.write(self.1.receives_pd, range, Access::LOCAL_WRITE, bytes)
     }
@@ -83,6 +85,7 @@ impl Host for View<'_> {
         self.0.regions.update(self.1.pd, range, change)
     }
 
+    #[inline(never)]
     fn take_shared(&mut self, receive: &mut Receive) -> Option<()> {
         let key = self.1.srq?;
         let srq = self.0.srqs.get_mut(&key)?;
@@ -94,6 +97,7 @@ impl Host for View<'_> {
         Some(())
     }
 
+    #[inline(always)]
     fn complete(&mut self, side: Side, completion: Wc, solicited: bool) {
         let Self(Shared { cqs, channels, events, .. }, ties) = self;
         let completion = Wc { qp_num: ties.number, ..completion };
@@ -158,6 +162,7 @@ impl RcQp {
     }
 
     /// Sends what has just been posted, or says that the QP must run.
+    #[inline(always)]
     pub fn try_send(&mut self, shared: &mut Shared) -> bool {
         let is_done = self.connection.try_send(&mut self.link, &mut View(shared, &mut self.ties));
         if is_done && self.link.post().is_err() {

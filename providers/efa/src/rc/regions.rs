@@ -7,7 +7,7 @@ use ferrule_core::objects::Pd;
 use super::copier::Copier;
 use super::native::Native;
 use super::os::Memory;
-use super::table::{Table, reserve};
+use super::table::Table;
 
 pub const REMOTE: Access =
     Access::REMOTE_READ.union(Access::REMOTE_WRITE).union(Access::REMOTE_ATOMIC);
@@ -45,9 +45,9 @@ fn key(key: u32, is_remote: bool) -> u64 {
 
 impl Regions {
     pub fn insert(&mut self, native: Native, pd: &Pd, region: Region) -> Result<()> {
-        reserve(&mut self.by_key, 2)?;
+        self.by_key.reserve(2)?;
         if region.memory.is_none() {
-            reserve(&mut self.copiers, 1)?;
+            self.copiers.reserve(1)?;
             let (copier, users) = match self.copiers.remove(&region.pd.into()) {
                 Some(known) => known,
                 None => (Copier::new(native, &*pd.alias()?)?, 0),
@@ -63,12 +63,13 @@ impl Regions {
         let region = self.by_key.remove(&key(lkey, false))?;
         self.by_key.remove(&key(region.rkey, true));
         if region.memory.is_none() {
-            self.copiers.entry(region.pd.into()).and_modify(|(_, users)| *users -= 1);
+            self.copiers.get_mut(&region.pd.into()).into_iter().for_each(|(_, users)| *users -= 1);
             self.copiers.retain(|_, (_, users)| *users > 0);
         }
         Some(region)
     }
 
+    #[inline(always)]
     fn find(&self, pd: u32, range: Sge, access: Access) -> Option<Place> {
         let region = self.by_key.get(&key(range.lkey, access.intersects(REMOTE)));
         let region = region.filter(|region| region.pd == pd && region.access.contains(access))?;
@@ -80,6 +81,7 @@ impl Regions {
         }
     }
 
+    #[cold]
     fn copier(&mut self, pd: u32) -> Option<&mut Copier> {
         self.copiers.get_mut(&pd.into()).map(|(copier, _)| copier)
     }
@@ -91,6 +93,7 @@ impl Regions {
         })
     }
 
+    #[inline(always)]
     pub fn read(&mut self, pd: u32, range: Sge, access: Access, bytes: &mut [u8]) -> Option<()> {
         match self.find(pd, range, access)? {
             Place::Memory(memory) => memory.read(bytes),
@@ -99,6 +102,7 @@ impl Regions {
         Some(())
     }
 
+    #[inline(always)]
     pub fn write(&mut self, pd: u32, range: Sge, access: Access, bytes: &[u8]) -> Option<()> {
         match self.find(pd, range, access)? {
             Place::Memory(memory) => memory.write(bytes),

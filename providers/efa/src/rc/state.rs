@@ -89,13 +89,14 @@ impl State {
     }
 
     /// Makes progress, with a QP that has been given something to do.
+    #[inline(never)]
     pub fn run(&mut self, number: u64) {
         self.make_ready(number);
         self.progress();
     }
 
     /// Has `fill` add to a QP's send queue, and sends what it has added, whatever it returns.
-    #[inline]
+    #[inline(always)]
     pub fn post(
         &mut self,
         number: u64,
@@ -115,7 +116,6 @@ impl State {
     }
 
     /// Fills the start of `room` from one of the program's CQs.
-    #[inline]
     pub fn poll(&mut self, cq: &Cq, room: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         match self.shared.cqs.get_mut(&key_of(cq)).filter(|soft| soft.is_engaged()) {
             Some(soft) if soft.waiting() >= room.len() => return Ok(soft.take(room)),

@@ -31,9 +31,13 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 pub fn serve(state: &Mutex<State>, channel: Option<Shared<Channel>>) {
     let mut watcher = Watcher { channel, ..Watcher::default() };
     let mut woken_by = [false; 3];
-    while let Some((fds, timeout)) = { watcher.look(&mut state.lock(), woken_by) } {
-        // Once a CQ has been armed, it takes another look before a sleep is safe.
-        woken_by = if watcher.arm() { [false; 3] } else { os::wait(fds, timeout) };
+    loop {
+        let mut state = state.lock();
+        let Some((fds, timeout)) = watcher.look(&mut state, woken_by) else { return };
+        // Under the lock, since a poll rings the same doorbell. Another look must follow an arming.
+        let has_armed = watcher.arm();
+        drop(state);
+        woken_by = if has_armed { [false; 3] } else { os::wait(fds, timeout) };
         if woken_by[1] {
             watcher.take_event();
         }

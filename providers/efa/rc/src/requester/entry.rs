@@ -7,7 +7,7 @@ use zerocopy::IntoBytes;
 
 use crate::io::Host;
 use crate::outbox::Label;
-use crate::queue::{Entry, MAX_MESSAGE, SendQueue, pieces};
+use crate::queue::{Entry, MAX_MESSAGE, SendQueue, only_piece, pieces};
 use crate::wire::{Header, Operands, Operation, REQUEST_PAYLOAD, SEGMENT, Segment, flag};
 
 /// The longest write that goes by messages. A transfer costs it a second round trip.
@@ -27,6 +27,12 @@ const OPERATIONS: [(Operation, WcOpcode); 7] = [
 ];
 
 impl Entry {
+    /// Whether it is a send of one message.
+    pub fn is_short_send(&self) -> bool {
+        matches!(self.request.opcode, WrOpcode::SEND | WrOpcode::SEND_WITH_IMM)
+            && self.length <= SEGMENT
+    }
+
     pub fn operation(&self) -> Operation {
         OPERATIONS[self.request.opcode.0 as usize].0
     }
@@ -96,6 +102,7 @@ pub fn check(queue: &SendQueue, number: u32, host: &impl Host) -> Result<Range<u
 }
 
 /// Writes what follows the header in the message for a `part` of a request, and returns its length.
+#[inline(always)]
 pub fn encode(
     queue: &SendQueue,
     number: u32,
@@ -125,9 +132,13 @@ pub fn encode(
         }
         (_, Some(bytes)) => put(bytes),
         (_, None) => {
-            pieces(queue.sges(number), part.start, part.len() as u32).try_for_each(
-                |(piece, within)| host.read(piece, Access::empty(), &mut payload[within]),
-            )?;
+            let (sges, size) = (queue.sges(number), part.len() as u32);
+            match only_piece(sges, part.start, size) {
+                Some(piece) => host.read(piece, Access::empty(), &mut payload[..part.len()]),
+                None => pieces(sges, part.start, size).try_for_each(|(piece, within)| {
+                    host.read(piece, Access::empty(), &mut payload[within])
+                }),
+            }?;
             part.len()
         }
     };

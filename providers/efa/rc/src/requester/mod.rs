@@ -19,7 +19,7 @@ use window::{Awaited, Window};
 use crate::io::{Delivery, Host, Link, Side, Transfer};
 use crate::outbox::Outbox;
 use crate::queue::{SendQueue, filled, pieces};
-use crate::wire::{Operation, REPLY_PAYLOAD, SEGMENT};
+use crate::wire::{REPLY_PAYLOAD, SEGMENT};
 
 /// The most transfers that an end has with the device.
 pub const TRANSFERS: usize = 16;
@@ -104,6 +104,12 @@ impl Requester {
         self.starting != (self.queue.head, 0)
     }
 
+    /// Checks the buffers of the request that the peer is stalled on, as an adapter's retry would.
+    pub fn check_stalled(&self, host: &impl Host) -> Result<(), WcStatus> {
+        let is_oldest = self.window.has_caught_up() && self.window.awaits_answer();
+        if is_oldest { entry::check(&self.queue, self.queue.head, host).map(drop) } else { Ok(()) }
+    }
+
     /// Notes the end of a transfer.
     pub fn transferred(&mut self, tag: u8, delivery: Delivery) {
         let Some(number) = self.transfers[usize::from(tag)].take() else { return };
@@ -130,7 +136,9 @@ impl Requester {
         self.complete(host)
     }
 
-    /// Emits the newest requests if they have one message each, and says whether that was all.
+    /// The short cut. Emits the newest requests if they have one message each, and says whether
+    /// that was all.
+    #[inline(always)]
     pub fn try_send(
         &mut self,
         outbox: &mut Outbox,
@@ -139,17 +147,38 @@ impl Requester {
     ) -> bool {
         let leave = Leave { requests: true, transfers: Access::empty(), longest_transfer: 0 };
         while self.emitting == self.starting && self.starting.0 != self.queue.tail {
-            let is_small = self.queue.entry(self.starting.0).length <= SEGMENT;
-            if !is_small
-                || self
-                    .start(leave, 0, link, host)
-                    .and_then(|()| self.emit(outbox, link, host))
-                    .is_none()
-            {
+            let emitted = match self.queue.entry(self.starting.0) {
+                entry if entry.is_short_send() => self.send_whole(outbox, link, host),
+                entry if entry.length > SEGMENT => None,
+                _ => self.start(leave, 0, link, host).and_then(|()| self.emit(outbox, link, host)),
+            };
+            if emitted.is_none() {
                 return false;
             }
         }
         self.emitting.0 == self.queue.tail
+    }
+
+    /// Starts and emits a send of one message, or does neither.
+    #[inline(always)]
+    fn send_whole(
+        &mut self,
+        outbox: &mut Outbox,
+        link: &mut impl Link,
+        host: &mut impl Host,
+    ) -> Option<()> {
+        let number = self.starting.0;
+        let entry = self.queue.entry(number);
+        let label = entry.label(self.window.next);
+        let slot = outbox.vacancy().filter(|_| self.window.admits(false, entry.is_fenced()))?;
+        let length =
+            entry::encode(&self.queue, number, 0..entry.length, link.outgoing(slot), host)?;
+        outbox.send(link, slot, label, length);
+        self.window.push(None);
+        *self.progress(number) = Progress { end: self.window.next, ..Progress::default() };
+        self.starting = (number.wrapping_add(1), 0);
+        self.emitting = self.starting;
+        Some(())
     }
 
     /// Moves every request on as far as it can go. An error is the status of the oldest.
@@ -194,6 +223,7 @@ impl Requester {
     }
 
     /// Starts the next request, or the next transfer of it.
+    #[inline(never)]
     fn start(
         &mut self,
         leave: Leave,
@@ -207,7 +237,7 @@ impl Requester {
         }
         let (entry, following) = (self.queue.entry(number), (number.wrapping_add(1), 0));
         // Nothing passes a send, so one of a single message is checked by the copying of it.
-        if entry.operation() == Operation::Send && entry.length <= SEGMENT {
+        if entry.is_short_send() {
             *self.progress(number) = Progress::default();
         } else if offset == 0 {
             let (carrier, error, local) = match entry::check(&self.queue, number, host) {
@@ -263,6 +293,7 @@ impl Requester {
     }
 
     /// Emits the next message.
+    #[inline(never)]
     fn emit(
         &mut self,
         outbox: &mut Outbox,

@@ -41,9 +41,14 @@ impl Window {
         !precedes(self.retired, end)
     }
 
+    /// Whether all that the peer has executed is finished with.
+    pub fn has_caught_up(&self) -> bool {
+        self.retired == self.acknowledged
+    }
+
     /// The refusal, once every message before the refused one is finished with.
     pub fn failure(&self) -> Option<WcStatus> {
-        self.refusal.filter(|_| self.retired == self.acknowledged)
+        self.refusal.filter(|_| self.has_caught_up())
     }
 
     /// Whether this is the first message that has been sent and not executed.

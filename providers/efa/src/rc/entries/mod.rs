@@ -15,7 +15,9 @@ use std::mem::transmute;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ferrule_abi::verbs::{self, Access, Mr, Pd, PollCqFn, PostRecvFn, Qp, QpInitAttr, QpType};
+use ferrule_abi::verbs::{
+    self, Access, Mr, Pd, PollCqFn, PostRecvFn, PostSendFn, Qp, QpInitAttr, QpType,
+};
 use ferrule_core::boundary::{Op, Ops, refused};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::Context;
@@ -91,6 +93,7 @@ pub fn install(ops: &mut Ops<Efa>) {
     ENTRIES.get_or_init(|| unsafe {
         Entries {
             poll_cq: transmute::<*const (), PollCqFn>(ops.get(Op::PollCq)),
+            post_send: transmute::<*const (), PostSendFn>(ops.get(Op::PostSend)),
             post_recv: transmute::<*const (), PostRecvFn>(ops.get(Op::PostRecv)),
         }
     });

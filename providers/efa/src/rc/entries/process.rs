@@ -7,7 +7,7 @@ use ferrule_core::Result;
 use ferrule_core::heap::out_of_memory;
 
 use crate::rc::layer::Layer;
-use crate::rc::os::Mutex;
+use crate::rc::os::{Mutex, find_thread_sanitizer};
 
 /// Every open layer. This lock comes before theirs.
 static LAYERS: Mutex<Vec<Layer>> = Mutex::new(Vec::new());
@@ -17,6 +17,7 @@ pub fn start(layer: &Layer) -> Result<()> {
     static HOOKS: Once = Once::new();
     // SAFETY: the library is never unloaded.
     HOOKS.call_once(|| unsafe {
+        find_thread_sanitizer();
         libc::pthread_atfork(
             Some(before_fork),
             Some(after_fork::<false>),

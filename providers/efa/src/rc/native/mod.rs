@@ -15,7 +15,9 @@ use std::slice;
 use std::sync::OnceLock;
 
 use ferrule_abi::efa::command::DeviceCaps;
-use ferrule_abi::verbs::{self, Access, CompChannel, CqFlags, Gid, PollCqFn, PostRecvFn, Wc};
+use ferrule_abi::verbs::{
+    self, Access, CompChannel, CqFlags, Gid, PollCqFn, PostRecvFn, PostSendFn, Wc,
+};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::objects::{Context, CqRequest, Hold};
 use ferrule_core::{Errno, Result};
@@ -40,6 +42,7 @@ unsafe extern "C" {
 /// The native provider's entries, which are the same for every context.
 pub struct Entries {
     pub poll_cq: PollCqFn,
+    pub post_send: PostSendFn,
     pub post_recv: PostRecvFn,
 }
 

@@ -7,7 +7,7 @@ use std::ptr::{self, null_mut};
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::verbs::{
     Access, AhAttr, QpAttrMask, QpCap, QpEx, QpInitMask, QpState, QpType, RecvWr, SendFlags,
-    SendOps, Sge,
+    SendOps, SendWr, Sge, UdTarget, WrOpcode,
 };
 use ferrule_core::objects::{Ah, Hold, Mr, Pd, QpChange, QpRequest};
 use ferrule_core::{Errno, Result};
@@ -146,7 +146,27 @@ impl Srd {
         }
     }
 
+    /// The short cut for a lone send of a [`piece`](Self::piece).
+    #[inline(always)]
+    pub fn send(&self, wr_id: u64, mut piece: Sge, remote_qkey: u32) -> Result<()> {
+        let (ah, remote_qpn) = self.destination.as_ref().ok_or(Errno::EINVAL)?;
+        let post_send = ENTRIES.get().ok_or(Errno::EINVAL)?.post_send;
+        let mut flags = SendFlags::SIGNALED;
+        flags.set(SendFlags::INLINE, piece.length <= INLINE);
+        // As a C program does, it sets only the fields that a send uses.
+        let mut request = MaybeUninit::<SendWr>::uninit();
+        let wr = request.as_mut_ptr();
+        // SAFETY: the QP is live, the request is whole for its opcode, and the piece is readable.
+        outcome(unsafe {
+            ((*wr).wr_id, (*wr).next, (*wr).send_flags) = (wr_id, null_mut(), flags);
+            ((*wr).opcode, (*wr).sg_list, (*wr).num_sge) = (WrOpcode::SEND, &raw mut piece, 1);
+            (*wr).wr.ud = UdTarget { ah: ah.head(), remote_qpn: *remote_qpn, remote_qkey };
+            post_send(self.qp.head().cast(), wr, null_mut())
+        })
+    }
+
     /// Posts requests, each an id, its work and its Q_Key, with one doorbell.
+    #[inline(never)]
     pub fn post(&self, requests: &[(u64, Work, u32)]) -> Result<()> {
         let (ah, qpn) = self.destination.as_ref().ok_or(Errno::EINVAL)?;
         let qp = self.qp.head().cast::<QpEx>();

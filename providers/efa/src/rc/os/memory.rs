@@ -10,6 +10,29 @@ use ferrule_core::{Errno, Result};
 /// The end of a write, which lands last.
 pub const LAST_BYTES: usize = 8;
 
+/// Uses the widest stores that fit, so that a flag of any width changes at once.
+///
+/// # Safety
+/// `to` is valid for writing as many bytes, which are not an aligned word of 8.
+#[inline(never)]
+unsafe fn store_in_order(bytes: &[u8], to: *mut u8) {
+    let mut rest = bytes;
+    while !rest.is_empty() {
+        macro_rules! store {
+            ($($atomic:ident $int:ident),*) => {$(
+                let at = to.wrapping_add(bytes.len() - rest.len()).cast::<$int>();
+                if let Some((word, after)) = rest.split_first_chunk().filter(|_| at.is_aligned()) {
+                    // SAFETY: by the caller's promise, and it is aligned.
+                    unsafe { $atomic::from_ptr(at) }.store($int::from_ne_bytes(*word), Release);
+                    rest = after;
+                    continue;
+                }
+            )*};
+        }
+        store!(AtomicU32 u32, AtomicU16 u16, AtomicU8 u8);
+    }
+}
+
 /// Bytes of a region that the processor can reach.
 #[derive(Clone, Copy)]
 pub struct Memory {
@@ -53,28 +76,20 @@ impl Memory {
     }
 
     /// Whoever sees the last bytes also sees the rest, and all that was written before.
+    #[inline(always)]
     pub fn write(self, bytes: &[u8]) {
-        let (body, mut rest) =
-            bytes[..self.length].split_at(self.length.saturating_sub(LAST_BYTES));
+        let (body, rest) = bytes[..self.length].split_at(self.length.saturating_sub(LAST_BYTES));
         // SAFETY: by the promise made to `new`. Each store is aligned.
         unsafe {
             self.pointer().copy_from_nonoverlapping(body.as_ptr(), body.len());
             // A long `memcpy` may use stores that only a full fence orders.
             fence(if body.len() > 1024 { SeqCst } else { Release });
-            // In the widest stores that fit, so that a flag of any width changes at once.
-            while !rest.is_empty() {
-                let at = self.pointer().add(self.length - rest.len());
-                macro_rules! store {
-                    ($($atomic:ident $int:ident),*) => {$(
-                        let is_aligned = at.cast::<$atomic>().is_aligned();
-                        if let (true, Some((word, after))) = (is_aligned, rest.split_first_chunk()) {
-                            $atomic::from_ptr(at.cast()).store($int::from_ne_bytes(*word), Release);
-                            rest = after;
-                            continue;
-                        }
-                    )*};
+            let at = self.pointer().add(body.len());
+            match rest.first_chunk() {
+                Some(word) if at.cast::<u64>().is_aligned() => {
+                    AtomicU64::from_ptr(at.cast()).store(u64::from_ne_bytes(*word), Release);
                 }
-                store!(AtomicU64 u64, AtomicU32 u32, AtomicU16 u16, AtomicU8 u8);
+                _ => store_in_order(rest, at),
             }
         }
     }
@@ -105,7 +120,7 @@ impl Pages {
     }
 
     pub fn address(&self) -> u64 {
-        self.0.addr().get() as u64
+        self.0.as_ptr().expose_provenance() as u64
     }
 
     /// Bytes that the caller knows that the device is not using.

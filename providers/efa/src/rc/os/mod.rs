@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use descriptor::{Socket, eventfd, set_nonblocking, wait};
 pub use memory::{LAST_BYTES, Memory, Pages};
-pub use mutex::{Guard, Mutex};
+pub use mutex::{Guard, Mutex, find_thread_sanitizer};
 
 /// The time since the host started, which is the same in all its processes.
 pub fn now() -> Duration {

@@ -27,6 +27,7 @@ struct UserCq {
 }
 
 /// A CQ from `efadv_create_cq` has none, and nor has one of the layer's own.
+#[inline(always)]
 fn part_of(cq: &Cq) -> Option<&UserCq> {
     cq.layer.as_ref()?.downcast_ref()
 }
@@ -76,7 +77,15 @@ pub fn destroy(cq: &Cq, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
     destroy().inspect_err(|_| _ = layer.lock().add_cq(soft))
 }
 
-#[inline]
+/// The short cut: the completions are waiting.
+#[inline(always)]
+pub fn try_poll(cq: &Cq, room: &mut [MaybeUninit<Wc>]) -> Option<usize> {
+    let part = part_of(cq).filter(|part| part.needs_engine.load(Relaxed))?;
+    let mut state = part.layer.lock();
+    let soft = state.shared.cqs.get_mut(&key_of(cq)).filter(|soft| soft.waiting() >= room.len())?;
+    Some(soft.take(room))
+}
+
 pub fn poll(cq: &Cq, room: &mut [MaybeUninit<Wc>]) -> Result<usize> {
     match part_of(cq) {
         Some(part) if part.needs_engine.load(Relaxed) => part.layer.lock().poll(cq, room),

@@ -106,6 +106,10 @@ impl Provider for Rc {
         cq::create(context.layer(), request)
     }
 
+    fn try_poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
+        cq::try_poll(cq, out)
+    }
+
     fn poll_cq(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Result<usize> {
         cq::poll(cq, out)
     }

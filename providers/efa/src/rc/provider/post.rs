@@ -21,6 +21,7 @@ pub fn bad_sges(count: c_int, limit: u32) -> Errno {
 }
 
 /// Gives the newest request of `queue` a copy of these pieces.
+#[inline(never)]
 pub fn set_inline<P: InlineData>(queue: &mut SendQueue, cap: &QpCap, pieces: &[P]) -> Result<()> {
     let limit = cap.max_inline_data;
     let bytes = pieces.iter().map(|piece| piece.bytes(limit as usize));
@@ -33,6 +34,7 @@ pub fn set_inline<P: InlineData>(queue: &mut SendQueue, cap: &QpCap, pieces: &[P
     })
 }
 
+#[inline(always)]
 fn add_send(queue: &mut SendQueue, cap: &QpCap, wr: SendWr<'_, Rc>) -> Result<()> {
     let (opcode, flags) = (wr.opcode(), wr.flags());
     let mut request = Request { wr_id: wr.wr_id(), opcode, flags, ..Request::default() };
@@ -73,12 +75,14 @@ pub fn sends<'a>(qp: &Qp, first: SendWr<'a, Rc>) -> Posted<SendWr<'a, Rc>> {
     outcome.map_err(|errno| current.reject(errno))
 }
 
+#[inline(always)]
 pub fn add_receives<'a>(queue: &mut ReceiveQueue, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let (depth, limit) = queue.limits();
-    first.and_following().try_for_each(|wr| {
+    for wr in first.and_following() {
         let sges = wr.sges(limit).ok_or_else(|| wr.reject(bad_sges(wr.num_sge(), limit)))?;
-        queue.push(wr.wr_id(), sges).ok_or_else(|| wr.reject(full(depth)))
-    })
+        queue.push(wr.wr_id(), sges).ok_or_else(|| wr.reject(full(depth)))?;
+    }
+    Ok(())
 }
 
 pub fn receives<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {

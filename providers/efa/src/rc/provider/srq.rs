@@ -14,7 +14,7 @@ use super::post::add_receives;
 use super::{Rc, at_most};
 use crate::rc::layer::Layer;
 use crate::rc::qp::SoftSrq;
-use crate::rc::table::{key_of, reserve};
+use crate::rc::table::key_of;
 
 pub const MAX_SRQ_WR: u32 = 1 << 16;
 
@@ -55,7 +55,7 @@ impl SharedReceiveQueues for Rc {
         let srq = New::software_srq(pd, HANDLES.fetch_add(1, Relaxed))?;
         let srq = srq.finish(UserSrq { layer, _pd: pd.hold() });
         let srqs = &mut layer.lock().shared.srqs;
-        reserve(srqs, 1)?;
+        srqs.reserve(1)?;
         // Only `ibv_modify_srq` arms the limit.
         srqs.insert(
             key_of(&*srq),

@@ -40,7 +40,7 @@ plugin_links = for abi in 25 33 $(PRIVATE_ABIS); do ln -sfn $2 $(LIB)/$1-rdmav$$
 prepare = scripts/need-packages $1 && $(MAKE) --no-print-directory all $2
 
 .PHONY: all providers preloads tools vfio demo lint bench clean
-.PHONY: test test-newest test-layout test-interop test-kernel
+.PHONY: test test-newest test-layout test-interop test-kernel test-efa-rc
 all: providers preloads tools
 
 # No file is named libhfi1verbs.so: libfabric's OPX provider opens that for the vendor's library.
@@ -95,6 +95,10 @@ test-interop:
 test-kernel:
 	@$(call prepare,$(KERNEL_PACKAGES),vfio)
 	@$(call system_tests,kernel) --test-threads=1
+
+test-efa-rc:
+	@$(call prepare,$(TEST_PACKAGES))
+	@$(call system_tests,efa_rc) --test-threads=1
 
 bench:
 	@$(call prepare,$(TEST_PACKAGES) libfabric-dev)

@@ -3,10 +3,14 @@
 mod programs;
 mod transcripts;
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use ferrule_harness::scenario::{self, Scenario};
 use ferrule_harness::{CProgram, Device, Provider, Release, Run, Sim};
+use rustix::process::{Signal, kill_process};
+
+use crate::fabric::held::Held;
 
 /// Devices that reorder, and lose 2% of their packets.
 fn unruly() -> Sim {
@@ -18,8 +22,12 @@ fn switched_on(mut command: Command) -> Command {
     command
 }
 
+fn program() -> PathBuf {
+    scenario::program("tests/suite/efa_rc/scenarios", Release::System)
+}
+
 fn scenarios() -> Vec<Scenario> {
-    Scenario::list(&scenario::program("tests/suite/efa_rc/scenarios", Release::System))
+    Scenario::list(&program())
 }
 
 /// Runs the scenarios again on `sim`, but for those whose names have one of `left_out`.
@@ -74,6 +82,28 @@ fn a_trace_shows_the_programs_requests_and_none_of_the_layers() {
     let mut trace = Sim::new(Device::Efa).launcher("trace");
     let output = trace.args(["--efa-rc", "--"]).arg(program).arg(name).succeeds();
     output.says("opcode=RDMA_READ").says("opcode=RECV length=100").says("1 post_recv, 2 post_send");
+}
+
+#[test]
+fn the_loss_of_the_device_ends_every_request_and_every_wait() {
+    for generation in ["efa0", "efa3"] {
+        let sim = Sim::new(Device::Efa).set("generation", generation);
+        let fabric = Held::new(&sim);
+        let mut program = switched_on(sim.command(program())).arg("orphaned").start();
+        program.wait_for_output("ready");
+        kill_process(fabric.daemon, Signal::KILL).unwrap();
+        program.wait().success();
+    }
+}
+
+#[test]
+fn a_programs_thread_sanitizer_sees_no_race_with_the_thread() {
+    let source = CProgram::new("tests/suite/fabric/c/sanitized.c").kit().compiler("gcc");
+    let program = source.flag("-O0").flag("-fsanitize=thread").build();
+    // Older runtimes can't cope with all the randomness of newer kernels' addresses.
+    let mut command = switched_on(Sim::new(Device::Efa).line("setarch -R"));
+    let output = command.arg(program).succeeds();
+    assert!(!output.stderr.contains("Sanitizer"), "{output}");
 }
 
 #[test]

@@ -14,6 +14,7 @@ fn a_device_that_is_like_the_simulator_gives_no_news() {
     output
         .says("same    description")
         .says("same    datagram")
+        .says("rc_lands_the_last_byte_of_a_write_last")
         .says("0 where the providers differ");
     let output = sim(Device::Qib).command(COMPARE).arg("CQ_").succeeds();
     output.says("same    cq_notification");

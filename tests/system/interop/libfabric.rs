@@ -48,6 +48,20 @@ fn on_the_systems_libfabric(mode: Mode) {
 }
 
 #[test]
+fn the_systems_libfabric_keeps_to_srd_with_rc_switched_on() {
+    on_loopback_only(|| {
+        let sim = fabric(Provider::Ferrule);
+        for mode in [DATAGRAMS, RELIABLE] {
+            pingpong(&sim, mode, || {
+                let mut run = sim.launcher("run");
+                run.arg("--efa-rc");
+                run
+            });
+        }
+    });
+}
+
+#[test]
 fn the_verbs_provider_connects_on_hfi1_qib_and_rxe() {
     on_loopback_only(|| {
         for (device, provider) in [Device::Hfi1, Device::Qib, Device::Rxe]

@@ -88,12 +88,40 @@ SCENARIO(rc_batches_take_effect_in_the_order_of_posting)
     mix();
 }
 
+SCENARIO(rc_repeats_what_the_device_has_given_up, .fault = "status 13 probability=10%")
+{
+    open_pair(.size = MIB, .depth = 40);
+    mix();
+}
+
+/* Each operation, at the greatest length. */
+SCENARIO(longest, .manual = "yes")
+{
+    const uint32_t length = 1 << 30;
+    const enum ibv_wr_opcode opcodes[] = {IBV_WR_SEND, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ};
+    struct ibv_wc wc;
+
+    open_pair(.size = length);
+    post_receive(b, 9, length);
+    for (unsigned i = 0; i < LENGTH(opcodes); i++) {
+        for (size_t offset = 0; offset < length; offset += 4096)
+            b->buffer[offset] = ~a->buffer[offset];
+        post_send(a, i, opcodes[i], length);
+        while (ibv_poll_cq(a->cq, 1, &wc) == 0)
+            usleep(1000);
+        CHECK(wc.status == IBV_WC_SUCCESS && wc.byte_len == length);
+        CHECK(memcmp(a->buffer, b->buffer, length), ==, 0);
+    }
+    CHECK(COMPLETES(b, 9, IBV_WC_SUCCESS).byte_len, ==, length);
+}
+
 static void use_a_dmabuf(struct endpoint *end)
 {
     const int fd = memory_file(MIB, &end->buffer);
 
     for (size_t offset = 0; offset < MIB; offset++)
         end->buffer[offset] = pattern(end, offset);
+    CHECK(ibv_dereg_mr(end->mr), ==, 0);
     end->mr = CHECK(ibv_reg_dmabuf_mr(end->pd, 0, MIB, (uintptr_t)end->buffer, fd, FULL_ACCESS));
 }
 
@@ -103,6 +131,37 @@ SCENARIO(rc_reaches_dmabufs, .kernel = "none")
     use_a_dmabuf(a);
     use_a_dmabuf(b);
     mix();
+}
+
+enum { ADDITIONS = 100 };
+
+static void *add_to_the_first_word(void *end)
+{
+    for (int id = 0; id < ADDITIONS; id++) {
+        struct ibv_send_wr *wr = request(end, id, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
+        wr->sg_list->addr += 8;
+        wr->wr.atomic.compare_add = 1;
+        post(end, wr);
+        COMPLETES(end, id, IBV_WC_SUCCESS);
+    }
+    return NULL;
+}
+
+SCENARIO(rc_loses_no_update_of_a_dmabuf_that_two_contexts_share, .kernel = "none")
+{
+    uint8_t *bytes;
+    const int fd = memory_file(4096, &bytes);
+    struct endpoint *ends[] = {new_loop(), new_loop()};
+    pthread_t threads[2];
+
+    for (int i = 0; i < 2; i++) {
+        ends[i]->buffer = bytes;
+        ends[i]->mr =
+            CHECK(ibv_reg_dmabuf_mr(ends[i]->pd, 0, 4096, (uintptr_t)bytes, fd, FULL_ACCESS));
+        CHECK(pthread_create(&threads[i], NULL, add_to_the_first_word, ends[i]), ==, 0);
+    }
+    CHECK(!pthread_join(threads[0], NULL) && !pthread_join(threads[1], NULL));
+    CHECK(memcmp(bytes, &(uint64_t){2 * ADDITIONS}, 8), ==, 0);
 }
 
 SCENARIO(rc_addresses_a_region_by_its_iova)
@@ -227,6 +286,18 @@ SCENARIO(rc_enforces_keys_and_rights_on_large_requests)
           IBV_WC_REM_ACCESS_ERR);
     CHECK(failure(IBV_WR_RDMA_WRITE, MIB + 1, FULL_ACCESS), ==, IBV_WC_LOC_PROT_ERR);
     CHECK(failure(IBV_WR_SEND, (1 << 30) + 1, FULL_ACCESS), ==, IBV_WC_LOC_LEN_ERR);
+}
+
+SCENARIO(rc_fails_a_waiting_send_whose_region_has_gone)
+{
+    open_pair();
+    post_send(a, 1, IBV_WR_RDMA_WRITE, 8);
+    COMPLETES(a, 1, IBV_WC_SUCCESS);
+    post_send(a, 2, IBV_WR_SEND, 8);
+    CHECK(ibv_dereg_mr(a->mr), ==, 0);
+    COMPLETES(a, 2, IBV_WC_LOC_PROT_ERR);
+    post_receive(b, 3, 8);
+    CHECK(stays_quiet(b));
 }
 
 SCENARIO(rc_takes_a_right_away_at_once)

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ferrule_harness::scenario::{self, Scenario};
+use ferrule_harness::steps::run_steps;
 use ferrule_harness::{CProgram, Device, Provider, Release, Run, Sim};
 use rustix::process::{Signal, kill_process};
 
@@ -52,6 +53,13 @@ fn the_scenarios_pass_on_a_device_with_no_rdma_write() {
 #[test]
 fn the_scenarios_pass_on_a_device_with_no_rdma_and_no_events() {
     scenarios_pass(|| Sim::new(Device::Efa).set("generation", "efa0"), &["to_the_device"]);
+}
+
+#[test]
+fn with_the_switch_off_there_is_no_thread() {
+    let count = r#"sh printf '{"threads": %d}\n' $(ls /proc/$PPID/task | wc -l)"#;
+    let script = format!("srd; recv 1 8; send 1 8; received 1; {count}");
+    assert_eq!(run_steps(&Sim::new(Device::Efa), &script).numbers("threads", "threads"), [1]);
 }
 
 fn named(word: &str) -> Scenario {

@@ -98,12 +98,14 @@ fn a_provider_can_be_opened_closed_and_opened_again() {
     }
 }
 
+/// libefa has a thread for RC, which `tests/suite/efa_rc` shows that it starts only when asked to.
 #[test]
 fn no_provider_imports_a_way_to_start_a_thread_or_catch_a_signal() {
     for library in Device::ALL.map(|device| format!("lib/{}", device.library())) {
         let mut nm = std::process::Command::new("nm");
         let imports = nm.args(["-D", "-u"]).arg(paths::built(&library)).succeeds().says(" ioctl@");
-        for function in ["pthread_create", "clone", "fork", "sigaction", "signal"] {
+        let thread = (!library.contains("libefa")).then_some("pthread_create");
+        for function in ["clone", "fork", "sigaction", "signal"].into_iter().chain(thread) {
             assert!(!imports.stdout.contains(&format!(" {function}@")), "{library}: {function}");
         }
     }

@@ -40,6 +40,8 @@ fn build_for_thread_sanitizer(folder: &Path) -> PathBuf {
     // The standard library comes built, so its own code is not watched.
     let flags = "-Zsanitizer=thread -Cunsafe-allow-abi-mismatch=sanitizer -Copt-level=1";
     cargo.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", flags);
+    // The suppression names a file.
+    cargo.env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only");
     cargo.current_dir(paths::repository()).sets_up();
 
     Command::new("cp").arg("-a").args(["bin", "lib"].map(paths::built)).arg(folder).succeeds();
@@ -58,7 +60,7 @@ fn thread_sanitizer_finds_no_race_between_the_program_and_the_layers_thread() {
     let folder = tempfile::tempdir().unwrap();
     // Between two contexts, only the device orders the copies into and out of a program's memory.
     let suppressions = folder.path().join("suppressions");
-    fs::write(&suppressions, "race:efa::rc::os::memory::Memory\n").unwrap();
+    fs::write(&suppressions, "race:rc/os/memory.rs\n").unwrap();
     let options = format!("die_after_fork=0 suppressions='{}'", suppressions.display());
     let runtime = build_for_thread_sanitizer(folder.path());
     let program = CProgram::folder(SCENARIOS).flag("-rdynamic").flag("-Wl,--whole-archive");

@@ -200,6 +200,9 @@ impl SoftCq {
 
     #[inline(always)]
     pub fn take(&mut self, room: &mut [MaybeUninit<Wc>]) -> usize {
+        if let [place] = room {
+            return self.queue.pop_front().map(|wc| place.write(wc)).is_some().into();
+        }
         let mut count = 0;
         while let Some((place, wc)) =
             room.get_mut(count).and_then(|place| Some((place, self.queue.pop_front()?)))

@@ -228,12 +228,21 @@ impl Engine {
             // This ends, because nothing is posted until the QPs run.
             loop {
                 let polled = native::poll(&self.groups[group].cq, &mut room).unwrap_or_default();
-                for run in polled.chunk_by(|one, next| one.qp_num == next.qp_num) {
+                let mut rest = polled;
+                while let [Wc { qp_num, .. }, others @ ..] = rest {
                     // A bell's receives belong to no RC QP.
-                    let Some(qp) = self.qps.get_mut(&run[0].qp_num.into()) else { continue };
-                    run.iter().for_each(|wc| qp.note(wc, &mut self.shared));
+                    let Some(qp) = self.qps.get_mut(&(*qp_num).into()) else {
+                        rest = others;
+                        continue;
+                    };
+                    while let Some((wc, others)) =
+                        rest.split_first().filter(|(wc, _)| wc.qp_num == *qp_num)
+                    {
+                        qp.note(wc, &mut self.shared);
+                        rest = others;
+                    }
                     if !mem::replace(&mut qp.is_ready, true) {
-                        self.ready.push(run[0].qp_num.into());
+                        self.ready.push((*qp_num).into());
                     }
                 }
                 if polled.len() < 32 {

@@ -118,6 +118,7 @@ impl Link for SrdLink {
         self.srd.pages.bytes_mut(send_offset(slot), SLOT_SIZE)
     }
 
+    #[inline(always)]
     fn send(&mut self, slot: u8, length: usize, qkey: u32) {
         let work = Work::Send(send_offset(slot), length as u32);
         self.requests.push((SEND + u64::from(slot), work, qkey));

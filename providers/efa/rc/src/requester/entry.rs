@@ -111,6 +111,7 @@ pub fn encode(
     host: &mut impl Host,
 ) -> Option<usize> {
     let entry @ Entry { request, .. } = queue.entry(number);
+    let (sges, inline) = (queue.sges(number), queue.inline(number));
     let segment = Segment {
         address: request.remote_addr.into(),
         rkey: request.rkey.into(),
@@ -124,15 +125,15 @@ pub fn encode(
         payload[..bytes.len()].copy_from_slice(bytes);
         bytes.len()
     };
-    let carried = match (entry.operation(), queue.inline(number)) {
-        (Operation::Read, _) => 0,
-        (Operation::CompareAndSwap | Operation::FetchAndAdd, _) => {
+    let carried = match (request.opcode, inline) {
+        (WrOpcode::RDMA_READ, _) => 0,
+        (WrOpcode::ATOMIC_CMP_AND_SWP | WrOpcode::ATOMIC_FETCH_AND_ADD, _) => {
             let operands: Operands = [request.compare_add.into(), request.swap.into()];
             put(operands.as_bytes())
         }
         (_, Some(bytes)) => put(bytes),
         (_, None) => {
-            let (sges, size) = (queue.sges(number), part.len() as u32);
+            let size = part.len() as u32;
             match only_piece(sges, part.start, size) {
                 Some(piece) => host.read(piece, Access::empty(), &mut payload[..part.len()]),
                 None => pieces(sges, part.start, size).try_for_each(|(piece, within)| {

@@ -145,18 +145,30 @@ impl Requester {
         link: &mut impl Link,
         host: &mut impl Host,
     ) -> bool {
+        let number = self.starting.0;
+        if self.emitting.0 == number
+            && number.wrapping_add(1) == self.queue.tail
+            && self.queue.entry(number).is_short_send()
+        {
+            return self.send_whole(outbox, link, host).is_some();
+        }
+        self.try_send_each(outbox, link, host).is_some() && self.emitting.0 == self.queue.tail
+    }
+
+    #[inline(never)]
+    fn try_send_each(
+        &mut self,
+        outbox: &mut Outbox,
+        link: &mut impl Link,
+        host: &mut impl Host,
+    ) -> Option<()> {
         let leave = Leave { requests: true, transfers: Access::empty(), longest_transfer: 0 };
         while self.emitting == self.starting && self.starting.0 != self.queue.tail {
-            let emitted = match self.queue.entry(self.starting.0) {
-                entry if entry.is_short_send() => self.send_whole(outbox, link, host),
-                entry if entry.length > SEGMENT => None,
-                _ => self.start(leave, 0, link, host).and_then(|()| self.emit(outbox, link, host)),
-            };
-            if emitted.is_none() {
-                return false;
-            }
+            (self.queue.entry(self.starting.0).length <= SEGMENT).then_some(())?;
+            self.start(leave, 0, link, host)?;
+            self.emit(outbox, link, host)?;
         }
-        self.emitting.0 == self.queue.tail
+        Some(())
     }
 
     /// Starts and emits a send of one message, or does neither.

@@ -64,13 +64,25 @@ fn add_send(queue: &mut SendQueue, cap: &QpCap, wr: SendWr<'_, Rc>) -> Result<()
     }
 }
 
+/// The rest of a list. It leaves `current` at the request that is refused.
+#[inline(never)]
+fn add_sends<'a>(
+    queue: &mut SendQueue,
+    cap: &QpCap,
+    first: SendWr<'a, Rc>,
+    current: &mut SendWr<'a, Rc>,
+) -> Result<()> {
+    first.and_following().try_for_each(|wr| {
+        *current = wr;
+        add_send(queue, cap, wr)
+    })
+}
+
 pub fn sends<'a>(qp: &Qp, first: SendWr<'a, Rc>) -> Posted<SendWr<'a, Rc>> {
     let mut current = first;
     let outcome = qp.layer.lock().post(qp.index, |queue| {
-        first.and_following().try_for_each(|wr| {
-            current = wr;
-            add_send(queue, &qp.cap, wr)
-        })
+        add_send(queue, &qp.cap, first)?;
+        first.next().map_or(Ok(()), |second| add_sends(queue, &qp.cap, second, &mut current))
     });
     outcome.map_err(|errno| current.reject(errno))
 }
@@ -78,11 +90,13 @@ pub fn sends<'a>(qp: &Qp, first: SendWr<'a, Rc>) -> Posted<SendWr<'a, Rc>> {
 #[inline(always)]
 pub fn add_receives<'a>(queue: &mut ReceiveQueue, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {
     let (depth, limit) = queue.limits();
-    for wr in first.and_following() {
+    let mut wr = first;
+    loop {
         let sges = wr.sges(limit).ok_or_else(|| wr.reject(bad_sges(wr.num_sge(), limit)))?;
         queue.push(wr.wr_id(), sges).ok_or_else(|| wr.reject(full(depth)))?;
+        let Some(next) = wr.next() else { return Ok(()) };
+        wr = next;
     }
-    Ok(())
 }
 
 pub fn receives<'a>(qp: &Qp, first: RecvWr<'a>) -> Posted<RecvWr<'a>> {

@@ -1,8 +1,8 @@
 /*
  * Messages through libfabric's EFA provider, from an endpoint to itself on the simulator. A message
  * is one fi_recv, one fi_send and two completions from fi_cq_read, which has room for as many as
- * the argument says. Only those calls are measured, not the wait for the device. Prints the messages
- * measured, and the median burst's nanoseconds for one.
+ * the argument says. Only those calls are measured, not the wait for the device. Prints the
+ * messages measured, and the median burst's nanoseconds for one.
  */
 #include "check.h"
 
@@ -15,7 +15,13 @@
 #include <time.h>
 #include <valgrind/callgrind.h>
 
-enum { BURST = 16, COMPLETIONS = 2 * BURST, SIZE = 256, BURSTS = 200, SETTLING_NANOSECONDS = 50000 };
+enum {
+    BURST = 16,
+    COMPLETIONS = 2 * BURST,
+    SIZE = 256,
+    BURSTS = 200,
+    SETTLING_NANOSECONDS = 50000
+};
 
 static struct fid_ep *endpoint;
 static struct fid_cq *cq;

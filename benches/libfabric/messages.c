@@ -1,7 +1,7 @@
 /*
- * Messages through libfabric's EFA provider, from an endpoint to itself on the simulator. A message
- * is one fi_recv, one fi_send and two completions from fi_cq_read, which has room for as many as
- * the argument says. Only those calls are measured, not the wait for the device. Prints the
+ * messages FABRIC ROOM: messages through libfabric's EFA provider, from an endpoint to itself on
+ * the simulator. A message is one fi_recv, one fi_send and two completions from fi_cq_read, which
+ * has ROOM for so many. Only those calls are measured, not the wait for the device. Prints the
  * messages measured, and the median burst's nanoseconds for one.
  */
 #include "check.h"
@@ -13,6 +13,7 @@
 #include <sched.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 #include <valgrind/callgrind.h>
 
 enum {
@@ -28,6 +29,7 @@ static struct fid_cq *cq;
 static fi_addr_t itself;
 static void *descriptor;
 static unsigned room;
+static char *fabric_name;
 static struct message {
     struct fi_context2 sending, receiving;
     uint8_t sent[SIZE], received[SIZE];
@@ -53,7 +55,7 @@ static void open_endpoint(void)
     hints->caps = FI_MSG;
     hints->mode = FI_CONTEXT | FI_CONTEXT2;
     hints->ep_attr->type = FI_EP_RDM;
-    hints->fabric_attr->name = "efa-direct";
+    hints->fabric_attr->name = fabric_name;
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
     CHECK(fi_getinfo(FI_VERSION(2, 3), NULL, NULL, 0, hints, &info), ==, 0);
@@ -75,6 +77,11 @@ static void open_endpoint(void)
 /* Until every message has landed, and the last completions have had time to follow. */
 static void wait_for_the_device(void)
 {
+    /* The full protocol copies a message only when its completion is read. */
+    if (!strcmp(fabric_name, "efa")) {
+        usleep(3000);
+        return;
+    }
     for (unsigned i = 0; i < BURST; i++)
         while (memcmp(messages[i].received, messages[i].sent, SIZE))
             sched_yield();
@@ -120,7 +127,7 @@ static uint64_t burst(uint8_t content)
             sends += e->op_context == &m->sending && e->flags & FI_SEND;
             receives += e->op_context == &m->receiving && e->flags & FI_RECV && e->len == SIZE;
         }
-        CHECK(sends == 1 && receives == 1);
+        CHECK(sends == 1 && receives == 1 && !memcmp(m->received, m->sent, SIZE));
     }
     return posting + reading;
 }
@@ -134,10 +141,11 @@ int main(int argc, char **argv)
 {
     static uint64_t times[BURSTS];
 
-    CHECK(argc == 2 && (room = atoi(argv[1])) > 0 && room <= BURST);
+    CHECK(argc == 3 && (room = atoi(argv[2])) > 0 && room <= BURST);
+    fabric_name = argv[1];
     open_endpoint();
     /* These pay for lazy binding, and for the first lap of each ring. */
-    for (unsigned i = 0; i < (RUNNING_ON_VALGRIND ? 1 : 4 * BURSTS); i++)
+    for (unsigned i = 0; i < (RUNNING_ON_VALGRIND ? 4 : 4 * BURSTS); i++)
         burst(i);
     CALLGRIND_ZERO_STATS;
     for (unsigned i = 0; i < BURSTS; i++)

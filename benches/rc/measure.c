@@ -44,7 +44,7 @@ SCENARIO(bandwidths)
         printf("%f\n", bandwidth(a, opcode) / bandwidth(srd, opcode));
 }
 
-/* Each call is for one request, as in the benchmark of libfabric. */
+/* As in the benchmark of libfabric, a post is of one request and a poll has room for a burst. */
 static void burst(void)
 {
     for (unsigned i = 0; i < BURST; i++)
@@ -53,13 +53,13 @@ static void burst(void)
         post_send(a, i, IBV_WR_SEND, SIZE);
     /* Polls that find nothing would count the simulator's delay. */
     for (unsigned taken = 0; taken < 2 * BURST;) {
-        struct ibv_wc wc;
-        if (ibv_poll_cq(a->cq, 1, &wc) == 0) {
+        struct ibv_wc wcs[BURST];
+        const int count = ibv_poll_cq(a->cq, BURST, wcs);
+        CHECK(count >= 0);
+        if (count == 0)
             usleep(500);
-            continue;
-        }
-        CHECK(wc.status == IBV_WC_SUCCESS && wc.byte_len == SIZE);
-        taken++;
+        for (int i = 0; i < count; i++, taken++)
+            CHECK(wcs[i].status == IBV_WC_SUCCESS && wcs[i].byte_len == SIZE);
     }
 }
 

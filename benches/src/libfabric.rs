@@ -21,27 +21,35 @@ enum DataPath {
 
 const PATHS: [DataPath; 3] = [DataPath::Direct, DataPath::C, DataPath::Ferrule];
 
+/// The fabric that has no protocol of its own.
+const UNSEGMENTED: &str = "efa-direct";
+
 /// The completions that `fi_cq_read` has room for. MPI libraries and NCCL's plugin read several at
 /// once, and so does the judged case.
 const ROOMS: [usize; 2] = [16, 1];
 
 /// Counts instructions, leaving callgrind's dumps in `folder`.
 pub fn count(folder: &Path) -> Vec<Verdict> {
-    let program = program();
     verdicts("instructions", 0.90, |room| {
-        PATHS.map(|path| {
-            let output = folder.join(format!("libfabric-{path:?}-{room}").to_lowercase());
-            let [messages, _] = run(path, room, &callgrind::tool(&output), &program);
-            callgrind::read(&output, 0, &program, &HashMap::new()).instructions as f64 / messages
-        })
+        PATHS.map(|path| instructions(folder, UNSEGMENTED, path, room))
     })
+}
+
+/// The instructions for a message under libfabric's own reliable protocol, as it comes.
+pub fn count_full_protocol(folder: &Path) -> f64 {
+    instructions(folder, "efa", DataPath::Direct, ROOMS[0])
+}
+
+fn instructions(folder: &Path, fabric: &str, path: DataPath, room: usize) -> f64 {
+    let output = folder.join(format!("libfabric-{fabric}-{path:?}-{room}").to_lowercase());
+    let [messages, _] = run(fabric, path, room, &callgrind::tool(&output));
+    callgrind::read(&output, 0, &program(), &HashMap::new()).instructions as f64 / messages
 }
 
 /// Times `processes` of each path, which take turns.
 pub fn time(processes: usize) -> Vec<Verdict> {
-    let program = program();
     verdicts("ns", 1.0, |room| {
-        let turn = |_| PATHS.map(|path| run(path, room, &[], &program)[1]);
+        let turn = |_| PATHS.map(|path| run(UNSEGMENTED, path, room, &[])[1]);
         let turns: Vec<_> = (0..processes).map(turn).collect();
         let of_path = |index: usize| median(turns.iter().map(|turn| turn[index]).collect());
         [0, 1, 2].map(|index| of_path(index).expect("at least one process"))
@@ -73,17 +81,17 @@ fn program() -> PathBuf {
 }
 
 /// Runs the program under `tool`. Returns how many messages it sent, and the nanoseconds for one.
-fn run(path: DataPath, room: usize, tool: &[OsString], program: &Path) -> [f64; 2] {
+fn run(fabric: &str, path: DataPath, room: usize, tool: &[OsString]) -> [f64; 2] {
     let provider = if path == DataPath::Ferrule { Provider::Ferrule } else { Provider::System };
     let sim = Sim::new(Device::Efa).provider(provider).set("yield", "off").witnessed();
     let mut command = sim.launcher("run");
     command
         .arg("--")
         .args(tool)
-        .arg(program)
-        .arg(room.to_string())
+        .arg(program())
+        .args([fabric, &room.to_string()])
         .env("LD_LIBRARY_PATH", prefix().join("lib"));
-    command.env("FI_PROVIDER", "efa");
+    command.env("FI_PROVIDER", "efa").env("FI_EFA_ENABLE_SHM_TRANSFER", "0");
     command.env("FI_EFA_USE_DATA_PATH_DIRECT", (path == DataPath::Direct).to_string());
     let output = command.succeeds();
     sim.assert_served(&output);

@@ -6,15 +6,12 @@ use std::path::{Path, PathBuf};
 
 use ferrule_harness::{CProgram, Device, Pair, Run, Sim};
 
-use crate::callgrind;
 use crate::measure::median;
 use crate::target::Limit::{AtLeast, AtMost};
 use crate::target::Verdict;
+use crate::{callgrind, libfabric};
 
 const SWITCH: (&str, &str) = ("FERRULE_EFA_RC", "1");
-/// The instructions for such a message under libfabric 2.6's own protocol over SRD, on x86-64.
-/// It was counted apart from this benchmark.
-const LIBFABRIC: f64 = 3876.0;
 /// Each ratio is the median of this many, whose two figures are taken back to back.
 const RUNS: usize = 7;
 
@@ -38,7 +35,7 @@ pub fn count(folder: &Path) -> Vec<Verdict> {
     let messages = figures(&sim, &tool, "messages")[0];
     let ours =
         callgrind::read(&output, 0, &program(), &HashMap::new()).instructions as f64 / messages;
-    let ratio = ours / LIBFABRIC;
+    let ratio = ours / libfabric::count_full_protocol(folder);
     vec![
         Verdict::new(
             "RC on EFA: a message's instructions over libfabric's protocol's",

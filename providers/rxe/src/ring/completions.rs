@@ -20,7 +20,8 @@ use super::{GAP, Indexes, Ring};
 /// The consumer's end of a completion ring.
 pub struct CompletionRing {
     ring: Ring,
-    /// In a walk, the slots from the tail to before this one are known to wait. It is at most `mask`.
+    /// The slots from the tail to before this one are known to wait. It is at most `mask`, and
+    /// whatever may take the tail round the ring's end sets it anew.
     run_end: u32,
     /// The slot that a walk is on.
     current: NonNull<Wc>,
@@ -38,6 +39,7 @@ unsafe impl Replaceable<GAP> for CompletionRing {
     }
 
     fn abandon(&mut self) {
+        self.end_run();
         self.indexes().store_tail(self.indexes().load_head() & self.ring.mask);
     }
 
@@ -101,6 +103,7 @@ impl CompletionRing {
             }
         }
         self.ring.indexes().store_tail(tail.wrapping_add(count as u32) & mask);
+        self.end_run();
         // SAFETY: that many have just been written.
         let taken = unsafe { slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) };
         Ok((taken, oddities(statuses, flags) == 0))
@@ -124,6 +127,7 @@ impl CompletionRing {
         let after = self.ring.after(tail);
         *place = MaybeUninit::new(*wc);
         indexes.store_tail(after);
+        self.end_run();
         true
     }
 
@@ -153,30 +157,35 @@ impl CompletionRing {
     pub fn step_in_run(&mut self, is_first: bool) -> Option<u64> {
         let Self { ring, run_end, current } = self;
         let (indexes, first) = (ring.indexes(), ring.slots);
-        let tail = indexes.tail.load(Relaxed);
+        let tail = indexes.tail.load(Relaxed) as usize;
+        let after = tail + 1;
         if is_first {
             let head = indexes.load_head();
             if head > ring.mask {
                 rare();
                 return None;
             }
-            *run_end = head;
-        }
-        if tail >= *run_end {
+            // A lone completion needs no run.
+            if after != head as usize {
+                *run_end = head;
+                (after < head as usize).then_some(())?;
+            }
+        } else if after > *run_end as usize {
             return None;
         }
         // SAFETY: `tail` is less than `mask`, and its slot waits, so the kernel leaves it alone.
-        let wc = unsafe { first.add(tail as usize * ring.stride).cast::<Wc>().as_ref() };
+        let wc = unsafe { first.add(tail * ring.stride).cast::<Wc>().as_ref() };
         if wc.status != WcStatus::SUCCESS {
             rare();
             return None;
         }
         *current = wc.into();
-        indexes.store_tail(tail + 1);
+        indexes.store_tail(after as u32);
         Some(wc.wr_id)
     }
 
     /// Sends the walk's next step to [`step`](Self::step).
+    #[inline]
     pub fn end_run(&mut self) {
         self.run_end = 0;
     }

@@ -173,8 +173,6 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         if self.look_ahead(head) == 0 {
             // It may be the last of its lap.
             self.is_written(head).then(B::order_reads)?;
-        } else {
-            mark::<{ access::READY_USE }>();
         }
         Some(self.entry(head))
     }

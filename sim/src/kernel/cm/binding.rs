@@ -215,8 +215,10 @@ impl Manager {
     fn await_other_host(&mut self, handle: Handle, at: SocketAddr, time: Duration) -> Result<()> {
         check_route(at)?;
         let host = at.ip();
-        let why = format_args!("{host} is not this host's, and the fabric reaches no other");
-        self.hooks(handle).refused(libc::ETIMEDOUT, why);
+        self.hooks(handle).refused(
+            libc::ETIMEDOUT,
+            format_args!("{host} is not this host's, and the fabric reaches no other"),
+        );
         self.ids[handle].state = State::ResolvingAddress;
         self.set_timer(handle, Some(time));
         Ok(())

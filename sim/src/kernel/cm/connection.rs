@@ -328,8 +328,11 @@ impl Manager {
     fn end_stale_connection(&mut self, sender: Handle, qpn: u32) -> bool {
         let node = self.ids[sender].node.unwrap_or_default();
         let Some(&old) = self.remote_qps.get(&(node, qpn)) else { return false };
-        let why = format_args!("a connection was rejected, since another still has QP {qpn}");
-        self.subnet[node].hooks.undelivered(qpn, 0, why);
+        self.subnet[node].hooks.undelivered(
+            qpn,
+            0,
+            format_args!("a connection was rejected, since another still has QP {qpn}"),
+        );
         if self.ids[old].state == State::Established {
             self.ask(old, State::DisconnectSent, Message::Disconnect);
         }

@@ -4,7 +4,7 @@
 
 #include <valgrind/callgrind.h>
 
-enum { MIB = 1 << 20, DEPTH = 8, TRANSFERS = 400, BURST = 16, BURSTS = 50, SIZE = 256 };
+enum { MIB = 1 << 20, DEPTH = 8, TRANSFERS = 200, TURNS = 11, BURST = 16, BURSTS = 50, SIZE = 256 };
 
 static struct ibv_wc wait_for(struct endpoint *end)
 {
@@ -32,7 +32,7 @@ static double bandwidth(struct endpoint *end, enum ibv_wr_opcode opcode)
     return (double)TRANSFERS * MIB / 1e9 / (seconds() - start);
 }
 
-/* Prints RC's bandwidth over SRD's, for writes and then for reads. */
+/* Prints RC's bandwidth over SRD's in each turn, for writes and then for reads. */
 SCENARIO(bandwidths)
 {
     const uint64_t operations = IBV_QP_EX_WITH_RDMA_READ | IBV_QP_EX_WITH_RDMA_WRITE;
@@ -40,8 +40,9 @@ SCENARIO(bandwidths)
     open_pair(.size = DEPTH * MIB, .send_ops = operations, .type = SRD);
     struct endpoint *srd = a;
     open_pair(.size = DEPTH * MIB, .send_ops = operations);
-    for (enum ibv_wr_opcode opcode = 0; opcode <= IBV_WR_RDMA_READ; opcode += IBV_WR_RDMA_READ)
-        printf("%f\n", bandwidth(a, opcode) / bandwidth(srd, opcode));
+    for (unsigned turn = 0; turn < TURNS; turn++)
+        for (enum ibv_wr_opcode opcode = 0; opcode <= IBV_WR_RDMA_READ; opcode += IBV_WR_RDMA_READ)
+            printf("%f\n", bandwidth(a, opcode) / bandwidth(srd, opcode));
 }
 
 /* As in the benchmark of libfabric, a post is of one request and a poll has room for a burst. */

@@ -12,7 +12,7 @@ use crate::target::Verdict;
 use crate::{callgrind, libfabric};
 
 const SWITCH: (&str, &str) = ("FERRULE_EFA_RC", "1");
-/// Each ratio is the median of this many, whose two figures are taken back to back.
+/// The processes for each ratio, which is the median of pairs of figures taken back to back.
 const RUNS: usize = 7;
 
 fn program() -> PathBuf {
@@ -62,12 +62,12 @@ fn latency(sim: &Sim, options: &str, switch: Option<(&str, &str)>) -> f64 {
 
 pub fn time() -> Vec<Verdict> {
     let sim = Sim::new(Device::Efa);
-    let runs = [(); RUNS].map(|()| {
-        let round_trip = latency(&sim, "-c RC", Some(SWITCH)) / latency(&sim, "-c SRD", None);
-        [figures(&sim, &[], "bandwidths"), vec![round_trip]].concat()
-    });
+    let turns = [(); RUNS].map(|()| figures(&sim, &[], "bandwidths")).concat();
+    let of_opcode = |index| turns.iter().copied().skip(index).step_by(2).collect();
+    let round_trip = |()| latency(&sim, "-c RC", Some(SWITCH)) / latency(&sim, "-c SRD", None);
     let [writes, reads, round_trip] =
-        [0, 1, 2].map(|index| median(runs.iter().map(|run| run[index]).collect()).expect("a run"));
+        [of_opcode(0), of_opcode(1), [(); RUNS].map(round_trip).into()]
+            .map(|ratios| median(ratios).expect("a run"));
     vec![
         Verdict::new("RC on EFA: bandwidth of 1 MiB writes over SRD's", writes, AtLeast(0.9))
             .headline(),

@@ -76,11 +76,15 @@ fn matches_the_kernel(sim: &Sim) {
     for (name, lines) in scenarios {
         let quirks = QUIRKS.iter().filter(|(word, ..)| name.contains(word));
         let expected = quirks.fold(lines, |lines, (_, from, to)| lines.replace(from, to));
-        let output = switched_on(sim.command(&program)).arg(&name).succeeds().stdout;
+        let mut output = switched_on(sim.command(&program)).arg(&name).succeeds().stdout;
+        // Its two QPs race for an SRQ and a CQ. Only within one rdmavt port is the winner certain.
+        let is_race = name == "srq_serves_several_qps";
+        if is_race && output.contains("a: id 101") {
+            output = output.replace("a: id 101", "a: id 102").replace("b: id 102", "b: id 101");
+        }
         let mut ours: Vec<_> = output.lines().filter(|line| !is_refusal_event(line)).collect();
         let mut theirs: Vec<_> = expected.lines().collect();
-        // Its two QPs share a CQ, and only within one rdmavt port is their order certain.
-        if name == "srq_serves_several_qps" {
+        if is_race {
             ours.sort_unstable();
             theirs.sort_unstable();
         }

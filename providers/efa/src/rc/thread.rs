@@ -26,6 +26,8 @@ pub const SHORT_NAP: Duration = Duration::from_micros(30);
 const ALERT: Duration = Duration::from_millis(10);
 /// The longest sleep while QPs are in use. A post need not wake the thread to start a timer.
 const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+/// The longest wait for `DEVICE_FATAL` once the channel has ended.
+const LAST_WORD: Duration = Duration::from_secs(2);
 
 /// Returns once the state no longer has the thread. `channel` is the engine's.
 pub fn serve(state: &Mutex<State>, channel: Option<Shared<Channel>>) {
@@ -40,6 +42,10 @@ pub fn serve(state: &Mutex<State>, channel: Option<Shared<Channel>>) {
         woken_by = if has_armed { [false; 3] } else { os::wait(fds, timeout) };
         if woken_by[1] {
             watcher.take_event();
+        }
+        if watcher.channel_has_failed {
+            // The device is going. The kernel's word of that may be later, and is to be passed on first.
+            os::wait([-1, -1, fds[2]], Some(LAST_WORD));
         }
     }
 }

@@ -16,5 +16,5 @@ $3 || {
     kill $server
     exit 1
 }
-# cmtime's server never ends.
-case $2 in cmtime*) kill $server ;; *) wait $server ;; esac
+# The server of an older cmtime never ends.
+case $2 in cmtime*) kill $server || wait $server ;; *) wait $server ;; esac

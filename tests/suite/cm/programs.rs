@@ -21,7 +21,6 @@ const ALL: &[Programs] = &[
         "riostream -s @ -T v -S 9000 -I 2 -C 5",
         "\ncustom",
     ),
-    pair("cmtime -b @", "cmtime -s @ -c 100", "\ndestroy "),
     pair("ib_write_lat -R -F -n 10", "ib_write_lat -R -F -n 10 @", " 2       10 "),
     pair("ib_read_bw -R -F -n 10", "ib_read_bw -R -F -n 10 @", " 65536      10 "),
     pair("ib_send_lat -z -F -n 100", "ib_send_lat -z -F -n 100 @", " 2       100 "),
@@ -35,14 +34,21 @@ const ALL: &[Programs] = &[
 const BY_GID: Programs =
     pair("ucmatose -f gid -P ib -b @", "ucmatose -f gid -P ib -s @", "return status 0");
 
+/// Newer releases invent the same QP numbers at both ends, which must therefore be two devices.
+const CMTIME: Programs = pair("cmtime -b @", "cmtime -s @ -b 127.1.0.1 -c 100", "\ndestroy ");
+
 fn run_all(device: Device, provider: Provider) {
-    let sim = Sim::new(device).provider(provider).witnessed().unprivileged();
-    let gid = if device == Device::Rxe { "fe80::ff:fe00:1" } else { "fe80::11:7501:102:304" };
-    for (programs, address) in ALL.iter().map(|it| (it, "127.0.0.1")).chain([(&BY_GID, gid)]) {
+    let fabric = || Sim::new(device).provider(provider).witnessed().unprivileged();
+    let run = |sim: &Sim, programs: &Programs, address| {
         let arguments = programs.arguments(address, |file| sim.readable(&file));
         let output = sim.command("sh").args(arguments).succeeds().says(programs.says);
         sim.assert_served(&output);
-    }
+    };
+    let sim = fabric();
+    ALL.iter().for_each(|programs| run(&sim, programs, "127.0.0.1"));
+    let gid = if device == Device::Rxe { "fe80::ff:fe00:1" } else { "fe80::11:7501:102:304" };
+    run(&sim, &BY_GID, gid);
+    run(&fabric().option("--devices", 2), &CMTIME, "127.0.0.1");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The distribution's RC programs, unchanged.
 
+use std::process::Command;
+
 use ferrule_harness::pyverbs::{self, Results, Suite};
 use ferrule_harness::traffic::{self, EFA_RC, EFA_RC_FURTHER, Traffic};
 use ferrule_harness::{Device, Pair, Port, Provider, Run, Sim};
@@ -9,8 +11,12 @@ use super::{switched_on, unruly};
 /// The server is on the first of two devices, and the client on `device`.
 fn run(sim: Sim, device: &str, programs: &[Traffic]) {
     let sim = sim.option("--devices", 2).witnessed();
+    // perftest 6.24 otherwise asks mlx5's library about any device on which it makes an RC QP.
+    let has_ddp = Command::new("ib_send_bw").arg("--help").finishes().stdout.contains("--no_ddp");
     for program in programs {
-        let side = |device| switched_on(sim.line(&format!("{} -d {device}", program.line())));
+        let line = program.line();
+        let option = if has_ddp && line.starts_with("ib_") { " --no_ddp" } else { "" };
+        let side = |device| switched_on(sim.line(&format!("{line}{option} -d {device}")));
         let pair = Pair::between(side("efa_0"), side(device));
         program.check(pair.sides(), Device::Efa, Provider::Ferrule);
     }

@@ -28,7 +28,7 @@ __attribute__((format(printf, 2, 3))) static void show(const char *heading, cons
 
 SCENARIO(devices_and_links)
 {
-    SHOW("dev | sed 's/ fw [^ ]*//'");
+    SHOW("dev | sed 's/ fw [^ ]*//; s/ protocol [a-z]*//'");
     SHOW("-d dev | grep -o 'adaptive.*'");
     SHOW("link | sed 's/ sm_lid [0-9]*//'");
     SHOW("link show hfi1_0/2");

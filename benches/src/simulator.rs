@@ -4,12 +4,12 @@ use std::fs;
 use std::mem::take;
 use std::path::Path;
 use std::process::Command;
-use std::thread::{available_parallelism, scope, sleep};
+use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use ferrule_harness::cm::Programs;
 use ferrule_harness::rig::Subject;
-use ferrule_harness::{Device, Pair, Port, Run, Running, Sim};
+use ferrule_harness::{Device, Pair, Port, Run, Running, Sim, occupy_every_core};
 
 use crate::case::{self, Adapter};
 use crate::measure::median;
@@ -39,10 +39,6 @@ const LOADS: [Load; 2] = [
     Load { name: " on a busy machine", busy: true, round_trip: 3.0, bandwidth: 0.5 },
 ];
 
-fn spinner() -> Running {
-    Command::new("sh").args(["-c", "while :; do :; done"]).start()
-}
-
 /// `program` is the benchmark's own, which holds the idle QPs.
 pub fn judge(program: &Path) -> Vec<Verdict> {
     let mut tcp = Tcp::start();
@@ -51,8 +47,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
         verdicts.push(Verdict::new(format!("Simulated {what}"), measured, limit));
     };
     for Load { name, busy, round_trip: most, bandwidth: least } in LOADS {
-        let cores = available_parallelism().map_or(1, usize::from);
-        let _busy: Vec<Running> = (0..if busy { cores } else { 0 }).map(|_| spinner()).collect();
+        let _busy = busy.then(occupy_every_core);
         let mut beside_tcp = |device: Device, line: &str, figure: &str, ratio, limit| {
             let program = line.split(' ').next().unwrap_or(line);
             add(format!("{}: {program}{figure} over TCP's", device.kind()), ratio, limit);
@@ -62,6 +57,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
             (Device::Hfi1, RC_PINGPONG),
             (Device::Hfi1, "ibv_ud_pingpong -s 64"),
             (Device::Qib, RC_PINGPONG),
+            (Device::Rxe, "ibv_rc_pingpong -s 64 -g 0"),
             (Device::Efa, EFA_PINGPONG),
         ] {
             let sim = Sim::new(device);

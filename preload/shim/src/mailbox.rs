@@ -6,15 +6,18 @@ use std::cell::Cell;
 use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Request, Store, daemon};
+use ferrule_protocol::processor::{self, Follower};
 use ferrule_protocol::waiter::{Waiter, now};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result};
 use rustix::mm::{self, MapFlags, ProtFlags};
 use rustix::thread::futex;
+
+use crate::process::uninterrupted;
 
 /// How long to wait for a reply before going to sleep. It outlasts a step that copies a long message,
 /// and the waking of the daemon. On a virtual machine a wake-up can take so long that the other side
@@ -25,6 +28,7 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 thread_local! {
     static WAITER: Cell<Waiter> = const { Cell::new(Waiter::NEW) };
+    static FOLLOWER: Cell<Follower> = const { Cell::new(Follower::NEW) };
     static EMPTY_POLLS: Cell<EmptyPolls> = const { Cell::new(EmptyPolls::NONE) };
 }
 
@@ -105,14 +109,33 @@ impl Mailbox {
     /// Wakes the daemon if its state is one that `matters`.
     fn wake_daemon(&self, socket: BorrowedFd, matters: impl Fn(u32) -> bool) {
         let state = self.word(layout::DAEMON_STATE);
-        if matters(state.load(SeqCst)) && state.swap(daemon::AWAKE, SeqCst) != daemon::AWAKE {
-            let _ = ferrule_protocol::send(socket, &[0], None);
+        if matters(state.load(SeqCst)) {
+            match state.swap(daemon::AWAKE, SeqCst) {
+                daemon::AWAKE => {}
+                daemon::LISTENING => _ = futex::wake(state, futex::Flags::empty(), 1),
+                _ => _ = ferrule_protocol::send(socket, &[0], None),
+            }
+        }
+    }
+
+    /// Joins the daemon on its processor, if the two keep taking turns. One that is awake is busy
+    /// with others, and is better left alone there.
+    fn follow_daemon(&self) {
+        if self.word(layout::DAEMON_STATE).load(Relaxed) != daemon::AWAKE {
+            let (there, mut follower) =
+                (self.word(layout::DAEMON_PROCESSOR).load(Relaxed), FOLLOWER.get());
+            if follower.should_move(there != processor::current()) {
+                // A handler must not see the affinity as it is meanwhile, or pass it to a child.
+                let _ = uninterrupted(|| processor::move_to(there));
+            }
+            FOLLOWER.set(follower);
         }
     }
 
     /// Sleeps until there is news after `seen`, for `at_least` or as long as experience advises.
     /// `first` runs once the daemon can see that this thread sleeps. Returns whether there is news.
     fn sleep(&self, seen: u32, at_least: Duration, first: impl FnOnce()) -> bool {
+        self.follow_daemon();
         self.word(layout::CLIENT_SLEEPS).store(1, SeqCst);
         first();
         let limit = Timespec::try_from(WAITER.get().patience().max(at_least)).ok();
@@ -125,7 +148,8 @@ impl Mailbox {
 
     /// Lets the daemon work, after a poll of `cq` that found nothing.
     pub fn give_way(&self, socket: BorrowedFd, cq: usize, now: Duration) {
-        let wake_daemon = || self.wake_daemon(socket, |state| state == daemon::NAPPING);
+        let naps = |state| matches!(state, daemon::NAPPING | daemon::LISTENING);
+        let wake_daemon = || self.wake_daemon(socket, naps);
         if WAITER.get().is_crowded(now) {
             let news = self.word(layout::NEWS).load(Acquire);
             if EmptyPolls::add(news, cq) {

@@ -11,6 +11,7 @@ pub mod control;
 pub mod folder;
 pub mod mailbox;
 pub mod netlink;
+pub mod processor;
 #[cfg(feature = "control")]
 pub mod settings;
 pub mod waiter;
@@ -30,7 +31,7 @@ use rustix::process::{PTracer, Pid, geteuid, set_ptracer};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Changes whenever anything in this crate does. Both sides come from one installation.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 
 /// The variable that gives the shim its fabric's folder.
 pub const FOLDER_VARIABLE: &str = "FERRULE_FABRIC_DIR";

@@ -19,8 +19,10 @@ pub const REPLY_NUMBER: usize = 64;
 pub const NEWS: usize = 68;
 /// Where the [`Reply`] is.
 pub const REPLY: usize = 72;
-/// Where one of [`daemon`] is. A byte on the socket wakes it.
+/// Where one of [`daemon`] is. A byte on the socket wakes it, unless it is [`daemon::LISTENING`].
 pub const DAEMON_STATE: usize = 128;
+/// The processor on which it went to sleep.
+pub const DAEMON_PROCESSOR: usize = 132;
 /// Where the start of the command is, and afterwards the reply's [`Store`]s.
 pub const PAYLOAD: usize = 192;
 /// The size of the whole.
@@ -36,6 +38,8 @@ pub mod daemon {
     pub const NAPPING: u32 = 1;
     /// Asleep, and only a request can give it work.
     pub const ASLEEP: u32 = 2;
+    /// Napping on this very word, as a futex, which is much cheaper than the socket.
+    pub const LISTENING: u32 = 3;
 }
 
 /// What a request stands for.

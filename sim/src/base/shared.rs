@@ -206,6 +206,14 @@ impl SharedMemory {
         let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
     }
 
+    /// Names that futex to `futex_waitv`, for a wait that lasts while it holds `value`.
+    pub fn futex(&self, offset: usize, value: u32) -> futex::Wait {
+        let mut wait = futex::Wait::new();
+        wait.uaddr = futex::WaitPtr::new(self.word::<u32>(offset).cast());
+        (wait.val, wait.flags) = (value.into(), futex::WaitFlags::SIZE_U32);
+        wait
+    }
+
     #[inline]
     fn range(&self, offset: usize, len: usize) -> *mut u8 {
         assert!(self.contains(offset, len), "{len} bytes at {offset} are outside {self:?}");

@@ -5,6 +5,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use ferrule_protocol::mailbox::{self as layout, Reply, Store, kind};
+use ferrule_protocol::processor;
+use rustix::thread::futex;
 
 use super::pace::Turn;
 use super::process::Client;
@@ -38,7 +40,13 @@ impl Mailbox {
 
     /// Says what the daemon is doing. A fence must come between this and the last look for requests.
     pub fn announce(&self, state: u32) {
+        self.memory.store_u32(layout::DAEMON_PROCESSOR, processor::current());
         self.memory.store_u32(layout::DAEMON_STATE, state);
+    }
+
+    /// What to wait on after announcing [`LISTENING`](layout::daemon::LISTENING).
+    pub fn futex(&self) -> futex::Wait {
+        self.memory.futex(layout::DAEMON_STATE, layout::daemon::LISTENING)
     }
 
     /// Takes the request that is waiting, copying its payload to `scratch`. What it says of pinned

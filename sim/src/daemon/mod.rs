@@ -12,6 +12,7 @@ mod peers;
 mod pinned;
 mod process;
 mod remote;
+mod sleep;
 mod stream;
 mod sys;
 
@@ -21,15 +22,14 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Duration;
 
 use ferrule_protocol::SOCKET;
 use ferrule_protocol::folder::Folder;
-use ferrule_protocol::mailbox::{PAYLOAD_LEN, daemon as state};
+use ferrule_protocol::mailbox::PAYLOAD_LEN;
 use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use self::closing::Hold;
 use self::cm::CmChannels;
@@ -66,6 +66,8 @@ struct Daemon {
     has_been_used: bool,
     runs_engine: bool,
     pace: Pace,
+    /// Until a try has shown that the kernel is older than 5.16, or a sandbox forbids the call.
+    has_futex_waitv: bool,
     /// Counts the rounds in which something happened.
     news: u32,
     started: Time,
@@ -126,6 +128,7 @@ impl Daemon {
             has_been_used: false,
             runs_engine: settings.is_on(&ENGINE),
             pace: Pace::new(started),
+            has_futex_waitv: true,
             news: 0,
             started,
             next_housekeeping: started + REFRESH_INTERVAL,
@@ -204,22 +207,6 @@ impl Daemon {
         (has_news, progress)
     }
 
-    /// Wakes all who sleep, but for those whose [turn](pace::Turn) has just ended.
-    fn tell_clients(&mut self) {
-        self.pace.has_sleepers = self.channels.iter().any(|channel| channel.mailbox.has_sleeper());
-        let has_mail =
-            |channel: &Channel| channel.mailbox.turn.has_mail(channel.client.pins.writes.get());
-        let is_mail_out = self.channels.iter().any(has_mail);
-        self.news = self.news.wrapping_add(1);
-        for Channel { mailbox, client, .. } in &mut self.channels {
-            let has_answered = is_mail_out && mailbox.turn.pass(client.pins.writes.get());
-            mailbox.turn.is_held = has_answered && mailbox.has_sleeper();
-            if !mailbox.turn.is_held {
-                mailbox.tell(self.news);
-            }
-        }
-    }
-
     fn keep_house(&mut self) {
         let now = self.read_clock();
         self.next_housekeeping = now + REFRESH_INTERVAL;
@@ -230,41 +217,6 @@ impl Daemon {
         if let Some(hold) = self.closing.pop_front() {
             self.release(hold);
         }
-    }
-
-    /// Sleeps until there may be something to do, and says whether it is on a socket.
-    fn sleep(&mut self, progress: Progress) -> bool {
-        let now = self.core.host.now;
-        let nap = self.pace.nap(now, progress.doorbells);
-        let holds = self.channels.iter().any(|channel| channel.mailbox.turn.is_held);
-        self.announce(if nap.is_some() || holds { state::NAPPING } else { state::ASLEEP });
-        fence(SeqCst);
-        // Whoever posted, rang or went to sleep before that has sent no wake-up.
-        let (has_news, Progress { deadline, .. }) = self.round();
-        let has_ended_turn =
-            |Channel { mailbox, .. }: &Channel| mailbox.turn.is_addressed && mailbox.has_sleeper();
-        let mut is_woken = false;
-        if !(has_news || holds && self.channels.iter().any(has_ended_turn)) {
-            let nap = nap.map(|nap| now + nap);
-            let until =
-                [nap, deadline].into_iter().flatten().fold(self.next_housekeeping, Time::min);
-            // `epoll_wait` would round the time up to a millisecond.
-            let timeout = Timespec::try_from(until.saturating_sub(now)).ok();
-            is_woken =
-                poll(&mut [PollFd::new(&self.epoll, PollFlags::IN)], timeout.as_ref()) != Ok(0);
-            if is_woken || nap == Some(until) {
-                self.pace.waiter.slept(is_woken);
-            }
-        }
-        self.announce(state::AWAKE);
-        if holds && !has_news && !(is_woken && self.round().0) {
-            self.tell_clients();
-        }
-        is_woken || !self.has_been_used
-    }
-
-    fn announce(&self, state: u32) {
-        self.channels.iter().for_each(|channel| channel.mailbox.announce(state));
     }
 
     /// Returns whether the fabric is still wanted.

@@ -16,6 +16,7 @@ const LONGEST_NAP_EACH: Duration = Duration::from_micros(10);
 
 pub struct Pace {
     last_work: Time,
+    last_delivery: Time,
     pub waiter: Waiter,
     /// Whether the latest news found a client asleep. It will need a processor, and will wake the daemon.
     pub has_sleepers: bool,
@@ -23,11 +24,20 @@ pub struct Pace {
 
 impl Pace {
     pub fn new(now: Time) -> Self {
-        Self { last_work: now, waiter: Waiter::NEW, has_sleepers: false }
+        Self { last_work: now, last_delivery: Time::ZERO, waiter: Waiter::NEW, has_sleepers: false }
     }
 
     pub fn worked(&mut self, now: Time) {
         self.last_work = now;
+    }
+
+    pub fn delivered(&mut self, now: Time) {
+        self.last_delivery = now;
+    }
+
+    /// Whether a message has just landed, with no processor to spare for waiting for the answer.
+    pub fn expects_answer(&self, now: Time) -> bool {
+        now < self.last_delivery + SPIN && self.is_crowded(now)
     }
 
     fn is_crowded(&self, now: Time) -> bool {

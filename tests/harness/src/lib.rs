@@ -27,7 +27,7 @@ pub mod witness;
 pub use cache::cached;
 pub use compile::CProgram;
 pub use pair::{Pair, Port};
-pub use process::{Output, Run, Running, TIMEOUT, wait_until};
+pub use process::{Output, Run, Running, TIMEOUT, occupy_every_core, wait_until};
 pub use release::Release;
 pub use sim::{Device, Provider, Sim, ferrule};
 

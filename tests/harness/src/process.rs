@@ -7,7 +7,7 @@ use std::fmt;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::thread::sleep;
+use std::thread::{available_parallelism, sleep};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
@@ -164,6 +164,12 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+/// Starts a process that never sleeps for each core.
+pub fn occupy_every_core() -> Vec<Running> {
+    let cores = available_parallelism().map_or(1, usize::from);
+    (0..cores).map(|_| Command::new("sh").args(["-c", "while :; do :; done"]).start()).collect()
 }
 
 /// What a command did. It displays as a report for a failure message.

@@ -86,8 +86,7 @@ fn a_signal_is_ignored_exactly_if_the_caller_ignored_it() {
 #[test]
 fn a_sandbox_that_forbids_the_simulators_copies_is_reported_at_the_start() {
     let run = sim(Device::Efa).command("true");
-    let mut sandbox = Command::new(super::held::program("sandbox"));
-    assert_one_line(sandbox.around(&run).finishes(), "SYS_PTRACE");
+    assert_one_line(super::without(libc::SYS_process_vm_writev, &run).finishes(), "SYS_PTRACE");
 }
 
 #[test]

@@ -32,6 +32,7 @@ pub mod ring;
 pub mod semaphore;
 pub mod table;
 mod threads;
+pub mod vector;
 
 pub use errno::{Errno, Result};
 pub use provider::{CompletionCounters, Provider, SharedReceiveQueues};

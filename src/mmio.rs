@@ -96,8 +96,10 @@ pub type Block = [u64; 8];
 
 /// A ring of blocks in write-combined memory.
 pub struct WriteCombinedRing {
-    blocks: NonNull<Block>,
-    mask: u32,
+    first: NonNull<Block>,
+    /// At or after `first`, and before `end`.
+    next: NonNull<Block>,
+    end: NonNull<Block>,
     _pages: Mapping,
 }
 
@@ -113,45 +115,57 @@ impl WriteCombinedRing {
         }
         let length = (offset + size as usize).next_multiple_of(page_size());
         let pages = Mapping::of_cookie(kernel, what, key, length, Protection::Write)?;
-        // SAFETY: the offset is within the mapping.
-        let first = unsafe { pages.start().add(offset) }.cast();
-        Ok(Self { blocks: first, mask: size / block as u32 - 1, _pages: pages })
+        // SAFETY: both offsets are within the mapping.
+        let [first, end] =
+            [offset, offset + size as usize].map(|at| unsafe { pages.start().add(at) }.cast());
+        Ok(Self { first, next: first, end, _pages: pages })
     }
 
-    /// Writes a whole block, in ascending order, where a free-running counter points.
+    /// Makes the first block the next.
+    #[inline]
+    pub fn rewind(&mut self) {
+        self.next = self.first;
+    }
+
+    /// Writes the next blocks, whole and in ascending order. It stops after the ring's last, and
+    /// then returns true.
     #[inline(always)]
-    pub fn store(&self, position: u32, block: Block) {
-        mark::<{ access::WQE_STORE }>();
-        // SAFETY: the mask keeps the block inside the mapping, and blocks are 64-byte aligned.
-        unsafe { store_block(self.blocks.add((position & self.mask) as usize), block) };
+    pub fn store(&mut self, blocks: impl IntoIterator<Item = Block>) -> bool {
+        let (mut next, end) = (self.next, self.end);
+        for block in blocks {
+            mark::<{ access::WQE_STORE }>();
+            // SAFETY: it is one of the ring's blocks, which are 64-byte aligned.
+            next = unsafe {
+                store_block(next, block);
+                next.add(1)
+            };
+            if next == end {
+                crate::rare();
+                self.rewind();
+                return true;
+            }
+        }
+        self.next = next;
+        false
     }
 
     /// The first block, for an application that writes the ring itself.
     pub fn address(&self) -> *mut u8 {
-        self.blocks.as_ptr().cast()
+        self.first.as_ptr().cast()
     }
 }
 
-/// A descriptor's first two words are usually computed, and the rest copied. So they go out from
-/// general registers, and the rest from vector ones.
-///
 /// # Safety
 /// `target` is 64-byte aligned and valid for writing.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn store_block(target: NonNull<Block>, block: Block) {
-    use core::arch::x86_64::__m128i;
+    use crate::vector::Vector;
 
-    let (words, vectors) = (target.cast::<u64>(), target.cast::<__m128i>());
-    // SAFETY: any bits are a vector.
-    let [_, rest @ ..] = unsafe { core::mem::transmute::<Block, [__m128i; 4]>(block) };
-    // SAFETY: by the caller's promise. Volatile stores keep their order and their width.
-    unsafe {
-        words.write_volatile(block[0]);
-        words.add(1).write_volatile(block[1]);
-        for (index, vector) in rest.into_iter().enumerate() {
-            vectors.add(1 + index).write_volatile(vector);
-        }
+    let vectors: [Vector; 4] = zerocopy::transmute!(block);
+    for (index, vector) in vectors.into_iter().enumerate() {
+        // SAFETY: by the caller's promise. Volatile stores keep their order and their width.
+        unsafe { target.cast::<Vector>().add(index).write_volatile(vector) };
     }
 }
 

@@ -5,12 +5,13 @@
 
 use core::ffi::c_int;
 use core::mem::{ManuallyDrop, forget};
+use core::ptr::{self, NonNull};
 
 use ferrule_abi::verbs::{CqEx, CqExOps, PollCqAttr, WcFields, WcFlags, WcOpcode, WcStatus};
 
 use super::{align_function, refused};
 use crate::lock::{Guard, Lock};
-use crate::objects::{Cq, New};
+use crate::objects::{Cq, New, Object};
 use crate::{Provider, Result, refuse};
 
 /// What came of a short cut in a walk.
@@ -110,6 +111,27 @@ impl<T> New<CqEx, T> {
                 .filter(|_| wanted(WcFields::DLID_PATH_BITS)),
             unused: [None; 5],
         };
+    }
+}
+
+impl<T> Object<CqEx, T> {
+    /// The CQ behind a pointer, if one look shows that it has iterator `I`. Another library may have
+    /// wrapped its entries, so `None` proves nothing.
+    ///
+    /// # Safety
+    /// `cq` is null, or a live extended CQ of any provider.
+    #[inline(always)]
+    pub unsafe fn with_iterator<'a, I>(cq: *mut CqEx) -> Option<&'a Self>
+    where
+        I: CqIterator<Provider: Provider<Cq = T>>,
+    {
+        // SAFETY: by the caller's promise. Only `set_iterator` hands out that function.
+        unsafe {
+            let end_poll = NonNull::new(cq).and_then(|cq| (*cq.as_ptr()).ops.end_poll);
+            let is_ours =
+                end_poll.is_some_and(|it| ptr::fn_addr_eq(it, end::<I> as unsafe extern "C" fn(_)));
+            is_ours.then(|| Self::from_raw(cq))
+        }
     }
 }
 

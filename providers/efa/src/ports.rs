@@ -66,8 +66,13 @@ impl Llq {
 }
 
 impl SendPort for Llq {
-    fn store(&self, position: u32, block: Block) {
-        self.ring.store(position, block);
+    #[inline(always)]
+    fn store(&mut self, blocks: impl IntoIterator<Item = Block>) -> bool {
+        self.ring.store(blocks)
+    }
+
+    fn rewind(&mut self) {
+        self.ring.rewind();
     }
 
     fn fence(&self) {

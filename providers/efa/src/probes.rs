@@ -26,10 +26,10 @@ pub static COMPLETION: Semaphore = Semaphore::new();
 #[cold]
 #[inline(never)]
 pub fn post_send(kernel: &Kernel, qp_num: u32, wr_id: u64, wqe: &Wqe) {
-    let device = kernel.device_name().as_ptr();
+    let (device, meta) = (kernel.device_name().as_ptr(), wqe.meta());
     probe::sdt!(
         [sym "{}" POST_SEND], rdma_core_efa, post_send,
-        device, wr_id, wqe.op(), qp_num, wqe.meta.dest_qp_num, wqe.meta.ah, wqe.data_length(),
+        device, wr_id, wqe.op(), qp_num, meta.dest_qp_num, meta.ah, wqe.data_length(),
     );
 }
 

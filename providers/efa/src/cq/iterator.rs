@@ -9,6 +9,7 @@ use ferrule_abi::efa::efadv::efadv_cq;
 use ferrule_abi::verbs::{Gid, WcFlags, WcOpcode, WcStatus};
 use ferrule_core::boundary::{CqIterator, Quick};
 use ferrule_core::lock::{Guard, Lock};
+use ferrule_core::mmio::{access, mark};
 use ferrule_core::{Result, rare};
 
 use super::poll::{lock_at, take};
@@ -16,6 +17,7 @@ use super::{CompletionQueue, Cq};
 use crate::device::Efa;
 use crate::probes;
 use crate::queue::completion::Poller;
+use crate::queue::cqe::Current;
 use crate::queue::entry::Entry;
 use crate::queue::sub_cq::Backlog;
 
@@ -24,14 +26,23 @@ pub struct Walk;
 
 /// Moves to the ready `entry`, if it is a success, and returns its `wr_id`.
 #[inline(always)]
-fn move_to_success(cq: &Cq, Poller { reader, current }: &mut Poller, entry: &Entry) -> Option<u64> {
-    cq.completions.take_success(reader, entry, |cqe, _, _| current.set(cqe))
+fn move_to_success(
+    cq: &Cq,
+    Poller { reader, current, .. }: &mut Poller,
+    entry: &Entry,
+) -> Option<u64> {
+    cq.completions.take_success(
+        reader,
+        entry,
+        #[inline(always)]
+        |cqe, queue, _| current.set_success(cqe, queue),
+    )
 }
 
 macro_rules! readers {
-    ($cqe:ident; $($name:ident -> $type:ty = $value:expr;)*) => {$(
-        #[allow(unused_variables, reason = "some are constant")]
-        fn $name(Poller { current: $cqe, .. }: &Poller) -> $type {
+    ($cqe:ident, $summary:ident; $($name:ident -> $type:ty = $value:expr;)*) => {$(
+        #[allow(unused_variables, reason = "each uses one at most")]
+        fn $name(Poller { current: Current { $cqe, $summary }, .. }: &Poller) -> $type {
             $value
         }
     )*};
@@ -48,12 +59,15 @@ impl CqIterator for Walk {
     #[inline(always)]
     fn next(cq: &Cq, poller: &mut Poller) -> Result<Option<(u64, WcStatus)>> {
         let first = cq.completions.sub_cqs.ready_run().first();
-        let first = first.filter(|_| !probes::COMPLETION.is_raised());
-        if let Some(wr_id) = first.and_then(|entry| move_to_success(cq, poller, entry)) {
-            return Ok(Some((wr_id, WcStatus::SUCCESS)));
+        poller.short_cut_end = 0;
+        if let Some(entry) = first.filter(|_| !probes::COMPLETION.is_raised()) {
+            poller.short_cut_end = cq.completions.sub_cqs.only.ready_end();
+            if let Some(wr_id) = move_to_success(cq, poller, entry) {
+                return Ok(Some((wr_id, WcStatus::SUCCESS)));
+            }
         }
         let taken = take(cq, &mut poller.reader)?;
-        poller.current = taken.map(|(cqe, _)| cqe).unwrap_or_default();
+        poller.current = taken.map(|(cqe, _)| Current::of(cqe)).unwrap_or_default();
         Ok(taken.map(|(cqe, wr_id)| (wr_id, cqe.status())))
     }
 
@@ -79,7 +93,8 @@ impl CqIterator for Walk {
     fn try_next(cq: &Cq, poller: &mut Poller) -> Quick<u64> {
         let sub_cq = &cq.completions.sub_cqs.only;
         let head = sub_cq.head();
-        if sub_cq.is_ready(head) && !probes::COMPLETION.is_raised() {
+        if head < poller.short_cut_end {
+            mark::<{ access::READY_USE }>();
             return move_to_success(cq, poller, sub_cq.entry(head))
                 .map_or(Quick::Declined, Quick::Found);
         }
@@ -87,7 +102,7 @@ impl CqIterator for Walk {
         if sub_cq.is_written(head) {
             return Quick::Declined;
         }
-        poller.current.clear();
+        poller.current.summary.exists = false;
         Quick::Empty
     }
 
@@ -96,7 +111,7 @@ impl CqIterator for Walk {
         #[inline(never)]
         fn finish(cq: &Cq, mut poller: Guard<'_, Poller>) {
             // Like rdma-core's provider, leave the doorbell alone after a walk that ran off the end.
-            if !poller.current.is_clear() {
+            if poller.current.summary.exists {
                 cq.report_progress(|| cq.completions.sub_cqs.consumed());
             }
             if cq.completions.is_untidy() {
@@ -109,11 +124,11 @@ impl CqIterator for Walk {
     }
 
     readers! {
-        cqe;
-        opcode -> WcOpcode = cqe.opcode();
+        cqe, summary;
+        opcode -> WcOpcode = WcOpcode(summary.opcode.into());
         vendor_err -> u32 = cqe.vendor_err().into();
-        wc_flags -> WcFlags = cqe.wc_flags();
-        byte_len -> u32 = cqe.byte_len();
+        wc_flags -> WcFlags = WcFlags(summary.wc_flags.into());
+        byte_len -> u32 = summary.byte_len;
         imm_data -> u32 = cqe.imm_data();
         qp_num -> u32 = cqe.qp_num().into();
         src_qp -> u32 = cqe.src_qp();
@@ -137,7 +152,7 @@ pub(super) fn extension(source_gid: bool, unsolicited: bool) -> efadv_cq {
     unsafe extern "C" fn read_sgid(table: *mut efadv_cq, sgid: *mut Gid) -> c_int {
         // SAFETY: the header allows this call only during a walk, and with room for a GID.
         unsafe {
-            let Some(gid) = poller(table).current.source_gid() else { return -libc::ENOENT };
+            let Some(gid) = poller(table).current.cqe.source_gid() else { return -libc::ENOENT };
             sgid.write_unaligned(gid);
         }
         0
@@ -145,7 +160,7 @@ pub(super) fn extension(source_gid: bool, unsolicited: bool) -> efadv_cq {
 
     unsafe extern "C" fn is_unsolicited(table: *mut efadv_cq) -> bool {
         // SAFETY: the header allows this call only during a walk.
-        unsafe { poller(table) }.current.is_unsolicited()
+        unsafe { poller(table) }.current.summary.is_unsolicited
     }
 
     efadv_cq {

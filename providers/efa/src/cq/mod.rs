@@ -18,6 +18,7 @@ use ferrule_core::lock::Lock;
 use ferrule_core::mmio::Doorbell;
 use ferrule_core::objects::{self, Context, CqRequest, Hold, New, Pd};
 use ferrule_core::{Result, bail, rare, refuse};
+pub use iterator::Walk;
 pub use memory::{CqMemory, ExternalRing};
 pub use poll::{poll, try_poll};
 
@@ -123,7 +124,7 @@ pub fn create(
     let completions = Completions::new(sub_cqs, lock)?;
     let (layer, set_iterator) = options.layer.unzip();
     let fields = request.fields.unwrap_or_default();
-    set_iterator.unwrap_or(New::set_iterator::<iterator::Walk>)(&mut cq, fields);
+    set_iterator.unwrap_or(New::set_iterator::<Walk>)(&mut cq, fields);
     Ok(cq.finish(CompletionQueue {
         completions,
         doorbell,

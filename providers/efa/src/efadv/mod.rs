@@ -221,12 +221,22 @@ pub unsafe extern "C" fn efadv_query_cq(
 /// EFA's own completion readers for an extended CQ.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn efadv_cq_from_ibv_cq_ex(ibvcqx: *mut CqEx) -> *mut efadv_cq {
-    if ibvcqx.is_null() {
-        return null_mut();
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn general(ibvcqx: *mut CqEx) -> *mut efadv_cq {
+        if ibvcqx.is_null() {
+            return null_mut();
+        }
+        entry!(efadv_cq_from_ibv_cq_ex(ibvcqx) on (*ibvcqx).cq.context => *mut efadv_cq, |_| {
+            Ok(cq::Cq::from_raw(ibvcqx).extension.get())
+        })
     }
-    entry!(efadv_cq_from_ibv_cq_ex(ibvcqx) on (*ibvcqx).cq.context => *mut efadv_cq, |_| {
-        Ok(cq::Cq::from_raw(ibvcqx).extension.get())
-    })
+    // SAFETY: by the header's contract.
+    unsafe {
+        // The short cut, since libfabric calls this twice for each completion.
+        let ours = cq::Cq::with_iterator::<cq::Walk>(ibvcqx);
+        ours.map_or_else(|| general(ibvcqx), |cq| cq.extension.get())
+    }
 }
 
 /// Like `ibv_create_comp_cntr`, with the counts in the caller's memory.

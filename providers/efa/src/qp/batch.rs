@@ -1,7 +1,7 @@
 //! The `ibv_wr_*` calls.
 //!
 //! Requests are assembled in host memory, and reach the device only from `ibv_wr_complete`. That
-//! call also checks the QP's state and room, once for the whole batch. The first error wins; the
+//! call also checks the QP's state, once for the whole batch. The first error wins; the
 //! calls after it carry on, on requests that will be thrown away.
 
 use std::mem::{ManuallyDrop, offset_of};
@@ -15,11 +15,12 @@ use ferrule_core::lock::Lock;
 use ferrule_core::objects::Ah;
 use ferrule_core::{Errno, Result, rare};
 
-use super::{Qp, QueuePair, Sender, full, refused, sends_plainly};
+use super::{NO_STATE, Qp, QueuePair, Sender, full, is_plain, refused};
 use crate::device::Efa;
 use crate::probes;
 use crate::queue::refusal::Refusal;
-use crate::queue::send::check_state;
+use crate::queue::send::{Limits, check_state};
+use crate::queue::staging::Staged;
 use crate::queue::wqe::Wqe;
 
 /// The calls of an extended QP.
@@ -31,15 +32,22 @@ impl Sender {
     fn refuse(&mut self, refusal: Refusal) {
         rare();
         self.failure.get_or_insert((refusal, self.staging.requests().len()));
+        self.plain_state = NO_STATE;
     }
 
     #[inline(always)]
     fn add(&mut self, qp: &Qp, wqe: Wqe) {
         if let Err(refusal) = qp.limits.flags.check(qp.wr_flags()) {
             self.refuse(refusal);
-        } else if self.staging.push(qp.wr_id(), wqe).is_none() {
+        } else if self.stage(qp.wr_id(), wqe).is_none() {
             self.refuse(full(qp));
         }
+    }
+
+    #[inline(always)]
+    fn stage(&mut self, wr_id: u64, wqe: Wqe) -> Option<()> {
+        // The staging has a place for every id.
+        self.staging.push(wqe.with_id(self.queue.ids.reserve(wr_id)?))
     }
 
     #[inline(never)]
@@ -57,10 +65,13 @@ impl Sender {
 
     /// Finds the batch's first error.
     fn check(&self, qp: &Qp) -> Result<(), Refusal> {
-        let count = self.failure.map_or(self.staging.requests().len(), |(_, before)| before);
-        if count != 0 {
+        let has_valid_request = match self.failure {
+            None => !self.staging.requests().is_empty(),
+            Some((Refusal::SendQueueFull { .. }, _)) => true,
+            Some((_, before)) => before != 0,
+        };
+        if has_valid_request {
             check_state(qp.qp_state())?;
-            self.queue.has_room(count).then_some(()).ok_or(full(qp))?;
         }
         self.failure.map_or(Ok(()), |(refusal, _)| Err(refusal))
     }
@@ -77,12 +88,11 @@ impl Batch for Builder {
     }
 
     /// The short cut: a batch of one request.
-    fn try_complete(qp: &Qp, Sender { queue, staging, failure }: &mut Sender) -> bool {
-        let [staged] = staging.requests() else { return false };
-        if failure.is_some() || !sends_plainly(qp) {
-            return false;
-        }
-        queue.send_one(staged.wr_id(), || staged.just_written()).map(|()| staging.clear()).is_some()
+    #[inline(always)]
+    fn try_complete(qp: &Qp, Sender { queue, staging, plain_state, .. }: &mut Sender) -> bool {
+        let wqe = staging.only().filter(|_| is_plain(qp, *plain_state, &probes::POST_SEND));
+        let sent = wqe.and_then(|wqe| queue.send_one_staged(wqe));
+        sent.map(|()| staging.clear()).is_some()
     }
 
     fn complete(qp: &Qp, sender: &mut Sender) -> Result<()> {
@@ -92,29 +102,21 @@ impl Batch for Builder {
         }
         let Sender { queue, staging, .. } = sender;
         if probes::POST_SEND.is_raised() {
-            for staged in staging.requests() {
-                probes::post_send(qp.kernel(), qp.number(), staged.wr_id(), &staged.0);
+            for Staged(wqe) in staging.requests() {
+                probes::post_send(qp.kernel(), qp.number(), queue.ids.wr_id(wqe.id()), wqe);
             }
         }
-        let mut batch = queue.batch();
-        // There is room for them all.
-        if qp.shape.is_wide() {
-            for (staged, overflow) in staging.wide_requests() {
-                batch.push(staged.wr_id(), || staged.0, Some(overflow));
-            }
-        } else {
-            for staged in staging.requests() {
-                batch.push(staged.wr_id(), || staged.0, None);
-            }
-        }
-        drop(batch);
+        queue.send_staged(staging);
         staging.clear();
         Ok(())
     }
 
-    fn abort(_: &Qp, sender: &mut Sender) {
+    fn abort(qp: &Qp, sender: &mut Sender) {
+        if let Some(Staged(oldest)) = sender.staging.requests().first() {
+            sender.queue.ids.cancel(oldest.id());
+        }
         sender.staging.clear();
-        sender.failure = None;
+        (sender.failure, sender.plain_state) = (None, qp.plain_send_state);
     }
 
     fn fail(sender: &mut Sender, errno: Errno) {
@@ -151,21 +153,20 @@ impl Batch for Builder {
     }
 
     fn set_sge(_: &Qp, sender: &mut Sender, sge: Sge) {
-        sender.staging.current().set_buffer(sge);
+        sender.staging.current().set_buffers(&[sge]);
     }
 
     fn set_sges(qp: &Qp, sender: &mut Sender, sges: &[Sge]) {
-        let (wqe, count) = (sender.staging.current(), sges.len() as i64);
-        if wqe.is_rdma() {
-            match qp.limits.rdma_buffers {
-                limit if sges.len() <= limit as usize => wqe.set_buffers(sges),
-                limit => sender.refuse(Refusal::RdmaBuffers { count, limit }),
-            }
-        } else {
-            match qp.limits.send_buffers {
-                limit if sges.len() <= limit as usize => wqe.set_buffers(sges),
-                limit => sender.refuse(Refusal::SendBuffers { count, limit }),
-            }
+        let wqe = sender.staging.current();
+        if sges.len() == 1 && qp.limits.takes_a_buffer {
+            return wqe.set_buffers(sges);
+        }
+        rare();
+        let (count, Limits { rdma_buffers, send_buffers, .. }) = (sges.len() as i64, qp.limits);
+        match if wqe.is_rdma() { rdma_buffers } else { send_buffers } {
+            limit if sges.len() <= limit as usize => wqe.set_buffers(sges),
+            limit if wqe.is_rdma() => sender.refuse(Refusal::RdmaBuffers { count, limit }),
+            limit => sender.refuse(Refusal::SendBuffers { count, limit }),
         }
     }
 
@@ -195,7 +196,7 @@ pub(super) fn extension(hints: bool) -> efadv_qp {
         let mut sender =
             ManuallyDrop::new(unsafe { Qp::from_raw(table.byte_sub(offset)).sender.resume() });
         let burst = hints & EFADV_WR_PROCESSING_HINT_BURST_PPS_SENSITIVE as u32 != 0;
-        sender.staging.current().meta.ctrl3 = if burst { TxMeta::CTRL3_HINT_BURST } else { 0 };
+        sender.staging.current().set_hints(if burst { TxMeta::CTRL3_HINT_BURST } else { 0 });
     }
 
     efadv_qp { comp_mask: 0, wr_set_processing_hints: hints.then_some(set_processing_hints as _) }

@@ -12,6 +12,7 @@ use ferrule_abi::verbs::{QpCap, QpState};
 use ferrule_core::kernel::DriverData;
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{self, Context, Datagrams, Hold, New, Pd, QpChange, QpRequest};
+use ferrule_core::semaphore::Semaphore;
 use ferrule_core::{Errno, Result, bail, explain, refuse};
 use shape::Shape;
 
@@ -29,6 +30,9 @@ use crate::queue::table::Row;
 
 /// An EFA QP.
 pub type Qp = objects::Qp<Efa>;
+
+/// One that no QP is ever in.
+const NO_STATE: QpState = QpState(u32::MAX);
 
 /// What `efadv_create_qp_ex` can add to a request.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +54,8 @@ pub struct Sender {
     staging: Staging,
     /// Its first error, and how many requests came before that.
     failure: Option<(Refusal, usize)>,
+    /// The QP's [`plain_send_state`](QueuePair::plain_send_state), until the batch has an error.
+    plain_state: QpState,
 }
 
 /// A QP's two CQs.
@@ -82,7 +88,7 @@ pub struct QueuePair {
     limits: Limits,
     /// The most buffers in a receive.
     receive_buffers: u32,
-    /// The state in which the send queue's short cuts apply: RTS, or one that no QP is ever in.
+    /// The state in which the send queue's short cuts apply: RTS, or [`NO_STATE`].
     plain_send_state: QpState,
     /// The same for the receive queue.
     plain_receive_state: QpState,
@@ -124,6 +130,7 @@ fn limits(device: &Device, request: &QpRequest<'_, Efa>, options: QpOptions) -> 
         flags: FlagRule::new(request.signal_all),
         send_buffers: request.cap.max_send_sge.min(MAX_SEND_BUFFERS as u32),
         rdma_buffers: device.max_rdma_sge.min(MAX_RDMA_BUFFERS as u32),
+        takes_a_buffer: request.cap.max_send_sge > 0 && device.max_rdma_sge > 0,
         inline_bytes: request.cap.max_inline_data,
         inline_write: options.inline_write,
         operations: request.send_ops.unwrap_or_default(),
@@ -179,13 +186,14 @@ pub fn create(
     let has_long_ids = device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID);
     let format = Format { has_long_ids, max_batch: shape.max_batch };
     let queue = SendQueue::new(llq, send_ids, format);
-    let sender = Sender { queue, staging, failure: None };
+    let rts_if = |is_plain| if is_plain { QpState::RTS } else { NO_STATE };
+    let plain_send_state = rts_if(cap.max_send_sge > 0 && !shape.is_wide());
+    let sender = Sender { queue, staging, failure: None, plain_state: plain_send_state };
     let receiver = ReceiveQueue::new(descriptors, receive_memory, receive_ids);
     let sharing = request.pd.sharing();
     // SAFETY: the locks are taken only in calls on this QP.
     let (sender, receiver) =
         unsafe { (Lock::with_sharing(sharing, sender), Lock::with_sharing(sharing, receiver)) };
-    let rts_if = |is_plain| if is_plain { QpState::RTS } else { QpState(u32::MAX) };
     if request.send_ops.is_some() {
         qp.set_batch::<batch::Builder>();
     }
@@ -196,7 +204,7 @@ pub fn create(
         cqs: Cqs { send: request.send_cq.hold(), receive: request.recv_cq.hold() },
         limits: limits(device, request, options),
         receive_buffers: cap.max_recv_sge,
-        plain_send_state: rts_if(cap.max_send_sge > 0 && !shape.is_wide()),
+        plain_send_state,
         plain_receive_state: rts_if(cap.max_recv_sge > 0),
         datagrams,
         shape,
@@ -259,14 +267,20 @@ fn refused(qp: &Qp, refusal: Refusal) -> Errno {
     }
 }
 
+/// Whether the QP is in `state`, with no tracer at `probe`. In this form it is one branch.
+#[inline(always)]
+fn is_plain(qp: &Qp, state: QpState, probe: &Semaphore) -> bool {
+    (qp.qp_state().0 ^ state.0) as u16 | probe.count() == 0
+}
+
 /// Whether the QP is in RTS, has 64-byte WQEs that take a buffer, and has no tracer.
 fn sends_plainly(qp: &Qp) -> bool {
-    qp.qp_state() == qp.plain_send_state && !probes::POST_SEND.is_raised()
+    is_plain(qp, qp.plain_send_state, &probes::POST_SEND)
 }
 
 /// Whether the QP is in RTS, takes a buffer in a receive, and has no tracer.
 fn receives_plainly(qp: &Qp) -> bool {
-    qp.qp_state() == qp.plain_receive_state && !probes::POST_RECV.is_raised()
+    is_plain(qp, qp.plain_receive_state, &probes::POST_RECV)
 }
 
 impl QueuePair {

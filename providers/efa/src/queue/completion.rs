@@ -7,10 +7,10 @@ use ferrule_abi::efa::io::CqeHeader;
 use ferrule_core::Result;
 
 use super::Lock;
-use super::cqe::{Cqe, Queue};
+use super::cqe::{Cqe, Current, Queue};
 use super::entry::Entry;
 use super::ids::FreeIds;
-use super::sub_cq::{ReadBarrier, SubCqs};
+use super::sub_cq::{Position, ReadBarrier, SubCqs};
 use super::table::{QpTable, Reader, Row};
 use super::work_queue::{Verdict, WorkQueue};
 
@@ -19,7 +19,10 @@ pub struct Poller {
     /// The way to each QP's requests.
     pub reader: Reader,
     /// The completion that the iterator is on.
-    pub current: Cqe,
+    pub current: Current,
+    /// A walk may take the short cut before this. Those entries are ready, and no tracer was
+    /// attached when that was last asked.
+    pub short_cut_end: Position,
 }
 
 /// A CQE that ends no request of this CQ's. It has been consumed.
@@ -39,7 +42,8 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
     /// A CQ with no work queues, whose poller is behind the given `lock`.
     pub fn new(sub_cqs: SubCqs<'m, B>, lock: impl FnOnce(Poller) -> Lock<Poller>) -> Result<Self> {
         let (table, reader) = QpTable::new()?;
-        Ok(Self { sub_cqs, poller: lock(Poller { reader, current: Cqe::default() }), table })
+        let poller = Poller { reader, current: Current::default(), short_cut_end: 0 };
+        Ok(Self { sub_cqs, poller: lock(poller), table })
     }
 
     /// Allocates what a new or reset work queue needs, so that [`Self::begin`] can't fail.
@@ -129,7 +133,7 @@ impl<'m, B: ReadBarrier> Completions<'m, B> {
         let wr_id = request.wr_id()?;
         deliver(cqe, queue, wr_id);
         self.sub_cqs.only.consume_ready();
-        request.complete(queue);
+        request.complete();
         Some(wr_id)
     }
 }

@@ -31,18 +31,6 @@ const fn opcode(queue: Queue, is_write: bool) -> WcOpcode {
     }
 }
 
-/// The opcode for each value of the flags.
-const OPCODES: [u8; 256] = {
-    let (mut opcodes, mut flags) = ([0; 256], 0);
-    while flags < opcodes.len() {
-        let is_send = flags as u8 & CqeHeader::SEND_QUEUE != 0;
-        let queue = if is_send { Queue::Send } else { Queue::Receive };
-        opcodes[flags] = opcode(queue, flags as u8 & WRITE != 0).0 as u8;
-        flags += 1;
-    }
-    opcodes
-};
-
 fn tag(req_id: u16, flags: u8, status: u8, qp_num: u16) -> u64 {
     let [a, b, c]: [u16; 3] = transmute!(CqeHeader { req_id, status, flags, qp_num });
     transmute!([a, b, c, 0])
@@ -70,23 +58,6 @@ impl Cqe {
 
     fn has(&self, flag: u8) -> bool {
         load(&self.header().flags) & flag != 0
-    }
-
-    /// Becomes a copy of `other`.
-    #[inline]
-    pub fn set(&mut self, other: &Self) {
-        let [a, b, c, d] = other.0;
-        self.0 = [a, b, c, d];
-    }
-
-    /// Makes it no completion.
-    pub fn clear(&mut self) {
-        self.0[0] = 0;
-    }
-
-    /// Whether it is no completion. A real one names its queue, so it is never zero.
-    pub fn is_clear(&self) -> bool {
-        self.0[0] == 0
     }
 
     /// The local QP.
@@ -128,7 +99,7 @@ impl Cqe {
 
     /// The verbs opcode.
     pub fn opcode(&self) -> WcOpcode {
-        WcOpcode(OPCODES[usize::from(load(&self.header().flags))].into())
+        opcode(self.queue(), self.has(WRITE))
     }
 
     /// The bytes received; 0 for a send.
@@ -203,5 +174,70 @@ impl Cqe {
         let wc = self.describe_success(self.queue(), wr_id, wc);
         (wc.status, wc.vendor_err) = (self.status(), self.vendor_err().into());
         wc
+    }
+}
+
+/// The completion that a walk is on. Each reader is a call of its own, so those that most programs
+/// make find their answers ready.
+#[derive(Default)]
+pub struct Current {
+    /// A copy, since the device may reuse the entry. A send's has only its first half.
+    pub cqe: Cqe,
+    /// The answers.
+    pub summary: Summary,
+}
+
+/// What most programs ask about a completion. It is one word, and for a plain send a constant.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(8))]
+#[allow(missing_docs, reason = "as in Cqe")]
+pub struct Summary {
+    pub opcode: u8,
+    pub wc_flags: u8,
+    pub is_unsolicited: bool,
+    /// False once the walk has run off the end.
+    pub exists: bool,
+    pub byte_len: u32,
+}
+
+impl Summary {
+    #[inline(always)]
+    fn of(cqe: &Cqe) -> Self {
+        Self {
+            opcode: cqe.opcode().0 as u8,
+            wc_flags: cqe.wc_flags().0 as u8,
+            is_unsolicited: cqe.is_unsolicited(),
+            exists: true,
+            byte_len: cqe.byte_len(),
+        }
+    }
+}
+
+impl Current {
+    /// Any completion.
+    pub fn of(cqe: Cqe) -> Self {
+        Self { cqe, summary: Summary::of(&cqe) }
+    }
+
+    /// Moves to a success that ends a request of `queue`.
+    #[inline(always)]
+    pub fn set_success(&mut self, cqe: &Cqe, queue: Queue) {
+        let [a, b, c, d] = cqe.0;
+        let plain =
+            Summary { opcode: opcode(queue, false).0 as u8, exists: true, ..Summary::default() };
+        if queue == Queue::Send {
+            (self.cqe.0[0], self.cqe.0[1], self.summary) = (a, b, plain);
+        } else {
+            let byte_len = load(&cqe.fields().base.length).into();
+            (self.cqe.0, self.summary) = ([a, b, c, d], Summary { byte_len, ..plain });
+        }
+        if cqe.has(WRITE | CqeHeader::HAS_IMM) {
+            rare();
+            self.summary.opcode = opcode(queue, cqe.has(WRITE)).0 as u8;
+            self.summary.wc_flags = cqe.wc_flags().0 as u8;
+            if queue == Queue::Receive {
+                self.summary.byte_len = cqe.byte_len();
+            }
+        }
     }
 }

@@ -24,19 +24,19 @@ impl<A, B> Cursor<A, B> {
         is_valid.then_some(Self { current: AtomicUsize::new(index), slices }).ok_or(Errno::EINVAL)
     }
 
-    /// How many places there are.
-    pub fn length(&self) -> usize {
-        self.slices.0.len()
+    /// The first place.
+    pub fn start(&self) -> Place<'_, A, B> {
+        Place { cursor: self, first: &self.slices.0, index: 0 }
     }
 
     /// The current place.
     pub fn current(&self) -> Place<'_, A, B> {
-        Place { cursor: self, first: &self.slices.0, index: self.current.load(Relaxed) }
+        self.start().current()
     }
 
     /// The place at `index`, if there is one.
     pub fn get(&self, index: usize) -> Option<Place<'_, A, B>> {
-        Place { cursor: self, first: &self.slices.0, index: 0 }.at(index)
+        self.start().at(index)
     }
 }
 
@@ -88,6 +88,8 @@ pub struct Stack<T> {
     /// One of the elements, as `last` is.
     top: NonNull<T>,
     last: NonNull<T>,
+    /// Where the top is after one push.
+    second: NonNull<T>,
 }
 
 // SAFETY: the pointers lead into `elements`.
@@ -99,8 +101,9 @@ impl<T> Stack<T> {
         let last = elements.len().checked_sub(1).ok_or(Errno::EINVAL)?;
         let elements = Shared::new(elements)?;
         let top = elements.as_ptr().cast::<T>();
-        // SAFETY: that is the last element's index.
-        Ok(Self { top, last: unsafe { top.add(last) }, elements })
+        // SAFETY: that is the last element's index, and there is at least one.
+        let (last, second) = unsafe { (top.add(last), top.add(1)) };
+        Ok(Self { top, last, second, elements })
     }
 
     /// What has been pushed, in order.
@@ -111,6 +114,12 @@ impl<T> Stack<T> {
             NonNull::slice_from_raw_parts(first.add(1), self.top.offset_from(first) as usize)
                 .as_ref()
         }
+    }
+
+    /// The same, if it is one element.
+    pub fn only(&self) -> Option<&T> {
+        // SAFETY: the top is one of the elements.
+        (self.top == self.second).then(|| unsafe { self.top.as_ref() })
     }
 
     /// The top element.

@@ -3,15 +3,15 @@
 //! Completions come in any order, so ids come back in any order. The free ones form a linked
 //! queue with one producer and one consumer: the poster takes from its head under the work queue's
 //! lock, the poller appends to its tail under the CQ's, and neither waits for the other. The last
-//! one is never taken, so the two ends never meet. Each id is either in that queue or in flight,
+//! one is never taken, so the two ends never meet. Each id is in that queue, reserved or in flight,
 //! whatever the device reports.
 
 use ferrule_core::heap::{self, Shared};
 use ferrule_core::{Result, rare};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
-use super::cqe::Queue;
 use super::cursor::{Cursor, Place};
 
 /// The most requests in one queue.
@@ -45,26 +45,41 @@ pub fn new(capacity: u32, first_id: u16) -> Result<(FreeIds, Requests)> {
     let wr_ids = Shared::new(heap::slice(links.len(), |_| AtomicU64::new(0))?)?;
     let slots = (links, wr_ids);
     let (head, tail) = (Cursor::new(slots.clone(), 0)?, Cursor::new(slots, capacity as usize)?);
-    let completed = Shared::new(heap::boxed(AtomicU32::new(0))?)?;
-    Ok((FreeIds { head, completed: completed.clone() }, Requests { tail, completed }))
+    Ok((FreeIds { head }, Requests { tail }))
 }
+
+/// An id that is set aside for a request. It keeps its link, so no completion can end it.
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
+#[repr(transparent)]
+pub struct Reserved(u32);
 
 /// The poster's end.
 pub struct FreeIds {
     head: Cursor<Link, AtomicU64>,
-    completed: Shared<AtomicU32>,
 }
 
 impl FreeIds {
-    /// The most requests that can be in flight.
-    pub fn capacity(&self) -> u32 {
-        self.head.length() as u32 - 1
+    /// Sets an id aside for `wr_id`, if one is free.
+    #[inline]
+    pub fn reserve(&mut self, wr_id: u64) -> Option<Reserved> {
+        self.taker().reserve(wr_id).map(|slot| Reserved(slot.index() as u32))
     }
 
-    /// How many of a send queue's ids are surely free, for a caller that has `taken` so many in all.
-    pub fn count(&self, taken: u32) -> i64 {
-        // Pairs with the last store in `complete`.
-        i64::from(self.capacity()) - i64::from(taken.wrapping_sub(self.completed.load(Acquire)))
+    /// The caller's name for it.
+    pub fn wr_id(&self, Reserved(index): Reserved) -> u64 {
+        self.head.get(index as usize).map_or(0, |slot| slot.second().load(Relaxed))
+    }
+
+    /// What puts those in flight and gives their ids. It fails only for another queue's.
+    #[inline]
+    pub fn launcher(&self) -> impl Fn(Reserved) -> Option<u16> {
+        let start = self.head.start();
+        move |Reserved(index)| start.at(index as usize).map(launch)
+    }
+
+    /// Takes back the `oldest` that is reserved, and all since. They are still linked.
+    pub fn cancel(&mut self, Reserved(oldest): Reserved) {
+        self.head.get(oldest as usize).inspect(Place::make_current);
     }
 
     /// Starts taking ids.
@@ -76,7 +91,7 @@ impl FreeIds {
 /// The poster's end, in a register while it posts a list.
 pub struct Taker<'a>(Slot<'a>);
 
-impl Taker<'_> {
+impl<'a> Taker<'a> {
     /// Whether an id is free.
     pub fn has_one(&self) -> bool {
         self.0.first().next.load(Relaxed) != LAST
@@ -85,6 +100,11 @@ impl Taker<'_> {
     /// Puts `wr_id` in flight and returns its id, if one is free.
     #[inline]
     pub fn take(&mut self, wr_id: u64) -> Option<u16> {
+        self.reserve(wr_id).map(launch)
+    }
+
+    #[inline]
+    fn reserve(&mut self, wr_id: u64) -> Option<Slot<'a>> {
         // Pairs with the store in `complete`: the poller has finished with the slot.
         let Some(next) = self.0.at(self.0.first().next.load(Acquire) as usize) else {
             rare();
@@ -92,10 +112,15 @@ impl Taker<'_> {
         };
         let slot = std::mem::replace(&mut self.0, next);
         slot.second().store(wr_id, Relaxed);
-        // Pairs with the load in `wr_id`.
-        slot.first().next.store(IN_FLIGHT, Release);
-        Some(slot.first().id)
+        Some(slot)
     }
+}
+
+#[inline]
+fn launch(slot: Slot<'_>) -> u16 {
+    // Pairs with the load in `Request::wr_id`.
+    slot.first().next.store(IN_FLIGHT, Release);
+    slot.first().id
 }
 
 impl Drop for Taker<'_> {
@@ -107,49 +132,40 @@ impl Drop for Taker<'_> {
 /// The poller's end.
 pub struct Requests {
     tail: Cursor<Link, AtomicU64>,
-    /// How many sends have ended, which lets a batch check for room without following links.
-    completed: Shared<AtomicU32>,
 }
 
 impl Requests {
     /// The place of the id that is `index` after the first, if there is one.
     #[inline]
     pub fn get(&self, index: u64) -> Option<Request<'_>> {
-        Some(Request { requests: self, slot: self.tail.get(index as usize)? })
+        self.tail.get(index as usize).map(Request)
     }
 }
 
 /// The request that a completion names.
-pub struct Request<'a> {
-    requests: &'a Requests,
-    slot: Slot<'a>,
-}
+pub struct Request<'a>(Slot<'a>);
 
 impl Request<'_> {
     /// The caller's name for it, if it is in flight.
     #[inline]
     pub fn wr_id(&self) -> Option<u64> {
-        if self.slot.first().next.load(Acquire) != IN_FLIGHT {
+        if self.0.first().next.load(Acquire) != IN_FLIGHT {
             rare();
             return None;
         }
-        Some(self.slot.second().load(Relaxed))
+        Some(self.0.second().load(Relaxed))
     }
 
     /// Frees the id of a request in flight. The device may then reuse the completion's entry.
     #[inline]
-    pub fn complete(self, queue: Queue) {
-        self.slot.first().next.store(LAST, Relaxed);
-        self.slot.current().first().next.store(self.slot.index() as u32, Release);
-        self.slot.make_current();
-        if queue == Queue::Send {
-            let completed = &*self.requests.completed;
-            completed.store(completed.load(Relaxed).wrapping_add(1), Release);
-        }
+    pub fn complete(self) {
+        self.0.first().next.store(LAST, Relaxed);
+        self.0.current().first().next.store(self.0.index() as u32, Release);
+        self.0.make_current();
     }
 
     /// Ends it, if it is in flight, and returns its `wr_id`.
-    pub fn end(self, queue: Queue) -> Option<u64> {
-        self.wr_id().inspect(|_| self.complete(queue))
+    pub fn end(self) -> Option<u64> {
+        self.wr_id().inspect(|_| self.complete())
     }
 }

@@ -47,9 +47,15 @@ impl<'a, T> Ring<'a, T> {
     pub fn span(&self, offset: usize, most: usize, test: impl Fn(&T) -> bool) -> usize {
         let start = offset & self.mask;
         let (mut next, end) = (start, self.mask.min(start.wrapping_add(most)));
-        // SAFETY: `next` is the offset of an entry before the last.
-        while next < end && test(unsafe { &*self.entries.as_ptr().byte_add(next) }) {
-            next += size_of::<T>();
+        // SAFETY: each offset is less than `end`, and so of an entry before the last.
+        let passes = |offset| test(unsafe { &*self.entries.as_ptr().byte_add(offset) });
+        let step = size_of::<T>();
+        // Going round the loop costs more than a test does.
+        while next + 3 * step < end && (0..4).all(|index| passes(next + index * step)) {
+            next += 4 * step;
+        }
+        while next < end && passes(next) {
+            next += step;
         }
         next - start
     }

@@ -1,33 +1,25 @@
 //! The send queue: a ring in the device's own write-combined memory, and its doorbell.
 //!
-//! WQEs are written whole, in ascending order, and never read back. A [`Batch`] puts a fence on
-//! each side of them and rings the doorbell, early if the device's batch limit is reached.
-
-use std::mem::offset_of;
+//! WQEs are written whole, in ascending order, and never read back. They have a fence on each side
+//! and then a doorbell, which comes early if the device's batch limit is reached.
 
 use ferrule_abi::efa::io::TxMeta;
 use ferrule_abi::verbs::{QpState, SendFlags, SendOps};
 use ferrule_core::mmio::Block;
 use ferrule_core::rare;
-use zerocopy::transmute;
+use ferrule_core::vector::Vector;
 
 use super::ids::{FreeIds, OWN_ID, Taker};
 use super::refusal::Refusal;
-use super::wqe::Wqe;
-
-/// The word of a WQE that has the upper bits of a 64-bit id, and nothing else.
-pub const ID_WORD: usize = offset_of!(TxMeta, req_id_high) / size_of::<u64>();
-
-const CTRL2_SHIFT: usize = 8 * offset_of!(TxMeta, ctrl2);
-const PHASE: u64 = (TxMeta::CTRL2_PHASE as u64) << CTRL2_SHIFT;
-/// The flags that every WQE has in its first word.
-const CONTROL: u64 = (TxMeta::CTRL1_META as u64) << (8 * offset_of!(TxMeta, ctrl1))
-    | ((TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION) as u64) << CTRL2_SHIFT;
+use super::staging::{Staged, Staging};
+use super::wqe::{Wqe, control};
 
 /// The device's side of a send queue.
 pub trait SendPort {
-    /// Writes one block. `position` counts blocks, and wraps at the end of the ring.
-    fn store(&self, position: u32, block: Block);
+    /// Writes the next blocks. It stops after the ring's last, and then returns true.
+    fn store(&mut self, blocks: impl IntoIterator<Item = Block>) -> bool;
+    /// Makes the ring's first block the next.
+    fn rewind(&mut self);
     /// Completes earlier stores before later ones.
     fn fence(&self);
     /// [`Self::fence`] for a caller that has taken a fenced lock since its last doorbell.
@@ -45,6 +37,8 @@ pub struct Limits {
     pub send_buffers: u32,
     /// The most local buffers in an RDMA request.
     pub rdma_buffers: u32,
+    /// Whether both are at least one.
+    pub takes_a_buffer: bool,
     /// The most bytes of inline data.
     pub inline_bytes: u32,
     /// Whether an RDMA write may be inline.
@@ -103,109 +97,136 @@ pub fn check_state(state: QpState) -> Result<(), Refusal> {
 pub struct Format {
     /// Whether their ids have 64 bits.
     pub has_long_ids: bool,
-    /// The most between doorbells.
+    /// The most between doorbells, at least 1.
     pub max_batch: u32,
 }
 
 /// The poster's state. The ring has a slot for each request that can be in flight, and that number
 /// is a power of two.
 pub struct SendQueue<P> {
-    ids: FreeIds,
+    /// `ibv_wr_*` calls reserve theirs here.
+    pub ids: FreeIds,
     ring: SendRing<P>,
 }
 
 struct SendRing<P> {
     port: P,
     /// WQEs that the device has been told of.
-    announced: u32,
-    /// The count at which the ring next wraps.
-    lap_end: u32,
-    /// [`CONTROL`], and the phase until then.
-    control: u64,
-    id_word: u64,
-    depth: u32,
-    format: Format,
+    announced: u16,
+    /// What every WQE of this lap has: some flags, the phase, and the upper bits of a 64-bit id.
+    meta: [Vector; 2],
+    max_batch: u32,
 }
 
 impl<P: SendPort> SendQueue<P> {
     /// A new queue.
     pub fn new(port: P, ids: FreeIds, format: Format) -> Self {
-        let (depth, id_word) = (ids.capacity(), if format.has_long_ids { OWN_ID } else { 0 });
-        let ring = SendRing {
-            port,
-            announced: 0,
-            lap_end: depth,
-            control: CONTROL,
-            id_word,
-            depth,
-            format,
-        };
-        Self { ids, ring }
+        let id_word = if format.has_long_ids { OWN_ID } else { 0 };
+        let flags = TxMeta::CTRL2_FIRST | TxMeta::CTRL2_LAST | TxMeta::CTRL2_COMPLETION;
+        let meta = [control(TxMeta::CTRL1_META, flags), Vector::of(0, id_word)];
+        Self { ids, ring: SendRing { port, announced: 0, meta, max_batch: format.max_batch } }
     }
 
     /// Starts again at the first slot, with new ids. The phase carries on, as it does in
     /// rdma-core's provider, which is the only evidence of what the device expects.
     pub fn reset(&mut self, ids: FreeIds) {
-        self.ring.turn_lap(self.ring.announced);
-        (self.ring.announced, self.ring.lap_end, self.ids) = (0, self.ring.depth, ids);
+        self.ring.port.rewind();
+        (self.ring.announced, self.ids) = (0, ids);
     }
 
-    /// Whether `count` more requests fit.
-    pub fn has_room(&self, count: usize) -> bool {
-        self.ids.count(self.ring.announced) >= count as i64
-    }
-
-    /// Starts writing. The caller has taken a fenced lock since the last doorbell.
+    /// Starts writing. Here and below, the caller has taken a fenced lock since the last doorbell.
     #[inline]
     pub fn batch(&mut self) -> Batch<'_, P> {
         let (ring, ids) = (&mut self.ring, self.ids.taker());
         ring.port.fence_after_lock();
-        Batch { posted: ring.announced, stop: ring.next_stop(), ring, ids }
+        Batch { room: ring.max_batch, ring, ids }
     }
 
     /// A batch of one request on a queue of 64-byte WQEs, if there is room.
     #[inline(always)]
     pub fn send_one(&mut self, wr_id: u64, wqe: impl FnOnce() -> Wqe) -> Option<()> {
-        let (id, ring) = (self.ids.taker().take(wr_id)?, &mut self.ring);
-        let posted = ring.announced;
-        ring.port.fence_after_lock();
-        ring.turn_lap(posted);
-        ring.port.store(posted, ring.seal(id, wqe()));
-        ring.announce(posted.wrapping_add(1));
+        let id = self.ids.taker().take(wr_id)?;
+        self.ring.send_one(id, wqe);
         Some(())
+    }
+
+    /// The same for a request that has reserved its id.
+    #[inline(always)]
+    pub fn send_one_staged(&mut self, wqe: &Wqe) -> Option<()> {
+        let id = self.ids.launcher()(wqe.id())?;
+        self.ring.send_one(id, || *wqe);
+        Some(())
+    }
+
+    /// Sends all that is staged.
+    #[inline(always)]
+    pub fn send_staged(&mut self, staging: &Staging) {
+        let (ring, launch) = (&mut self.ring, self.ids.launcher());
+        let seal = |Staged(wqe): &Staged, meta| {
+            wqe.seal(
+                launch(wqe.id()).unwrap_or_else(|| {
+                    rare();
+                    0
+                }),
+                &meta,
+            )
+        };
+        let (mut rest, mut overflows) = (staging.requests(), staging.overflows());
+        ring.port.fence_after_lock();
+        while !rest.is_empty() {
+            let requests;
+            (requests, rest) = rest.split_at(rest.len().min(ring.max_batch as usize));
+            if let Some(overflows) = &mut overflows {
+                for (request, overflow) in requests.iter().zip(overflows) {
+                    ring.store([seal(request, ring.meta), *overflow]);
+                }
+            } else {
+                let mut requests = requests.iter();
+                let mut meta = ring.meta;
+                while ring.store(requests.by_ref().map(|request| seal(request, meta))) {
+                    meta = ring.meta;
+                }
+            }
+            if rest.is_empty() {
+                return ring.announce(requests.len() as u32);
+            }
+            ring.announce_full_batch();
+        }
     }
 }
 
 impl<P: SendPort> SendRing<P> {
-    /// Flips the phase if WQE number `posted` starts a lap.
-    fn turn_lap(&mut self, posted: u32) {
-        if posted == self.lap_end {
-            rare();
-            self.control ^= PHASE;
-            self.lap_end = posted.wrapping_add(self.depth);
+    /// As [`SendPort::store`], and flips the phase at the end of a lap.
+    #[inline(always)]
+    fn store(&mut self, blocks: impl IntoIterator<Item = Block>) -> bool {
+        let ends_lap = self.port.store(blocks);
+        if ends_lap {
+            self.meta[0] = self.meta[0] ^ control(0, TxMeta::CTRL2_PHASE);
         }
+        ends_lap
     }
 
-    /// The count at which the phase changes or a doorbell is due.
-    fn next_stop(&self) -> u32 {
-        let rest_of_lap = self.lap_end.wrapping_sub(self.announced);
-        self.announced.wrapping_add(self.format.max_batch.min(rest_of_lap))
+    #[inline(always)]
+    fn send_one(&mut self, id: u16, wqe: impl FnOnce() -> Wqe) {
+        self.port.fence_after_lock();
+        self.store([wqe().seal(id, &self.meta)]);
+        self.announce(1);
     }
 
-    /// Adds what the queue decides.
-    #[inline]
-    fn seal(&self, id: u16, wqe: Wqe) -> Block {
-        let mut block: Block = transmute!(wqe);
-        block[0] |= self.control | u64::from(id);
-        block[ID_WORD] = self.id_word;
-        block
-    }
-
-    #[inline]
-    fn announce(&mut self, posted: u32) {
-        self.announced = posted;
+    /// Tells the device of `count` more WQEs.
+    #[inline(always)]
+    fn announce(&mut self, count: u32) {
+        self.announced = self.announced.wrapping_add(count as u16);
         self.port.fence();
-        self.port.ring(posted as u16);
+        self.port.ring(self.announced);
+    }
+
+    /// The same at the batch limit, with more to come.
+    #[inline(always)]
+    fn announce_full_batch(&mut self) {
+        self.announce(self.max_batch);
+        // Without this, the next WQEs could overtake the doorbell and join its batch.
+        self.port.fence();
     }
 }
 
@@ -213,8 +234,8 @@ impl<P: SendPort> SendRing<P> {
 pub struct Batch<'a, P: SendPort> {
     ring: &'a mut SendRing<P>,
     ids: Taker<'a>,
-    posted: u32,
-    stop: u32,
+    /// How many more WQEs may be written before a doorbell.
+    room: u32,
 }
 
 impl<P: SendPort> Batch<'_, P> {
@@ -231,24 +252,17 @@ impl<P: SendPort> Batch<'_, P> {
         wqe: impl FnOnce() -> Wqe,
         overflow: Option<&Block>,
     ) -> Option<()> {
-        let (id, ring, posted) = (self.ids.take(wr_id)?, &mut *self.ring, self.posted);
-        if posted == self.stop {
+        let (id, ring) = (self.ids.take(wr_id)?, &mut *self.ring);
+        if self.room == 0 {
             rare();
-            if posted.wrapping_sub(ring.announced) == ring.format.max_batch {
-                ring.announce(posted);
-                // Without this, the next WQEs could overtake the doorbell and join its batch.
-                ring.port.fence();
-            }
-            ring.turn_lap(posted);
-            self.stop = ring.next_stop();
+            ring.announce_full_batch();
+            self.room = ring.max_batch;
         }
+        self.room -= 1;
+        ring.store([wqe().seal(id, &ring.meta)]);
         if let Some(overflow) = overflow {
-            ring.port.store(posted << 1, ring.seal(id, wqe()));
-            ring.port.store(posted << 1 | 1, *overflow);
-        } else {
-            ring.port.store(posted, ring.seal(id, wqe()));
+            ring.store([*overflow]);
         }
-        self.posted = posted.wrapping_add(1);
         Some(())
     }
 }
@@ -256,8 +270,8 @@ impl<P: SendPort> Batch<'_, P> {
 impl<P: SendPort> Drop for Batch<'_, P> {
     #[inline]
     fn drop(&mut self) {
-        if self.posted != self.ring.announced {
-            self.ring.announce(self.posted);
+        if self.room != self.ring.max_batch {
+            self.ring.announce(self.ring.max_batch - self.room);
         }
     }
 }

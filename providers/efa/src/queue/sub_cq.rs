@@ -106,6 +106,11 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
         true
     }
 
+    /// The end of the ready entries.
+    pub fn ready_end(&self) -> Position {
+        self.ready_end.load(Relaxed)
+    }
+
     /// The head, for a thread without the lock that has just found an entry unwritten. If the head
     /// is past that entry, it may have seen the next lap's phase.
     fn head_after_phase(&self) -> Position {

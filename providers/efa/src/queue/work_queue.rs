@@ -128,7 +128,7 @@ impl WorkQueue {
             return Verdict::Report(cqe.long_id());
         }
         let index = cqe.header().req_id.wrapping_sub(base as u16);
-        let wr_id = self.requests.get(index.into()).and_then(|request| request.end(cqe.queue()));
+        let wr_id = self.requests.get(index.into()).and_then(Request::end);
         wr_id.map_or(not_ours, Verdict::Report)
     }
 }

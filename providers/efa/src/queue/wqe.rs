@@ -1,101 +1,158 @@
 //! Building a send WQE.
 //!
-//! A [`Wqe`] is the first 64 bytes, and built in a local variable it lives in registers. The second
-//! half of a 128-byte WQE holds nothing but the rest of any inline data, its *overflow*.
+//! A [`Wqe`] becomes the first 64 bytes. Built in a local variable, it lives in registers. Built in
+//! memory by several calls, each field is loaded just as it was stored, and so without a stall. The
+//! second half of a 128-byte WQE holds nothing but the rest of any inline data, its *overflow*.
 
 use std::mem::offset_of;
 
 use ferrule_abi::efa::io::{LKEY_MASK, MAX_INLINE, Op, TxBuffer, TxMeta, WQE_SIZE};
 use ferrule_abi::verbs::Sge;
 use ferrule_core::boundary::InlineData;
-use ferrule_core::mmio::{Block, load};
+use ferrule_core::mmio::Block;
 use ferrule_core::rare;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute, transmute_mut};
+use ferrule_core::vector::{Vector, lane};
+use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
+use super::ids::Reserved;
 use super::refusal::Refusal;
 
-/// See the module's description.
-#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes, KnownLayout)]
+const REQ_ID: i32 = lane(offset_of!(TxMeta, req_id));
+const DEST_QP_NUM: i32 = lane(offset_of!(TxMeta, dest_qp_num));
+const LENGTH: i32 = lane(offset_of!(TxMeta, length));
+const AH: i32 = lane(offset_of!(TxMeta, ah));
+const CTRL3: i32 = lane(offset_of!(TxMeta, ctrl3));
+
+/// A head with nothing but these flags.
+pub fn control(ctrl1: u8, ctrl2: u8) -> Vector {
+    let at = |offset: usize, flags: u8| u64::from(flags) << (8 * offset);
+    Vector::of(at(offset_of!(TxMeta, ctrl1), ctrl1) | at(offset_of!(TxMeta, ctrl2), ctrl2), 0)
+}
+
+/// See the module's description. The ids, and the flags that every WQE has, are left for
+/// [`Self::seal`].
+#[derive(Clone, Copy, Debug, Default, FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
 pub struct Wqe {
-    /// The request id, and the flags that every WQE has, are left for the send queue.
-    pub meta: TxMeta,
-    /// Buffers, or their bytes as inline data.
-    pub payload: [TxBuffer; 2],
+    /// The first half of a [`TxMeta`], but for its length.
+    head: Vector,
+    /// Only a staged request has one.
+    id: Reserved,
+    qkey: u32,
+    /// Kept apart, since compilers turn a change to one lane of a vector into a narrow store.
+    length: u16,
+    unused: [u16; 3],
+    /// Two [`TxBuffer`]s, or their bytes as inline data.
+    payload: [Vector; 2],
 }
 ferrule_abi::assert_layout!(Wqe, WQE_SIZE);
 
 impl Wqe {
     /// A request with no destination or payload yet.
+    #[inline]
     pub fn new(op: Op) -> Self {
-        transmute!([u64::from(op as u8) << (8 * offset_of!(TxMeta, ctrl1)), 0, 0, 0, 0, 0, 0, 0])
+        Self { head: control(op as u8, 0), ..Self::default() }
+    }
+
+    /// What the device gets, given the two halves of a [`TxMeta`] that its queue's WQEs share.
+    #[inline]
+    pub fn seal(&self, id: u16, [head, tail]: &[Vector; 2]) -> Block {
+        const { assert!(offset_of!(TxMeta, qkey) == size_of::<Vector>()) };
+        let [own_head, own_tail]: [Vector; 2] = transmute!(self.meta());
+        let [first, second] = self.payload;
+        transmute!([(own_head | *head).with::<REQ_ID>(id), own_tail | *tail, first, second])
+    }
+
+    /// A new request, with the id that it will have.
+    #[inline]
+    pub fn with_id(self, id: Reserved) -> Self {
+        let id: u32 = transmute!(id);
+        transmute!([self.head, Vector::of(id.into(), 0), self.payload[0], self.payload[1]])
+    }
+
+    /// That id.
+    pub fn id(&self) -> Reserved {
+        self.id
+    }
+
+    /// The fields that have been set.
+    #[inline]
+    pub fn meta(&self) -> TxMeta {
+        transmute!([self.head.with::<LENGTH>(self.length), Vector::of(self.qkey.into(), 0)])
+    }
+
+    fn ctrl1(&self) -> u8 {
+        self.head.as_bytes()[offset_of!(TxMeta, ctrl1)]
+    }
+
+    fn buffers(&self) -> [TxBuffer; 2] {
+        transmute!(self.payload)
     }
 
     /// The operation's code.
+    #[inline]
     pub fn op(&self) -> u8 {
-        self.meta.ctrl1 & TxMeta::CTRL1_OP_MASK
+        self.ctrl1() & TxMeta::CTRL1_OP_MASK
     }
 
     /// Whether the payload starts with a remote buffer.
+    #[inline]
     pub fn is_rdma(&self) -> bool {
         self.op() != Op::Send as u8
     }
 
     /// Whether the payload has data in place of local buffers.
     pub fn is_inline(&self) -> bool {
-        self.meta.ctrl1 & TxMeta::CTRL1_INLINE != 0
+        self.ctrl1() & TxMeta::CTRL1_INLINE != 0
     }
 
     /// Names the destination.
+    #[inline]
     pub fn set_destination(&mut self, ah: u16, qp_num: u32, qkey: u32) {
-        (self.meta.ah, self.meta.dest_qp_num, self.meta.qkey) = (ah, qp_num as u16, qkey);
+        self.head = self.head.with::<DEST_QP_NUM>(qp_num as u16).with::<AH>(ah);
+        self.qkey = qkey;
     }
 
-    /// Adds immediate data, given in network order.
+    /// Adds immediate data, given in network order, to a new request.
+    #[inline]
     pub fn set_immediate(&mut self, immediate: u32) {
-        self.meta.ctrl1 |= TxMeta::CTRL1_HAS_IMM;
-        self.meta.immediate = u32::from_be(immediate);
+        const { assert!(offset_of!(TxMeta, immediate) == size_of::<u64>()) };
+        let immediate = Vector::of(0, u32::from_be(immediate).into());
+        self.head = self.head | control(TxMeta::CTRL1_HAS_IMM, 0) | immediate;
+    }
+
+    /// Sets the processing hints.
+    #[inline]
+    pub fn set_hints(&mut self, ctrl3: u8) {
+        self.head = self.head.with::<CTRL3>(ctrl3.into());
     }
 
     /// Names the remote memory of an RDMA request.
+    #[inline]
     pub fn set_remote(&mut self, rkey: u32, address: u64) {
-        (self.payload[0].key, self.payload[0].address) = (rkey, address);
+        self.payload[0] = Vector::of(u64::from(rkey) << u32::BITS, address);
     }
 
     /// Sets the local buffers. The caller has checked their number against the operation's limit.
     #[inline(always)]
     pub fn set_buffers(&mut self, sges: &[Sge]) {
-        let local = |sge: &Sge| -> TxBuffer {
+        let local = |sge: &Sge| {
             // In this form it compiles to one load, one shuffle and one mask.
-            let [low, high, length, lkey]: [u32; 4] = transmute!(*sge);
-            transmute!([length, lkey & LKEY_MASK, low, high])
+            let [address, rest]: [u64; 2] = transmute!(*sge);
+            Vector::of(rest, address) & Vector::of(length_and_key(!0, LKEY_MASK), !0)
         };
-        self.meta.length = sges.len() as u16;
-        if let [sge] = sges {
-            self.set_only(local(sge));
-        } else if let [first, second, ..] = sges {
-            rare();
-            self.payload = [local(first), local(second)];
-        }
-    }
-
-    /// The same for one buffer whose fields come in registers.
-    #[inline(always)]
-    pub fn set_buffer(&mut self, sge: Sge) {
-        self.meta.length = 1;
-        self.set_only(transmute!([length_and_key(sge.length, sge.lkey & LKEY_MASK), sge.addr]));
-    }
-
-    #[inline(always)]
-    fn set_only(&mut self, local: TxBuffer) {
-        if self.is_rdma() {
-            rare();
-            // The remote buffer comes first, and is as long.
-            let remote = length_and_key(local.length, load(&self.payload[0].key));
-            let words: &mut [u64; 4] = transmute_mut!(&mut self.payload);
-            (words[0], self.payload[1]) = (remote, local);
-        } else {
-            self.payload[0] = local;
+        self.length = sges.len() as u16;
+        match sges {
+            [sge] if self.is_rdma() => {
+                rare();
+                // The remote buffer comes first, and is as long.
+                let length = Vector::of(length_and_key(!0, 0), 0);
+                let remote = self.payload[0] & Vector::of(length_and_key(0, !0), !0);
+                self.payload = [remote | local(sge) & length, local(sge)];
+            }
+            [sge] => self.payload[0] = local(sge),
+            [first, second, ..] => self.payload = [local(first), local(second)],
+            [] => {}
         }
     }
 
@@ -112,34 +169,34 @@ impl Wqe {
             let mut room = [TxBuffer::default(); 6];
             length = gather(room[usize::from(self.is_rdma())..].as_mut_bytes(), pieces, limit)?;
             if self.is_rdma() {
-                room[0] = TxBuffer { length: length.into(), ..self.payload[0] };
+                room[0] = TxBuffer { length: length.into(), ..self.buffers()[0] };
             }
             let [first, second, rest @ ..] = room;
-            (self.payload, *overflow) = ([first, second], transmute!(rest));
+            (self.payload, *overflow) = (transmute!([first, second]), transmute!(rest));
         } else {
             let mut room = [0; MAX_INLINE];
             length = gather(&mut room, pieces, limit)?;
             self.payload = transmute!(room);
         }
-        self.meta.ctrl1 |= TxMeta::CTRL1_INLINE;
-        self.meta.length = length;
+        (self.head, self.length) = (self.head | control(TxMeta::CTRL1_INLINE, 0), length);
         Ok(())
     }
 
     /// The bytes that the request moves.
     pub fn data_length(&self) -> u32 {
+        let (buffers, length) = (self.buffers(), self.length);
         if self.is_rdma() {
-            self.payload[0].length
+            buffers[0].length
         } else if self.is_inline() {
-            self.meta.length.into()
+            length.into()
         } else {
-            let buffers = self.payload.iter().take(self.meta.length.into());
+            let buffers = buffers.iter().take(length.into());
             buffers.fold(0, |total, buffer| total.wrapping_add(buffer.length))
         }
     }
 }
 
-/// The first word of a [`TxBuffer`]. A payload is stored in whole words, as it will soon be loaded.
+/// The first word of a [`TxBuffer`].
 fn length_and_key(length: u32, key: u32) -> u64 {
     u64::from(length) | u64::from(key) << u32::BITS
 }

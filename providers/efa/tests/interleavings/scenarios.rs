@@ -131,7 +131,7 @@ pub fn each_id_brings_back_its_own_wr_id() {
     let poller = thread::spawn(move || {
         for (id, wr_id) in posts {
             let is_right = |polled| assert!(polled == wr_id, "wrong wr_id: {polled}");
-            wait_for(|| requests.get(id).unwrap().end(Queue::Send).map(is_right).is_some());
+            wait_for(|| requests.get(id).unwrap().end().map(is_right).is_some());
         }
     });
     for (id, wr_id) in posts {
@@ -145,8 +145,8 @@ pub fn a_repeated_completion_frees_its_id_once() {
     let (mut free, requests) = ids::new(2, 0).unwrap();
     let [_, id] = [10, 11].map(|wr_id| free.taker().take(wr_id).unwrap().into());
     let requests = leak(Lock::new(requests));
-    let other = thread::spawn(move || requests.lock().get(id).unwrap().end(Queue::Send));
-    let outcomes = [requests.lock().get(id).unwrap().end(Queue::Send)];
+    let other = thread::spawn(move || requests.lock().get(id).unwrap().end());
+    let outcomes = [requests.lock().get(id).unwrap().end()];
     assert!(outcomes[0].xor(other.join().unwrap()).is_some(), "completed twice");
     assert!(free.taker().take(12).is_some() && free.taker().take(13).is_none());
 }

@@ -5,20 +5,28 @@ use std::cell::Cell;
 use ferrule_abi::efa::io::Op;
 use proptest::prelude::*;
 
-use super::rig::{Access, Cq, Qp, memory, send_queue};
+use super::rig::{Access, Cq, Qp, memory, send_queue, stage};
 use crate::queue::cqe::Queue;
 use crate::queue::entry::Entry;
 use crate::queue::sub_cq::{Backlog, LOOK_AHEAD, ReadBarrier};
 use crate::queue::wqe::Wqe;
 
 /// One letter for each access: store, fence, fence after a lock, or the doorbell's value.
+/// A list and a batch of `ibv_wr_*` calls must make the same.
 fn post(is_wide: bool, count: u64, max_batch: u32) -> String {
-    let (mut queue, port) = send_queue(64, max_batch);
+    let (mut queue, port, _) = send_queue(64, is_wide, max_batch);
     let mut batch = queue.batch();
     (0..count).for_each(|wr_id| {
         batch.push(wr_id, || Wqe::new(Op::Send), is_wide.then_some(&[0; 8])).unwrap()
     });
     drop(batch);
+    let accesses = port.take();
+
+    let (mut queue, port, _) = send_queue(64, is_wide, max_batch);
+    let staging = stage(&mut queue, is_wide, 0..count);
+    queue.send_staged(&staging);
+    assert_eq!(port.take(), accesses);
+
     let mut next = 0..;
     let letter = |access| match access {
         Access::Store(position, _) => {
@@ -29,7 +37,7 @@ fn post(is_wide: bool, count: u64, max_batch: u32) -> String {
         Access::FenceAfterLock => "L".into(),
         Access::Doorbell(posted) => format!("<{posted}>"),
     };
-    port.take().into_iter().map(letter).collect()
+    accesses.into_iter().map(letter).collect()
 }
 
 #[test]
@@ -39,7 +47,7 @@ fn a_fence_stands_on_each_side_of_the_stores() {
 
 #[test]
 fn a_lone_request_has_the_same_fences() {
-    let (mut queue, port) = send_queue(4, 1);
+    let (mut queue, port, _) = send_queue(4, false, 1);
     queue.send_one(1, || Wqe::new(Op::Send)).unwrap();
     assert!(matches!(
         port.take()[..],

@@ -9,12 +9,11 @@ use ferrule_core::mmio::Block;
 use proptest::prelude::*;
 use zerocopy::IntoBytes;
 
-use super::rig::{Access, Cq, Qp, Recorder, memory, send_queue, with_status};
+use super::rig::{Access, Cq, Qp, Recorder, memory, send_queue, stage, with_status};
 use crate::queue::cqe::Queue;
 use crate::queue::ids;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::ring::Ring;
-use crate::queue::send::{Format, SendQueue};
 use crate::queue::staging::Staging;
 use crate::queue::wqe::Wqe;
 
@@ -39,7 +38,7 @@ fn an_rdma_write_has_the_drivers_layout() {
     wqe.set_immediate(0x0102_0304_u32.to_be());
     wqe.set_buffers(&[SGE]);
     wqe.set_destination(0x0a0b, 0x1_0c0d, 0x1111_2222);
-    let (mut queue, port) = send_queue(16, 1);
+    let (mut queue, port, _) = send_queue(16, false, 1);
     queue.send_one(7, || wqe).unwrap();
     let expected = [
         0x0001_0c0d_1c92_0000,
@@ -56,17 +55,34 @@ fn an_rdma_write_has_the_drivers_layout() {
 
 #[test]
 fn the_send_phase_starts_at_zero_and_flips_each_lap() {
-    let (port, (ids, requests)) = (Recorder::default(), ids::new(2, 0).unwrap());
-    let format = Format { has_long_ids: false, max_batch: 16 };
-    let mut queue = SendQueue::new(port.clone(), ids, format);
-    let mut phases = vec![];
-    for _ in 0..6 {
-        queue.send_one(7, || Wqe::new(Op::Send)).unwrap();
-        let meta = port.take_metas()[0];
-        requests.get(meta.req_id.into()).unwrap().end(Queue::Send).unwrap();
-        phases.push(meta.ctrl2 & 1);
+    for (is_wide, batch) in [(false, 1), (false, 3), (true, 3), (false, 4)] {
+        let (mut queue, port, requests) = send_queue(4, is_wide, 16);
+        let mut phases = vec![];
+        while phases.len() < 12 {
+            let staging = stage(&mut queue, is_wide, 0..batch);
+            queue.send_staged(&staging);
+            for meta in port.take_metas().iter().step_by(1 + usize::from(is_wide)) {
+                requests.get(meta.req_id.into()).unwrap().end().unwrap();
+                phases.push(meta.ctrl2 & 1);
+            }
+        }
+        assert_eq!(phases, [0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0]);
     }
-    assert_eq!(phases, [0, 0, 1, 1, 0, 0]);
+}
+
+#[test]
+fn a_staged_request_cannot_complete_and_abandoning_it_frees_its_id() {
+    let (mut queue, port, requests) = send_queue(4, false, 16);
+    queue.send_one(6, || Wqe::new(Op::Send)).unwrap();
+    let abandoned = stage(&mut queue, false, 7..20);
+    assert_eq!(abandoned.requests().len(), 3);
+    let ended = || (0..5).filter_map(|id| requests.get(id).unwrap().end()).collect::<Vec<_>>();
+    assert_eq!(ended(), [6]);
+
+    queue.ids.cancel(abandoned.requests()[0].0.id());
+    let staging = stage(&mut queue, false, 20..40);
+    queue.send_staged(&staging);
+    assert_eq!((port.take_metas().len(), ended()), (5, vec![20, 21, 22, 23]));
 }
 
 #[test]
@@ -133,18 +149,17 @@ fn staging_holds_its_capacity_and_gives_no_request_an_earlier_ones_overflow() {
     let mut staging = Staging::new(2, true).unwrap();
     for inline in [[true, true], [true, false]] {
         staging.clear();
-        for (wr_id, inline) in (7..).zip(inline) {
-            staging.push(wr_id, Wqe::new(Op::Send)).unwrap();
+        for (byte, inline) in (7..).zip(inline) {
+            staging.push(Wqe::new(Op::Send)).unwrap();
             let (wqe, overflow) = staging.current_whole();
             if inline {
-                wqe.set_inline(overflow, &[Piece(&[wr_id as u8; 80])], 80).unwrap();
+                wqe.set_inline(overflow, &[Piece(&[byte; 80])], 80).unwrap();
             }
         }
-        assert_eq!(staging.push(9, Wqe::new(Op::Send)), None);
+        assert_eq!(staging.push(Wqe::new(Op::Send)), None);
     }
-    assert!(staging.requests().iter().map(|staged| staged.wr_id()).eq([7, 8]));
     let overflows: Vec<_> =
-        staging.wide_requests().map(|(_, block)| &block.as_bytes()[..48]).collect();
+        staging.overflows().unwrap().map(|block| &block.as_bytes()[..48]).collect();
     assert_eq!(overflows, [[7; 48], [0; 48]]);
 }
 
@@ -161,10 +176,10 @@ proptest! {
         let (mut wqe, mut overflow) = (Wqe::new(if rdma { Op::RdmaWrite } else { Op::Send }), Block::default());
         let is_wide = rdma || data.len() > 32;
         wqe.set_inline(is_wide.then_some(&mut overflow), &[Piece(left), Piece(right)], 80).unwrap();
-        let bytes = [wqe.as_bytes(), overflow.as_bytes()].concat();
+        let bytes = [wqe.seal(0, &Default::default()).as_bytes(), overflow.as_bytes()].concat();
         let (inline, padding) = bytes[if rdma { 48 } else { 32 }..].split_at(data.len());
         prop_assert_eq!(inline, &data);
         prop_assert!(padding.iter().all(|&byte| byte == 0));
-        prop_assert_eq!((wqe.meta.length as usize, wqe.data_length() as usize), (data.len(), data.len()));
+        prop_assert_eq!((wqe.meta().length as usize, wqe.data_length() as usize), (data.len(), data.len()));
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -14,10 +15,11 @@ use zerocopy::{FromBytes, IntoBytes};
 use crate::queue::completion::Completions;
 use crate::queue::cqe::{Cqe, Queue};
 use crate::queue::entry::Entry;
-use crate::queue::ids;
+use crate::queue::ids::{self, Requests};
 use crate::queue::receive::{Descriptor, ReceivePort, ReceiveQueue};
 use crate::queue::ring::Ring;
 use crate::queue::send::{Format, SendPort, SendQueue};
+use crate::queue::staging::Staging;
 use crate::queue::sub_cq::{Backlog, ReadBarrier, SubCq, SubCqs};
 use crate::queue::table::Row;
 use crate::queue::wqe::Wqe;
@@ -32,11 +34,20 @@ pub enum Access {
 
 /// Stands in for MMIO, and remembers every access in order.
 #[derive(Clone, Default)]
-pub struct Recorder(Rc<RefCell<Vec<Access>>>);
+pub struct Recorder {
+    accesses: Rc<RefCell<Vec<Access>>>,
+    next: u32,
+    blocks: u32,
+}
 
 impl Recorder {
+    /// A send ring of so many blocks.
+    pub fn of(blocks: u32) -> Self {
+        Self { blocks, ..Self::default() }
+    }
+
     pub fn take(&self) -> Vec<Access> {
-        self.0.take()
+        self.accesses.take()
     }
 
     /// The start of each 64-byte WQE written since the last call.
@@ -50,20 +61,28 @@ impl Recorder {
 }
 
 impl SendPort for Recorder {
-    fn store(&self, position: u32, block: Block) {
-        self.0.borrow_mut().push(Access::Store(position, block));
+    fn store(&mut self, blocks: impl IntoIterator<Item = Block>) -> bool {
+        blocks.into_iter().any(|block| {
+            self.accesses.borrow_mut().push(Access::Store(self.next, block));
+            self.next = (self.next + 1) % self.blocks;
+            self.next == 0
+        })
+    }
+
+    fn rewind(&mut self) {
+        self.next = 0;
     }
 
     fn fence(&self) {
-        self.0.borrow_mut().push(Access::Fence);
+        self.accesses.borrow_mut().push(Access::Fence);
     }
 
     fn fence_after_lock(&self) {
-        self.0.borrow_mut().push(Access::FenceAfterLock);
+        self.accesses.borrow_mut().push(Access::FenceAfterLock);
     }
 
     fn ring(&self, posted: u16) {
-        self.0.borrow_mut().push(Access::Doorbell(posted));
+        self.accesses.borrow_mut().push(Access::Doorbell(posted));
     }
 }
 
@@ -83,10 +102,24 @@ pub fn memory<T: Default>(length: u32) -> &'static [T] {
     (0..length).map(|_| T::default()).collect::<Vec<_>>().leak()
 }
 
-/// A send queue whose ids start at 0, and what it writes to.
-pub fn send_queue(depth: u32, max_batch: u32) -> (SendQueue<Recorder>, Recorder) {
-    let (port, format) = (Recorder::default(), Format { has_long_ids: false, max_batch });
-    (SendQueue::new(port.clone(), ids::new(depth, 0).unwrap().0, format), port)
+/// A send queue whose ids start at 0, what it writes to, and its poller's end.
+pub fn send_queue(
+    depth: u32,
+    is_wide: bool,
+    max_batch: u32,
+) -> (SendQueue<Recorder>, Recorder, Requests) {
+    let (port, (ids, requests)) =
+        (Recorder::of(depth << u32::from(is_wide)), ids::new(depth, 0).unwrap());
+    (SendQueue::new(port.clone(), ids, Format { has_long_ids: false, max_batch }), port, requests)
+}
+
+/// Stages a send for each `wr_id`, as far as there is room.
+pub fn stage(queue: &mut SendQueue<Recorder>, is_wide: bool, wr_ids: Range<u64>) -> Staging {
+    let mut staging = Staging::new(wr_ids.clone().count() as u32, is_wide).unwrap();
+    for id in wr_ids.map_while(|wr_id| queue.ids.reserve(wr_id)) {
+        staging.push(Wqe::new(Op::Send).with_id(id)).unwrap();
+    }
+    staging
 }
 
 /// Both sides of a CQ.
@@ -180,7 +213,7 @@ pub struct Qp {
 impl Qp {
     /// A QP with `depth` sends, and `receives` receives of up to 3 buffers.
     pub fn new(cq: &Cq<impl ReadBarrier>, number: u16, depth: u32, receives: u32) -> Self {
-        let (llq, descriptors) = (Recorder::default(), memory((3 * receives).next_power_of_two()));
+        let (llq, descriptors) = (Recorder::of(depth), memory((3 * receives).next_power_of_two()));
         let ([send_ids, receive_ids], rows) = Self::begin(cq, number, [depth, receives], false);
         let format = Format { has_long_ids: true, max_batch: 3 };
         let send = SendQueue::new(llq.clone(), send_ids, format);
@@ -222,12 +255,15 @@ impl Qp {
     /// Posts a request if there is room, and returns the CQE of its success, without the phase.
     pub fn post(&mut self, queue: Queue, wr_id: u64, buffers: usize) -> Option<[u64; 4]> {
         let (flags, id, high) = if queue == Queue::Send {
-            let has_room = self.send.has_room(1);
             let posted = match buffers {
                 0 => self.send.send_one(wr_id, || Wqe::new(Op::Send)),
-                _ => self.send.batch().push(wr_id, || Wqe::new(Op::Send), None),
+                1 => self.send.batch().push(wr_id, || Wqe::new(Op::Send), None),
+                _ => self
+                    .send
+                    .ids
+                    .reserve(wr_id)
+                    .and_then(|id| self.send.send_one_staged(&Wqe::new(Op::Send).with_id(id))),
             };
-            assert_eq!(posted.is_some(), has_room);
             let meta = posted.map(|()| self.llq.take_metas()[0])?;
             (CqeHeader::SEND_QUEUE, meta.req_id, meta.req_id_high)
         } else {

@@ -1,0 +1,88 @@
+//! Sixteen bytes that are loaded, changed and stored as one.
+//!
+//! A load that spans several recent stores has to wait until they have reached the cache, whereas
+//! one that a single store covers gets its value at once. So a descriptor that is built by one call
+//! and copied by the next is best changed in whole vectors.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "aarch64")]
+use core::arch::aarch64::{uint16x8_t as Register, *};
+#[cfg(target_arch = "x86_64")]
+use core::arch::x86_64::{__m128i as Register, *};
+use core::ops::{BitAnd, BitOr, BitXor};
+
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
+
+/// See the module's description.
+#[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
+#[repr(transparent)]
+pub struct Vector(Register);
+
+/// Evaluates this architecture's expression.
+macro_rules! simd {
+    (x86_64: $x86_64:expr, aarch64: $aarch64:expr) => {
+        // SAFETY: SSE2 and NEON are part of their architectures, and these touch no memory.
+        Vector(unsafe {
+            #[cfg(target_arch = "x86_64")]
+            let register = $x86_64;
+            #[cfg(target_arch = "aarch64")]
+            let register = $aarch64;
+            register
+        })
+    };
+}
+
+/// The lane of the 16-bit field at this offset, for [`Vector::with`].
+pub const fn lane(offset: usize) -> i32 {
+    assert!(offset % 2 == 0 && offset < size_of::<Vector>());
+    offset as i32 / 2
+}
+
+impl Vector {
+    /// All zeros.
+    pub const ZERO: Self = transmute!([0u64; 2]);
+
+    /// Two words, in the order of memory.
+    #[inline]
+    pub fn of(low: u64, high: u64) -> Self {
+        simd!(
+            x86_64: _mm_set_epi64x(high as i64, low as i64),
+            aarch64: vreinterpretq_u16_u64(vcombine_u64(vcreate_u64(low), vcreate_u64(high)))
+        )
+    }
+
+    /// The same, but for the 16 bits of one [`lane`].
+    #[inline]
+    pub fn with<const LANE: i32>(self, value: u16) -> Self {
+        simd!(
+            x86_64: _mm_insert_epi16::<LANE>(self.0, value.into()),
+            aarch64: vsetq_lane_u16::<LANE>(value, self.0)
+        )
+    }
+}
+
+impl Default for Vector {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident: $x86_64:ident, $aarch64:ident;)*) => {$(
+        impl $trait for Vector {
+            type Output = Self;
+
+            #[inline]
+            fn $method(self, other: Self) -> Self {
+                simd!(x86_64: $x86_64(self.0, other.0), aarch64: $aarch64(self.0, other.0))
+            }
+        }
+    )*};
+}
+
+operators! {
+    BitAnd bitand: _mm_and_si128, vandq_u16;
+    BitOr bitor: _mm_or_si128, vorrq_u16;
+    BitXor bitxor: _mm_xor_si128, veorq_u16;
+}

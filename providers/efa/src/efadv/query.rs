@@ -109,7 +109,7 @@ pub fn work_queues(qp: &Qp) -> [efadv_wq_attr; 2] {
     let wide_ids = qp.device.caps.contains(DeviceCaps::SQ_64_BIT_REQ_ID);
     let caps = if wide_ids { EFADV_WQ_CAPS_64_BIT_REQ_ID } else { 0 };
     [
-        attr(send, shape.wqe_size, shape.send_depth, shape.max_batch, caps),
+        attr(send, shape.wqe_size, shape.send_depth, shape.max_batch.get(), caps),
         attr(receive, size_of::<RxDescriptor>() as u32, shape.descriptors, shape.descriptors, 0),
     ]
 }

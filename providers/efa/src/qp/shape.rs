@@ -1,5 +1,7 @@
 //! From what an application asks of a QP to the size of its rings, or to a refusal.
 
+use std::num::NonZeroU32;
+
 use ferrule_abi::efa::command::DeviceCaps;
 use ferrule_abi::efa::doorbell::TX_BATCH_UNIT;
 use ferrule_abi::efa::io::{self, RxDescriptor};
@@ -17,7 +19,7 @@ pub struct Shape {
     /// The WQEs in the send ring, a power of two.
     pub send_depth: u32,
     /// The most WQEs between doorbells.
-    pub max_batch: u32,
+    pub max_batch: NonZeroU32,
     /// The descriptors in the receive ring, a power of two.
     pub descriptors: u32,
     /// How many receives of the most buffers those hold.
@@ -108,7 +110,7 @@ impl Device {
         Ok(Shape {
             wqe_size,
             send_depth,
-            max_batch: max_batch.max(1),
+            max_batch: NonZeroU32::new(max_batch).unwrap_or(NonZeroU32::MIN),
             descriptors,
             receive_depth: descriptors / buffers,
         })
@@ -171,7 +173,7 @@ mod tests {
                 prop_assert!(shape.receive_depth * max_recv_sge.max(1) <= shape.descriptors);
                 let offset = if inline_write { io::RDMA_PAYLOAD_OFFSET } else { io::PAYLOAD_OFFSET };
                 prop_assert!(offset as u32 + max_inline_data <= shape.wqe_size);
-                prop_assert!(shape.max_batch > 0 && shape.send_ring_size() > 0);
+                prop_assert!(shape.send_ring_size() > 0);
             }
         }
     }

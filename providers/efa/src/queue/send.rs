@@ -3,6 +3,8 @@
 //! WQEs are written whole, in ascending order, and never read back. They have a fence on each side
 //! and then a doorbell, which comes early if the device's batch limit is reached.
 
+use std::num::NonZeroU32;
+
 use ferrule_abi::efa::io::TxMeta;
 use ferrule_abi::verbs::{QpState, SendFlags, SendOps};
 use ferrule_core::mmio::Block;
@@ -97,8 +99,8 @@ pub fn check_state(state: QpState) -> Result<(), Refusal> {
 pub struct Format {
     /// Whether their ids have 64 bits.
     pub has_long_ids: bool,
-    /// The most between doorbells, at least 1.
-    pub max_batch: u32,
+    /// The most between doorbells.
+    pub max_batch: NonZeroU32,
 }
 
 /// The poster's state. The ring has a slot for each request that can be in flight, and that number
@@ -115,7 +117,7 @@ struct SendRing<P> {
     announced: u16,
     /// What every WQE of this lap has: some flags, the phase, and the upper bits of a 64-bit id.
     meta: [Vector; 2],
-    max_batch: u32,
+    max_batch: NonZeroU32,
 }
 
 impl<P: SendPort> SendQueue<P> {
@@ -139,7 +141,7 @@ impl<P: SendPort> SendQueue<P> {
     pub fn batch(&mut self) -> Batch<'_, P> {
         let (ring, ids) = (&mut self.ring, self.ids.taker());
         ring.port.fence_after_lock();
-        Batch { room: ring.max_batch, ring, ids }
+        Batch { room: ring.max_batch.get(), ring, ids }
     }
 
     /// A batch of one request on a queue of 64-byte WQEs, if there is room.
@@ -175,7 +177,7 @@ impl<P: SendPort> SendQueue<P> {
         ring.port.fence_after_lock();
         while !rest.is_empty() {
             let requests;
-            (requests, rest) = rest.split_at(rest.len().min(ring.max_batch as usize));
+            (requests, rest) = rest.split_at(rest.len().min(ring.max_batch.get() as usize));
             if let Some(overflows) = &mut overflows {
                 for (request, overflow) in requests.iter().zip(overflows) {
                     ring.store([seal(request, ring.meta), *overflow]);
@@ -224,7 +226,7 @@ impl<P: SendPort> SendRing<P> {
     /// The same at the batch limit, with more to come.
     #[inline(always)]
     fn announce_full_batch(&mut self) {
-        self.announce(self.max_batch);
+        self.announce(self.max_batch.get());
         // Without this, the next WQEs could overtake the doorbell and join its batch.
         self.port.fence();
     }
@@ -256,7 +258,7 @@ impl<P: SendPort> Batch<'_, P> {
         if self.room == 0 {
             rare();
             ring.announce_full_batch();
-            self.room = ring.max_batch;
+            self.room = ring.max_batch.get();
         }
         self.room -= 1;
         ring.store([wqe().seal(id, &ring.meta)]);
@@ -270,8 +272,8 @@ impl<P: SendPort> Batch<'_, P> {
 impl<P: SendPort> Drop for Batch<'_, P> {
     #[inline]
     fn drop(&mut self) {
-        if self.room != self.ring.max_batch {
-            self.ring.announce(self.ring.max_batch - self.room);
+        if self.room != self.ring.max_batch.get() {
+            self.ring.announce(self.ring.max_batch.get() - self.room);
         }
     }
 }

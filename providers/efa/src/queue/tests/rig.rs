@@ -110,7 +110,15 @@ pub fn send_queue(
 ) -> (SendQueue<Recorder>, Recorder, Requests) {
     let (port, (ids, requests)) =
         (Recorder::of(depth << u32::from(is_wide)), ids::new(depth, 0).unwrap());
-    (SendQueue::new(port.clone(), ids, Format { has_long_ids: false, max_batch }), port, requests)
+    (
+        SendQueue::new(
+            port.clone(),
+            ids,
+            Format { has_long_ids: false, max_batch: max_batch.try_into().unwrap() },
+        ),
+        port,
+        requests,
+    )
 }
 
 /// Stages a send for each `wr_id`, as far as there is room.
@@ -215,7 +223,7 @@ impl Qp {
     pub fn new(cq: &Cq<impl ReadBarrier>, number: u16, depth: u32, receives: u32) -> Self {
         let (llq, descriptors) = (Recorder::of(depth), memory((3 * receives).next_power_of_two()));
         let ([send_ids, receive_ids], rows) = Self::begin(cq, number, [depth, receives], false);
-        let format = Format { has_long_ids: true, max_batch: 3 };
+        let format = Format { has_long_ids: true, max_batch: 3.try_into().unwrap() };
         let send = SendQueue::new(llq.clone(), send_ids, format);
         let receive =
             ReceiveQueue::new(Ring::over(descriptors).unwrap(), Recorder::default(), receive_ids);

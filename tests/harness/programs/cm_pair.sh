@@ -12,7 +12,8 @@ until grep -q 'listening.c: ready' "$log"; do
     kill -0 $server || exit 1
     sleep 0.02
 done
-$3 || {
+# shellcheck disable=SC2086
+LD_PRELOAD="${LD_PRELOAD:-}:$1" $3 || {
     kill $server
     exit 1
 }

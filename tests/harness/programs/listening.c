@@ -1,7 +1,9 @@
-/* Preloaded into a server of librdmacm, this says when its clients may start. */
+/* Preloaded into a pair of librdmacm's programs, this says when the client may start. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdio.h>
+#include <string.h>
 
 /* None of these has more than three arguments, and each travels in a register. */
 #define ANNOUNCE(name)                                                                             \
@@ -18,3 +20,12 @@ ANNOUNCE(rdma_listen)
 ANNOUNCE(rlisten)
 ANNOUNCE(rdma_join_multicast)
 ANNOUNCE(rdma_join_multicast_ex)
+
+/* rping frees its channel while a thread still uses it, and fails if that thread is slow. */
+void rdma_destroy_event_channel(void *channel)
+{
+    void (*next)(void *) = dlsym(RTLD_NEXT, "rdma_destroy_event_channel");
+
+    if (strcmp(program_invocation_short_name, "rping"))
+        next(channel);
+}

@@ -5,9 +5,11 @@
 mod entries;
 mod indexes;
 mod resizable;
+mod srq;
 
 use core::sync::atomic;
 
-pub use entries::{are_plain, oddities, translate_flags};
+pub use entries::{copy_out, is_plain, translate_flags};
 pub use indexes::Indexes;
 pub use resizable::{CqRing, LockedCqRing, Replaceable, Rings};
+pub use srq::SrqRing;

@@ -8,7 +8,7 @@ use ferrule_core::boundary::CqIterator;
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{CqRequest, Hold, New, Object, Pd};
-use ferrule_core::ring::{are_plain, translate_flags};
+use ferrule_core::ring::{is_plain, translate_flags};
 use ferrule_core::{Provider, Result};
 
 use crate::probes;
@@ -76,7 +76,7 @@ pub fn try_poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
 /// Takes the oldest completion, if it is plain and that needs no call.
 #[inline]
 pub fn take_plain(cq: &Cq, keep: impl FnOnce(&Wc)) -> bool {
-    let take = |wc: &Wc| are_plain(core::slice::from_ref(wc)).then(|| keep(wc)).is_some();
+    let take = |wc: &Wc| is_plain(wc).then(|| keep(wc)).is_some();
     !probes::COMPLETION.is_raised() && cq.ring.at_once(|ring| ring.take_if(take))
 }
 
@@ -84,9 +84,9 @@ pub fn take_plain(cq: &Cq, keep: impl FnOnce(&Wc)) -> bool {
 pub fn poll<'a>(cq: &Cq, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a [Wc]> {
     let mut locked = cq.ring.lock();
     let ring = locked.current(cq.kernel())?;
-    let (taken, is_observed) = (ring.take(out)?, ring.is_observed());
+    let ((taken, are_plain), is_observed) = (ring.take(out)?, ring.is_observed());
     drop(locked);
-    if is_observed || probes::COMPLETION.is_raised() || !are_plain(taken) {
+    if is_observed || probes::COMPLETION.is_raised() || !are_plain {
         examine(cq, taken);
     }
     Ok(taken)

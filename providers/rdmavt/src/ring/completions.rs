@@ -1,13 +1,12 @@
 //! A CQ's ring. The kernel produces and we consume.
 
 use core::mem::MaybeUninit;
-use core::slice;
 
 use ferrule_abi::verbs::Wc;
 use ferrule_core::Result;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::ring::Replaceable;
+use ferrule_core::ring::{Replaceable, copy_out};
 
 use super::Indexes;
 use super::memory::{MmapInfo, Ring, mapper};
@@ -96,24 +95,16 @@ impl CompletionRing {
         self.ring.indexes().store_tail(tail);
     }
 
-    /// Moves completions to the start of `out`, and returns them.
+    /// Moves completions to the start of `out`. Returns them, and whether all are plain.
     #[inline]
-    pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a mut [Wc]> {
-        let (count, tail) = (out.len().min(self.waiting()? as usize), self.tail);
-        let (places, to_end) = (out.as_mut_ptr().cast::<Wc>(), (self.ring.slots - tail) as usize);
-        // SAFETY: `out` has room for `count`, and that many slots wait: from the tail on, and then
-        // from the start. Any bits are a `Wc`.
-        unsafe {
-            if count < to_end {
-                places.copy_from_nonoverlapping(self.slot(tail), count);
-                self.move_tail(tail + count as u32);
-            } else {
-                places.copy_from_nonoverlapping(self.slot(tail), to_end);
-                places.add(to_end).copy_from_nonoverlapping(self.slot(0), count - to_end);
-                self.move_tail((count - to_end) as u32);
-            }
-            Ok(slice::from_raw_parts_mut(places, count))
-        }
+    pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<(&'a mut [Wc], bool)> {
+        let count = out.len().min(self.waiting()? as usize);
+        let starts = [self.tail, 0].map(|index| self.slot(index).cast_const());
+        let to_end = (self.ring.slots - self.tail) as usize;
+        // SAFETY: that many wait.
+        let taken = unsafe { copy_out(starts, to_end, size_of::<Wc>(), &mut out[..count]) };
+        self.move_tail(self.ahead(count as u32));
+        Ok(taken)
     }
 
     /// The short cut: may show `take` the oldest completion, and frees its slot if that says so.

@@ -105,7 +105,9 @@ proptest! {
             }
             let expected: Vec<_> = model.drain(..room.min(model.len())).collect();
             let mut out = vec![MaybeUninit::uninit(); room];
-            prop_assert_eq!(ring.take(&mut out).unwrap().to_vec(), expected);
+            let (taken, are_plain) = ring.take(&mut out).unwrap();
+            prop_assert_eq!(are_plain, expected.iter().all(|wc| wc.status == WcStatus::SUCCESS));
+            prop_assert_eq!(taken, expected);
         }
     }
 
@@ -150,7 +152,7 @@ proptest! {
             }
             let mut out = [MaybeUninit::uninit(); 16];
             prop_assert!(!completions.take_if(|_| true) || index <= depth);
-            let taken = completions.take(&mut out).map(|wcs| wcs.len());
+            let taken = completions.take(&mut out).map(|(wcs, _)| wcs.len());
             prop_assert_eq!(taken.err(), (index > depth).then_some(Errno::EIO));
             prop_assert!(taken.unwrap_or(0) <= depth as usize);
             let full = if index > depth { Errno::EIO } else { Errno::ENOMEM };

@@ -5,14 +5,13 @@
 
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
-use core::slice;
 use core::sync::atomic::Ordering::Relaxed;
 
 use ferrule_abi::rxe::MmapInfo;
 use ferrule_abi::verbs::{Wc, WcStatus};
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::ring::{Replaceable, oddities};
+use ferrule_core::ring::{Replaceable, copy_out, is_plain};
 use ferrule_core::{Result, bail, rare};
 
 use super::{GAP, Indexes, Ring};
@@ -85,28 +84,15 @@ impl CompletionRing {
     /// Moves completions to the start of `out`. Returns them, and whether all are plain.
     #[inline]
     pub fn take<'a>(&mut self, out: &'a mut [MaybeUninit<Wc>]) -> Result<(&'a mut [Wc], bool)> {
-        let (tail, mask, stride) = (self.oldest().0, self.ring.mask, self.ring.stride);
+        let ((tail, oldest), Ring { mask, stride, slots, .. }) = (self.oldest(), &self.ring);
         let count = out.len().min((self.head()?.wrapping_sub(tail) & mask) as usize);
-        let (before_end, wrapped) =
-            out[..count].split_at_mut(count.min((mask - tail) as usize + 1));
-        let (mut statuses, mut flags) = (0, 0);
-        for (first, places) in [(tail, before_end), (0, wrapped)] {
-            // SAFETY: `first` is masked.
-            let mut slot = unsafe { self.ring.slot(first) }.as_ptr().cast::<Wc>();
-            for place in places {
-                // SAFETY: the slot waits, and is before the ring's end. Any bits are a `Wc`.
-                unsafe {
-                    (statuses, flags) = (statuses | (*slot).status.0, flags | (*slot).wc_flags.0);
-                    place.as_mut_ptr().copy_from_nonoverlapping(slot, 1);
-                }
-                slot = slot.wrapping_byte_add(stride);
-            }
-        }
+        let starts = [oldest, slots.cast()].map(|slot| slot.as_ptr().cast_const());
+        // SAFETY: that many wait.
+        let taken =
+            unsafe { copy_out(starts, (mask - tail) as usize + 1, *stride, &mut out[..count]) };
         self.ring.indexes().store_tail(tail.wrapping_add(count as u32) & mask);
         self.end_run();
-        // SAFETY: that many have just been written.
-        let taken = unsafe { slice::from_raw_parts_mut(out.as_mut_ptr().cast(), count) };
-        Ok((taken, oddities(statuses, flags) == 0))
+        Ok(taken)
     }
 
     /// The short cut for a poll: moves the oldest completion to `place`, if there is one and it is
@@ -120,7 +106,7 @@ impl CompletionRing {
         }
         // SAFETY: the slot is in the ring. If it waits, the kernel leaves it alone.
         let wc = unsafe { slot.as_ref() };
-        if head > self.ring.mask || oddities(wc.status.0, wc.wc_flags.0) != 0 {
+        if head > self.ring.mask || !is_plain(wc) {
             rare();
             return false;
         }

@@ -43,6 +43,11 @@ impl Udata {
         read_padded(&self.input)
     }
 
+    /// Whether the caller has given no input, and no room for a reply.
+    pub fn is_absent(&self) -> bool {
+        self.input.is_empty() && self.output_len == 0
+    }
+
     /// Whether every input byte from `known` on is zero.
     pub fn is_cleared_after(&self, known: usize) -> bool {
         self.input.iter().skip(known).all(|&byte| byte == 0)

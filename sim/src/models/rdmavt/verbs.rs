@@ -70,8 +70,7 @@ impl Driver for Rdmavt {
     }
 
     fn query_device(&mut self, call: &mut Call) -> Result<()> {
-        let is_bare = call.udata.input.is_empty() && call.udata.output_len == 0;
-        require!(is_bare, EINVAL, "rdmavt's device query has no driver data");
+        require!(call.udata.is_absent(), EINVAL, "rdmavt's device query has no driver data");
         Ok(())
     }
 

@@ -75,8 +75,7 @@ impl Driver for Rxe {
     }
 
     fn query_device(&mut self, call: &mut Call) -> Result<()> {
-        let is_bare = call.udata.input.is_empty() && call.udata.output_len == 0;
-        require!(is_bare, EINVAL, "rxe's device query has no driver data");
+        require!(call.udata.is_absent(), EINVAL, "rxe's device query has no driver data");
         Ok(())
     }
 

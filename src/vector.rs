@@ -12,7 +12,9 @@ use core::arch::aarch64::{uint16x8_t as Register, *};
 use core::arch::x86_64::{__m128i as Register, *};
 use core::ops::{BitAnd, BitOr, BitXor};
 
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, transmute, transmute_ref};
+
+use crate::mmio::load;
 
 /// See the module's description.
 #[derive(Clone, Copy, Debug, FromBytes, Immutable, IntoBytes, KnownLayout)]
@@ -49,6 +51,24 @@ impl Vector {
         simd!(
             x86_64: _mm_set_epi64x(high as i64, low as i64),
             aarch64: vreinterpretq_u16_u64(vcombine_u64(vcreate_u64(low), vcreate_u64(high)))
+        )
+    }
+
+    /// Three fields in a row, each loaded alone, as it may just have been stored.
+    #[inline]
+    pub fn gather(first: &u32, second: &u32, third: &u64) -> Self {
+        // As floating-point numbers, they go straight to vector registers.
+        let [first, second]: [f32; 2] = [first, second].map(|half| load(transmute_ref!(half)));
+        let third: f64 = load(transmute_ref!(third));
+        simd!(
+            x86_64: _mm_castpd_si128(_mm_unpacklo_pd(
+                _mm_castps_pd(_mm_unpacklo_ps(_mm_set_ss(first), _mm_set_ss(second))),
+                _mm_set_sd(third),
+            )),
+            aarch64: vreinterpretq_u16_f32(vcombine_f32(
+                vset_lane_f32::<1>(second, vdup_n_f32(first)),
+                vreinterpret_f32_f64(vdup_n_f64(third)),
+            ))
         )
     }
 

@@ -153,7 +153,7 @@ impl Batch for Builder {
     }
 
     fn set_sge(_: &Qp, sender: &mut Sender, sge: Sge) {
-        sender.staging.current().set_buffers(&[sge]);
+        sender.staging.current().set_buffer(sge);
     }
 
     fn set_sges(qp: &Qp, sender: &mut Sender, sges: &[Sge]) {

@@ -130,29 +130,39 @@ impl Wqe {
     /// Names the remote memory of an RDMA request.
     #[inline]
     pub fn set_remote(&mut self, rkey: u32, address: u64) {
-        self.payload[0] = Vector::of(u64::from(rkey) << u32::BITS, address);
+        self.payload[0] = buffer(0, rkey, address);
     }
 
     /// Sets the local buffers. The caller has checked their number against the operation's limit.
     #[inline(always)]
     pub fn set_buffers(&mut self, sges: &[Sge]) {
         let local = |sge: &Sge| {
-            // In this form it compiles to one load, one shuffle and one mask.
-            let [address, rest]: [u64; 2] = transmute!(*sge);
-            Vector::of(rest, address) & Vector::of(length_and_key(!0, LKEY_MASK), !0)
+            Vector::gather(&sge.length, &sge.lkey, &sge.addr) & buffer(!0, LKEY_MASK, !0)
         };
         self.length = sges.len() as u16;
         match sges {
-            [sge] if self.is_rdma() => {
-                rare();
-                // The remote buffer comes first, and is as long.
-                let length = Vector::of(length_and_key(!0, 0), 0);
-                let remote = self.payload[0] & Vector::of(length_and_key(0, !0), !0);
-                self.payload = [remote | local(sge) & length, local(sge)];
-            }
-            [sge] => self.payload[0] = local(sge),
+            [sge] => self.set_only(local(sge)),
             [first, second, ..] => self.payload = [local(first), local(second)],
             [] => {}
+        }
+    }
+
+    /// The same for one buffer whose fields come in registers.
+    #[inline(always)]
+    pub fn set_buffer(&mut self, Sge { addr, length, lkey }: Sge) {
+        self.length = 1;
+        self.set_only(buffer(length, lkey & LKEY_MASK, addr));
+    }
+
+    #[inline(always)]
+    fn set_only(&mut self, local: Vector) {
+        if self.is_rdma() {
+            rare();
+            // The remote buffer comes first, and is as long.
+            let remote = self.payload[0] & buffer(0, !0, !0) | local & buffer(!0, 0, 0);
+            self.payload = [remote, local];
+        } else {
+            self.payload[0] = local;
         }
     }
 
@@ -196,9 +206,10 @@ impl Wqe {
     }
 }
 
-/// The first word of a [`TxBuffer`].
-fn length_and_key(length: u32, key: u32) -> u64 {
-    u64::from(length) | u64::from(key) << u32::BITS
+/// A [`TxBuffer`].
+#[inline(always)]
+fn buffer(length: u32, key: u32, address: u64) -> Vector {
+    Vector::of(u64::from(length) | u64::from(key) << u32::BITS, address)
 }
 
 /// Copies up to `limit` bytes of `pieces` into `room`, and returns how many there were.

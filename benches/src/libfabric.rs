@@ -28,6 +28,9 @@ const UNSEGMENTED: &str = "efa-direct";
 /// once, and so does the judged case.
 const ROOMS: [usize; 2] = [16, 1];
 
+/// A turn is one process of each path, and lasts a tenth of a second.
+const TURNS_FOR_EACH_PROCESS: usize = 5;
+
 /// Counts instructions, leaving callgrind's dumps in `folder`.
 pub fn count(folder: &Path) -> Vec<Verdict> {
     verdicts("instructions", 0.90, |room| {
@@ -46,13 +49,17 @@ fn instructions(folder: &Path, fabric: &str, path: DataPath, room: usize) -> f64
     callgrind::read(&output, 0, &program(), &HashMap::new()).instructions as f64 / messages
 }
 
-/// Times `processes` of each path, which take turns.
+/// Times the paths in turns. Where the daemon and the program happen to run can triple a time, so
+/// each path is set beside the direct one of the same turn.
 pub fn time(processes: usize) -> Vec<Verdict> {
     verdicts("ns", 1.0, |room| {
         let turn = |_| PATHS.map(|path| run(UNSEGMENTED, path, room, &[])[1]);
-        let turns: Vec<_> = (0..processes).map(turn).collect();
-        let of_path = |index: usize| median(turns.iter().map(|turn| turn[index]).collect());
-        [0, 1, 2].map(|index| of_path(index).expect("at least one process"))
+        let turns: Vec<_> = (0..processes * TURNS_FOR_EACH_PROCESS).map(turn).collect();
+        let median_of = |figure: &dyn Fn(&[f64; 3]) -> f64| {
+            median(turns.iter().map(figure).collect()).expect("at least one process")
+        };
+        let direct = median_of(&|turn| turn[0]);
+        [0, 1, 2].map(|path| direct * median_of(&|turn| turn[path] / turn[0]))
     })
 }
 

@@ -7,8 +7,8 @@
 use rustix::io::Result;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
-/// How many times in a row a thread wakes the daemon from afar before it moves. A move costs about
-/// as much as two such wake-ups, and the kernel may undo it at once.
+/// How many times in a row a thread wakes the daemon from afar before it moves. A move is not
+/// free either, and the kernel may undo it at once.
 const FAR_WAKE_UPS: u32 = 8;
 /// No more than this many, however many moves have been in vain.
 const MOST_FAR_WAKE_UPS: u32 = 1024;

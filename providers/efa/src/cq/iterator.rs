@@ -17,7 +17,7 @@ use super::{CompletionQueue, Cq};
 use crate::device::Efa;
 use crate::probes;
 use crate::queue::completion::Poller;
-use crate::queue::cqe::Current;
+use crate::queue::current::Current;
 use crate::queue::entry::Entry;
 use crate::queue::sub_cq::Backlog;
 
@@ -26,11 +26,8 @@ pub struct Walk;
 
 /// Moves to the ready `entry`, if it is a success, and returns its `wr_id`.
 #[inline(always)]
-fn move_to_success(
-    cq: &Cq,
-    Poller { reader, current, .. }: &mut Poller,
-    entry: &Entry,
-) -> Option<u64> {
+fn move_to_success(cq: &Cq, poller: &mut Poller, entry: &Entry) -> Option<u64> {
+    let Poller { reader, current, .. } = poller;
     cq.completions.take_success(
         reader,
         entry,

@@ -7,7 +7,8 @@ use ferrule_abi::efa::io::CqeHeader;
 use ferrule_core::Result;
 
 use super::Lock;
-use super::cqe::{Cqe, Current, Queue};
+use super::cqe::{Cqe, Queue};
+use super::current::Current;
 use super::entry::Entry;
 use super::ids::FreeIds;
 use super::sub_cq::{Position, ReadBarrier, SubCqs};

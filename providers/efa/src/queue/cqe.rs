@@ -22,7 +22,7 @@ pub enum Queue {
 const WRITE: u8 = (Op::RdmaWrite as u8) << CqeHeader::OP_SHIFT;
 
 /// An RDMA read completes as `SEND`, which is what libfabric expects of EFA.
-const fn opcode(queue: Queue, is_write: bool) -> WcOpcode {
+pub const fn opcode(queue: Queue, is_write: bool) -> WcOpcode {
     match (queue, is_write) {
         (Queue::Send, false) => WcOpcode::SEND,
         (Queue::Send, true) => WcOpcode::RDMA_WRITE,
@@ -58,6 +58,26 @@ impl Cqe {
 
     fn has(&self, flag: u8) -> bool {
         load(&self.header().flags) & flag != 0
+    }
+
+    /// Becomes a copy of a completion of `queue`, as far as that has fields.
+    #[inline(always)]
+    pub fn set(&mut self, other: &Self, queue: Queue) {
+        let [a, b, c, d] = other.0;
+        match queue {
+            Queue::Send => (self.0[0], self.0[1]) = (a, b),
+            Queue::Receive => self.0 = [a, b, c, d],
+        }
+    }
+
+    /// Whether it is of an RDMA write, at either end.
+    pub fn is_write(&self) -> bool {
+        self.has(WRITE)
+    }
+
+    /// Whether it is of no RDMA write, and has no immediate data.
+    pub fn is_plain(&self) -> bool {
+        !self.has(WRITE | CqeHeader::HAS_IMM)
     }
 
     /// The local QP.
@@ -99,7 +119,12 @@ impl Cqe {
 
     /// The verbs opcode.
     pub fn opcode(&self) -> WcOpcode {
-        opcode(self.queue(), self.has(WRITE))
+        opcode(self.queue(), self.is_write())
+    }
+
+    /// The bytes received, unless they were written by RDMA.
+    pub fn short_length(&self) -> u32 {
+        load(&self.fields().base.length).into()
     }
 
     /// The bytes received; 0 for a send.
@@ -107,7 +132,7 @@ impl Cqe {
     pub fn byte_len(&self) -> u32 {
         let WideRxCqe { base, extension: [low, high, ..] } = self.fields();
         if !self.has(CqeHeader::SEND_QUEUE | WRITE) {
-            return load(&base.length).into();
+            return self.short_length();
         }
         match self.queue() {
             Queue::Send => 0,
@@ -154,13 +179,13 @@ impl Cqe {
         wc.qp_num = self.qp_num().into();
         if queue == Queue::Receive {
             wc.opcode = WcOpcode::RECV;
-            wc.byte_len = load(&self.fields().base.length).into();
+            wc.byte_len = self.short_length();
             wc.src_qp = self.src_qp();
             wc.slid = self.ah();
         }
-        if self.has(WRITE | CqeHeader::HAS_IMM) {
+        if !self.is_plain() {
             rare();
-            wc.opcode = opcode(queue, self.has(WRITE));
+            wc.opcode = opcode(queue, self.is_write());
             wc.byte_len = self.byte_len();
             if queue == Queue::Receive && self.has(CqeHeader::HAS_IMM) {
                 (wc.wc_flags, wc.imm_data) = (WcFlags::WITH_IMM, self.imm_data());
@@ -174,70 +199,5 @@ impl Cqe {
         let wc = self.describe_success(self.queue(), wr_id, wc);
         (wc.status, wc.vendor_err) = (self.status(), self.vendor_err().into());
         wc
-    }
-}
-
-/// The completion that a walk is on. Each reader is a call of its own, so those that most programs
-/// make find their answers ready.
-#[derive(Default)]
-pub struct Current {
-    /// A copy, since the device may reuse the entry. A send's has only its first half.
-    pub cqe: Cqe,
-    /// The answers.
-    pub summary: Summary,
-}
-
-/// What most programs ask about a completion. It is one word, and for a plain send a constant.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(8))]
-#[allow(missing_docs, reason = "as in Cqe")]
-pub struct Summary {
-    pub opcode: u8,
-    pub wc_flags: u8,
-    pub is_unsolicited: bool,
-    /// False once the walk has run off the end.
-    pub exists: bool,
-    pub byte_len: u32,
-}
-
-impl Summary {
-    #[inline(always)]
-    fn of(cqe: &Cqe) -> Self {
-        Self {
-            opcode: cqe.opcode().0 as u8,
-            wc_flags: cqe.wc_flags().0 as u8,
-            is_unsolicited: cqe.is_unsolicited(),
-            exists: true,
-            byte_len: cqe.byte_len(),
-        }
-    }
-}
-
-impl Current {
-    /// Any completion.
-    pub fn of(cqe: Cqe) -> Self {
-        Self { cqe, summary: Summary::of(&cqe) }
-    }
-
-    /// Moves to a success that ends a request of `queue`.
-    #[inline(always)]
-    pub fn set_success(&mut self, cqe: &Cqe, queue: Queue) {
-        let [a, b, c, d] = cqe.0;
-        let plain =
-            Summary { opcode: opcode(queue, false).0 as u8, exists: true, ..Summary::default() };
-        if queue == Queue::Send {
-            (self.cqe.0[0], self.cqe.0[1], self.summary) = (a, b, plain);
-        } else {
-            let byte_len = load(&cqe.fields().base.length).into();
-            (self.cqe.0, self.summary) = ([a, b, c, d], Summary { byte_len, ..plain });
-        }
-        if cqe.has(WRITE | CqeHeader::HAS_IMM) {
-            rare();
-            self.summary.opcode = opcode(queue, cqe.has(WRITE)).0 as u8;
-            self.summary.wc_flags = cqe.wc_flags().0 as u8;
-            if queue == Queue::Receive {
-                self.summary.byte_len = cqe.byte_len();
-            }
-        }
     }
 }

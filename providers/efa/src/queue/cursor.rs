@@ -119,7 +119,7 @@ impl<T> Stack<T> {
     /// The same, if it is one element.
     pub fn only(&self) -> Option<&T> {
         // SAFETY: the top is one of the elements.
-        (self.top == self.second).then(|| unsafe { self.top.as_ref() })
+        (self.top == self.second).then_some(unsafe { self.top.as_ref() })
     }
 
     /// The top element.

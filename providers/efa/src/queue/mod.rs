@@ -13,6 +13,7 @@ use ferrule_core::lock::Lock;
 
 pub mod completion;
 pub mod cqe;
+pub mod current;
 mod cursor;
 pub mod entry;
 pub mod ids;

@@ -21,7 +21,6 @@ const REQ_ID: i32 = lane(offset_of!(TxMeta, req_id));
 const DEST_QP_NUM: i32 = lane(offset_of!(TxMeta, dest_qp_num));
 const LENGTH: i32 = lane(offset_of!(TxMeta, length));
 const AH: i32 = lane(offset_of!(TxMeta, ah));
-const CTRL3: i32 = lane(offset_of!(TxMeta, ctrl3));
 
 /// A head with nothing but these flags.
 pub fn control(ctrl1: u8, ctrl2: u8) -> Vector {
@@ -124,7 +123,8 @@ impl Wqe {
     /// Sets the processing hints.
     #[inline]
     pub fn set_hints(&mut self, ctrl3: u8) {
-        self.head = self.head.with::<CTRL3>(ctrl3.into());
+        let at = |byte: u8| u64::from(byte) << (8 * (offset_of!(TxMeta, ctrl3) % size_of::<u64>()));
+        self.head = self.head & Vector::of(!0, !at(!0)) | Vector::of(0, at(ctrl3));
     }
 
     /// Names the remote memory of an RDMA request.
@@ -136,6 +136,7 @@ impl Wqe {
     /// Sets the local buffers. The caller has checked their number against the operation's limit.
     #[inline(always)]
     pub fn set_buffers(&mut self, sges: &[Sge]) {
+        // The caller has most likely just stored them.
         let local = |sge: &Sge| {
             Vector::gather(&sge.length, &sge.lkey, &sge.addr) & buffer(!0, LKEY_MASK, !0)
         };

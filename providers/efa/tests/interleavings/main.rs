@@ -64,6 +64,7 @@ macro_rules! provider {
 
             mod completion;
             mod cqe;
+            mod current;
             mod cursor;
             mod ids;
             #[path = "../../../../src/lock.rs"]

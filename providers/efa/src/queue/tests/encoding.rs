@@ -10,7 +10,8 @@ use proptest::prelude::*;
 use zerocopy::IntoBytes;
 
 use super::rig::{Access, Cq, Qp, Recorder, memory, send_queue, stage, with_status};
-use crate::queue::cqe::Queue;
+use crate::queue::cqe::{Cqe, Queue};
+use crate::queue::current::{Current, Summary};
 use crate::queue::ids;
 use crate::queue::receive::ReceiveQueue;
 use crate::queue::ring::Ring;
@@ -117,6 +118,26 @@ fn an_incoming_write_reports_its_whole_length_and_immediate_data() {
     assert_eq!((wc.byte_len, wc.src_qp, wc.slid), (0x1234_5678, 9, 5));
     assert_eq!((wc.wc_flags, u32::from_be(wc.imm_data)), (WcFlags::WITH_IMM, 0x0a0b_0c0d));
     assert_eq!((wcs[1].wr_id, wcs[1].byte_len), (0, 1), "an unsolicited one has no request");
+}
+
+#[test]
+fn a_walks_short_cut_decodes_each_kind_of_success() {
+    let mut current = Current::default();
+    for (flags, opcode, wc_flags, byte_len) in [
+        (0x2c, WcOpcode::RECV_RDMA_WITH_IMM, WcFlags::WITH_IMM, 0x1234_5678),
+        (0x02, WcOpcode::SEND, WcFlags::empty(), 0),
+        (0x0c, WcOpcode::RECV, WcFlags::WITH_IMM, 0x5678),
+        (0x22, WcOpcode::RDMA_WRITE, WcFlags::empty(), 0),
+        (0x04, WcOpcode::RECV, WcFlags::empty(), 0x5678),
+        (0x12, WcOpcode::SEND, WcFlags::empty(), 0),
+    ] {
+        let cqe: Cqe = zerocopy::transmute!([0x5678_0102_0000_0000u64 | flags << 24, 0, 0x1234, 0]);
+        current.set_success(&cqe, cqe.queue());
+        let Summary { opcode: code, wc_flags: bits, byte_len: length, .. } = current.summary;
+        let decoded = (WcOpcode(code.into()), WcFlags(bits.into()), length, current.cqe.qp_num());
+        assert_eq!(decoded, (opcode, wc_flags, byte_len, 0x102), "flags {flags:#x}");
+        assert_eq!(current.summary, Current::of(cqe).summary);
+    }
 }
 
 #[test]

@@ -93,7 +93,10 @@ fn the_providers_unit_tests_pass_with_4_and_64_kib_pages() {
     for page_size in ["4096", "65536"] {
         cargo("test")
             .arg("--lib")
-            .args(["abi", "core", "efa", "rdmavt"].map(|name| format!("--package=ferrule-{name}")))
+            .args(
+                ["abi", "core", "efa", "rdmavt", "rxe"]
+                    .map(|name| format!("--package=ferrule-{name}")),
+            )
             .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", "qemu-aarch64")
             .env("QEMU_LD_PREFIX", LIBC)
             .env("QEMU_SET_ENV", format!("LD_LIBRARY_PATH={}", search_path()))

@@ -1,5 +1,6 @@
 //! Memory that a device also uses: the program's, and the layer's own.
 
+use std::ffi::c_void;
 use std::ptr::{self, NonNull, null_mut};
 use std::slice;
 use std::sync::atomic::Ordering::{Release, SeqCst};
@@ -33,6 +34,26 @@ unsafe fn store_in_order(bytes: &[u8], to: *mut u8) {
     }
 }
 
+/// Whether the kernel can copy a byte from there. A sandbox or an emulator may refuse to try.
+fn can_copy_from(address: *mut c_void) -> Option<bool> {
+    let mut byte = 0u8;
+    let [to, from] =
+        [(&raw mut byte).cast(), address].map(|iov_base| libc::iovec { iov_base, iov_len: 1 });
+    // SAFETY: it writes only `byte`, and the kernel checks the other address.
+    let copied = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) } >= 0;
+    (copied || Errno::last() == Errno::EFAULT).then_some(copied)
+}
+
+/// Whether it can compare the word there, as a futex. Nothing refuses that, but valgrind takes it
+/// for a use of the word's value, so it is only the second choice.
+fn can_compare_at(address: *mut c_void) -> bool {
+    let (word, other) = (address.map_addr(|address| address & !3), 0u32);
+    let operation = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: it wakes and moves no waiter, and the kernel checks the address.
+    let status = unsafe { libc::syscall(libc::SYS_futex, word, operation, 0, 0usize, &other, 0) };
+    status >= 0 || Errno::last() != Errno::EFAULT
+}
+
 /// Bytes of a region that the processor can reach.
 #[derive(Clone, Copy)]
 pub struct Memory {
@@ -46,14 +67,9 @@ impl Memory {
     ///
     /// # Safety
     /// The bytes stay mapped, with the rights that they are used for, while the result is in use.
-    pub unsafe fn new(start: *mut libc::c_void, length: usize) -> Option<Self> {
-        let mut byte = 0u8;
-        let [to, from] =
-            [(&raw mut byte).cast(), start].map(|iov_base| libc::iovec { iov_base, iov_len: 1 });
-        // SAFETY: it writes only `byte`, and the kernel checks the other address.
-        let failed = unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) } < 0;
-        let is_absent = failed && Errno::last() == Errno::EFAULT;
-        (!is_absent).then(|| Self { start: start.expose_provenance(), length })
+    pub unsafe fn new(start: *mut c_void, length: usize) -> Option<Self> {
+        let is_readable = can_copy_from(start).unwrap_or_else(|| can_compare_at(start));
+        is_readable.then(|| Self { start: start.expose_provenance(), length })
     }
 
     pub fn part(self, offset: usize, length: usize) -> Option<Self> {
@@ -152,13 +168,17 @@ mod tests {
     /// CUDA reserves the addresses of a GPU's memory in just this way.
     #[test]
     fn an_address_with_no_rights_is_not_the_processors() {
-        let pages = Pages::new(4096).unwrap();
-        let start = pages.0.as_ptr().cast();
-        // SAFETY: the page is ours, and neither result is used.
-        unsafe {
-            assert!(Memory::new(start, 4096).is_some());
-            assert_eq!(libc::mprotect(start, 4096, libc::PROT_NONE), 0);
-            assert!(Memory::new(start, 4096).is_none());
+        let mut pages = Pages::new(4096).unwrap();
+        pages.bytes_mut(4095, 1).fill(1);
+        let start = pages.0.as_ptr().cast::<c_void>();
+        for (rights, is_readable) in [(libc::PROT_READ, true), (libc::PROT_NONE, false)] {
+            // SAFETY: the page is ours.
+            assert_eq!(unsafe { libc::mprotect(start, 4096, rights) }, 0);
+            for address in [start, start.wrapping_byte_add(4095)] {
+                // SAFETY: the result is not used.
+                assert_eq!(unsafe { Memory::new(address, 1) }.is_some(), is_readable);
+                assert_eq!(can_compare_at(address), is_readable);
+            }
         }
     }
 }

@@ -90,7 +90,8 @@ impl Daemon {
         let until = Timespec::try_from(until).ok();
         let flags = WaitvFlags::empty();
         let outcome = futex::waitv(&futexes[..count], flags, until.as_ref(), ClockId::Monotonic);
-        self.has_futex_waitv = !matches!(outcome, Err(Errno::NOSYS | Errno::PERM));
+        self.has_futex_waitv =
+            matches!(outcome, Ok(_) | Err(Errno::AGAIN | Errno::INTR | Errno::TIMEDOUT));
         outcome != Err(Errno::TIMEDOUT)
     }
 

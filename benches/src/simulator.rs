@@ -23,6 +23,7 @@ const RUNS: usize = 7;
 const IDLE_QPS: u32 = 1000;
 const CROWD_PAIRS: usize = 16;
 const RC_PINGPONG: &str = "ibv_rc_pingpong -s 64";
+const WRITE_BANDWIDTH: &str = "ib_write_bw -s 1048576 -n 1000 -F --report_gbits";
 const EFA_PINGPONG: &str = "ibv_ud_pingpong -s 64 -g 0";
 
 /// What else the machine does, and the limits of the ratios to TCP meanwhile.
@@ -31,12 +32,20 @@ struct Load {
     /// Whether there is a busy process for each core.
     busy: bool,
     round_trip: f64,
+    /// For a program that waits on its memory, and so never yields.
+    write_round_trip: f64,
     bandwidth: f64,
 }
 
 const LOADS: [Load; 2] = [
-    Load { name: "", busy: false, round_trip: 2.0, bandwidth: 0.8 },
-    Load { name: " on a busy machine", busy: true, round_trip: 3.0, bandwidth: 0.5 },
+    Load { name: "", busy: false, round_trip: 2.0, write_round_trip: 20.0, bandwidth: 0.8 },
+    Load {
+        name: " on a busy machine",
+        busy: true,
+        round_trip: 3.0,
+        write_round_trip: 3.0,
+        bandwidth: 0.5,
+    },
 ];
 
 /// `program` is the benchmark's own, which holds the idle QPs.
@@ -46,7 +55,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
     let mut add = |what: String, measured, limit| {
         verdicts.push(Verdict::new(format!("Simulated {what}"), measured, limit));
     };
-    for Load { name, busy, round_trip: most, bandwidth: least } in LOADS {
+    for Load { name, busy, round_trip: most, write_round_trip, bandwidth: least } in LOADS {
         let _busy = busy.then(occupy_every_core);
         let mut beside_tcp = |device: Device, line: &str, figure: &str, ratio, limit| {
             let program = line.split(' ').next().unwrap_or(line);
@@ -67,9 +76,11 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
         // perftest reports half of a round trip, in the column of the median.
         let line = "ib_write_lat -s 64 -n 2000 -F";
         let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip());
-        beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(20.0));
+        beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(write_round_trip));
         for (device, line) in [
-            (Device::Hfi1, "ib_write_bw -s 1048576 -n 1000 -F --report_gbits"),
+            (Device::Hfi1, WRITE_BANDWIDTH),
+            (Device::Qib, WRITE_BANDWIDTH),
+            (Device::Rxe, WRITE_BANDWIDTH),
             (Device::Efa, "ib_read_bw -s 1048576 -n 1000 -F --report_gbits -c SRD -x 0"),
         ] {
             let ratio = median_of(RUNS, || perftest(device, line, 3) / 8.0 / tcp.bandwidth());

@@ -69,6 +69,11 @@ impl Waiter {
         if self.time_outs.count_ones() <= 1 { LONG_SLEEP } else { SHORT_SLEEP }
     }
 
+    /// Whether the latest sleep ended in a wake-up.
+    pub fn was_woken(&self) -> bool {
+        self.wake_ups > 0
+    }
+
     /// Notes how a sleep ended.
     pub fn slept(&mut self, was_woken: bool) {
         self.wake_ups = if was_woken { self.wake_ups.saturating_add(1) } else { 0 };

@@ -53,9 +53,15 @@ impl Pace {
         spins
     }
 
+    /// How long to wait for a wake-up. None comes from a client that spins on its queues itself, as
+    /// libfabric does, and then each message waits for a nap to run out.
+    pub fn patience(&self) -> Duration {
+        if self.waiter.was_woken() { self.waiter.patience() } else { SHORTEST_NAP }
+    }
+
     /// How long to sleep while a doorbell, which cannot wake the daemon, might be rung.
     pub fn nap(&self, now: Time, doorbells: u32) -> Option<Duration> {
-        let shortest = if self.is_crowded(now) { self.waiter.patience() } else { SHORTEST_NAP };
+        let shortest = if self.is_crowded(now) { self.patience() } else { SHORTEST_NAP };
         let longest = LONGEST_NAP + LONGEST_NAP_EACH * doorbells;
         (doorbells > 0).then(|| (now.saturating_sub(self.last_work) / 4).max(shortest).min(longest))
     }
@@ -100,5 +106,15 @@ mod tests {
         assert_eq!([nap(0, 1), nap(0, 1000), nap(4000, 1000)], [25, 25, 1000].map(Some));
         assert_eq!([nap(1_000_000, 1), nap(1_000_000, 1000)], [5010, 15_000].map(Some));
         assert_eq!(nap(1_000_000, 0), None);
+    }
+
+    #[test]
+    fn a_crowded_daemon_naps_briefly_while_nobody_wakes_it() {
+        let mut pace = Pace { has_sleepers: true, ..Pace::new(Time::ZERO) };
+        let naps = [true, false, false, false, true].map(|was_woken| {
+            pace.waiter.slept(was_woken);
+            pace.nap(Time::ZERO, 1).map(|nap| nap.as_micros())
+        });
+        assert_eq!(naps, [5000, 25, 25, 25, 200].map(Some));
     }
 }

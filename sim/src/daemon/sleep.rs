@@ -43,7 +43,7 @@ impl Daemon {
             None if !holds => (ASLEEP, None),
             // The sockets wait meanwhile, so this is always brief.
             _ if self.pace.expects_answer(now) && self.can_listen() => {
-                (LISTENING, Some(self.pace.waiter.patience()))
+                (LISTENING, Some(self.pace.patience()))
             }
             nap => (NAPPING, nap),
         };

@@ -101,7 +101,7 @@ test-efa-rc:
 	@$(call system_tests,efa_rc) --test-threads=1
 
 bench:
-	@$(call prepare,$(TEST_PACKAGES) libfabric-dev)
+	@$(call prepare,$(TEST_PACKAGES) libfabric-bin libfabric-dev)
 	$(CARGO) run --quiet -p ferrule-bench -- $(BENCH)
 
 lint:

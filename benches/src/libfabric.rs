@@ -76,8 +76,15 @@ fn verdicts(unit: &str, limit: f64, measure: impl Fn(usize) -> [f64; 3]) -> Vec<
     ]
 }
 
-fn prefix() -> PathBuf {
-    conda::environment("libfabric", &["rdma-core=65", "libfabric=2.6"])
+/// What gives a program libfabric 2.6, and only its EFA provider.
+pub fn environment(is_direct: bool) -> [(&'static str, OsString); 4] {
+    let prefix = conda::environment("libfabric", &["rdma-core=65", "libfabric=2.6"]);
+    [
+        ("LD_LIBRARY_PATH", prefix.join("lib").into()),
+        ("FI_PROVIDER", "efa".into()),
+        ("FI_EFA_ENABLE_SHM_TRANSFER", "0".into()),
+        ("FI_EFA_USE_DATA_PATH_DIRECT", is_direct.to_string().into()),
+    ]
 }
 
 /// conda-forge has no headers, so it is built with the distribution's, and meets the newer library
@@ -92,15 +99,8 @@ fn run(fabric: &str, path: DataPath, room: usize, tool: &[OsString]) -> [f64; 2]
     let provider = if path == DataPath::Ferrule { Provider::Ferrule } else { Provider::System };
     let sim = Sim::new(Device::Efa).provider(provider).set("yield", "off").witnessed();
     let mut command = sim.launcher("run");
-    command
-        .arg("--")
-        .args(tool)
-        .arg(program())
-        .args([fabric, &room.to_string()])
-        .env("LD_LIBRARY_PATH", prefix().join("lib"));
-    command.env("FI_PROVIDER", "efa").env("FI_EFA_ENABLE_SHM_TRANSFER", "0");
-    command.env("FI_EFA_USE_DATA_PATH_DIRECT", (path == DataPath::Direct).to_string());
-    let output = command.succeeds();
+    command.arg("--").args(tool).arg(program()).args([fabric, &room.to_string()]);
+    let output = command.envs(environment(path == DataPath::Direct)).succeeds();
     sim.assert_served(&output);
     let numbers = output.stdout.split_whitespace().filter_map(|number| number.parse().ok());
     numbers.collect::<Vec<_>>().try_into().unwrap_or_else(|_| panic!("no figures in\n{output}"))

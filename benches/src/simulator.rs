@@ -12,6 +12,7 @@ use ferrule_harness::rig::Subject;
 use ferrule_harness::{Device, Pair, Port, Run, Running, Sim, occupy_every_core};
 
 use crate::case::{self, Adapter};
+use crate::libfabric;
 use crate::measure::median;
 use crate::target::Limit::{AtLeast, AtMost};
 use crate::target::Verdict;
@@ -24,6 +25,7 @@ const IDLE_QPS: u32 = 1000;
 const CROWD_PAIRS: usize = 16;
 const RC_PINGPONG: &str = "ibv_rc_pingpong -s 64";
 const WRITE_BANDWIDTH: &str = "ib_write_bw -s 1048576 -n 1000 -F --report_gbits";
+const FI_PINGPONG: &str = "fi_pingpong -p efa -e rdm -S 64 -I 10000";
 const EFA_PINGPONG: &str = "ibv_ud_pingpong -s 64 -g 0";
 
 /// What else the machine does, and the limits of the ratios to TCP meanwhile.
@@ -33,17 +35,17 @@ struct Load {
     busy: bool,
     round_trip: f64,
     /// For a program that waits on its memory, and so never yields.
-    write_round_trip: f64,
+    spinning_round_trip: f64,
     bandwidth: f64,
 }
 
 const LOADS: [Load; 2] = [
-    Load { name: "", busy: false, round_trip: 2.0, write_round_trip: 20.0, bandwidth: 0.8 },
+    Load { name: "", busy: false, round_trip: 2.0, spinning_round_trip: 20.0, bandwidth: 0.8 },
     Load {
         name: " on a busy machine",
         busy: true,
         round_trip: 3.0,
-        write_round_trip: 3.0,
+        spinning_round_trip: 3.0,
         bandwidth: 0.5,
     },
 ];
@@ -55,7 +57,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
     let mut add = |what: String, measured, limit| {
         verdicts.push(Verdict::new(format!("Simulated {what}"), measured, limit));
     };
-    for Load { name, busy, round_trip: most, write_round_trip, bandwidth: least } in LOADS {
+    for Load { name, busy, round_trip: most, spinning_round_trip, bandwidth: least } in LOADS {
         let _busy = busy.then(occupy_every_core);
         let mut beside_tcp = |device: Device, line: &str, figure: &str, ratio, limit| {
             let program = line.split(' ').next().unwrap_or(line);
@@ -73,10 +75,22 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
             let ratio = median_of(RUNS, || round_trip(&sim, line) / tcp.round_trip());
             beside_tcp(device, line, &trip, ratio, AtMost(most));
         }
-        // perftest reports half of a round trip, in the column of the median.
+        // perftest reports half of a round trip. Like qperf's, this column is the mean.
         let line = "ib_write_lat -s 64 -n 2000 -F";
-        let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 4) / tcp.round_trip());
-        beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(write_round_trip));
+        let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 5) / tcp.round_trip());
+        beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(spinning_round_trip));
+        for (is_direct, path, limit) in
+            [(false, "verbs", most), (true, "its direct path", spinning_round_trip)]
+        {
+            let ratio = median_of(RUNS, || fi_pingpong(is_direct) / tcp.round_trip());
+            beside_tcp(
+                Device::Efa,
+                FI_PINGPONG,
+                &format!(" on {path}{trip}"),
+                ratio,
+                AtMost(limit),
+            );
+        }
         for (device, line) in [
             (Device::Hfi1, WRITE_BANDWIDTH),
             (Device::Qib, WRITE_BANDWIDTH),
@@ -170,6 +184,18 @@ impl Tcp {
 fn round_trip(sim: &Sim, pingpong: &str) -> f64 {
     let pair = Pair::of(|| sim.line(&format!("{pingpong} -n 10000")));
     figure(&pair.client.stdout, |line| line.ends_with("usec/iter"), 6)
+}
+
+/// In microseconds.
+fn fi_pingpong(is_direct: bool) -> f64 {
+    let sim = Sim::new(Device::Efa);
+    let [server, client] = [(); 2].map(|()| {
+        let mut side = sim.line(FI_PINGPONG);
+        side.envs(libfabric::environment(is_direct));
+        side
+    });
+    let report = Pair::of_fi_pingpong(server, client).client.stdout;
+    2.0 * figure(&report, |line| line.starts_with("64 "), 6)
 }
 
 fn perftest(device: Device, line: &str, column: usize) -> f64 {

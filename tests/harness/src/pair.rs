@@ -97,6 +97,14 @@ impl Pair {
         Self::run(&port, server.args(&options), client.args(&options).arg("127.0.0.1"))
     }
 
+    /// As [`Self::between`], for `fi_pingpong`, which has options of its own for the port.
+    #[track_caller]
+    pub fn of_fi_pingpong(mut server: Command, mut client: Command) -> Self {
+        let port = Port::reserve();
+        let number = port.number().to_string();
+        Self::run(&port, server.args(["-B", &number]), client.args(["-P", &number, "127.0.0.1"]))
+    }
+
     /// Asserts that both sides of a pingpong with `-c` made `iterations`, and that the data was right.
     #[track_caller]
     pub fn assert_pingponged(&self, iterations: u32) {

@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use super::{EFA_ONLY, on_loopback_only, stack};
-use ferrule_harness::{Device, Output, Pair, Port, Provider, Sim, tests};
+use ferrule_harness::{Device, Output, Pair, Provider, Sim, tests};
 
 /// An endpoint type, and the start of the report's row for the largest size that it must reach.
 type Mode = (&'static str, &'static str);
@@ -19,13 +19,6 @@ fn fabric(provider: Provider) -> Sim {
     Sim::new(Device::Efa).option("--devices", 2).provider(provider).witnessed()
 }
 
-/// `fi_pingpong` has options of its own for the port.
-fn pair(mut server: Command, mut client: Command) -> Pair {
-    let port = Port::reserve();
-    let number = port.number().to_string();
-    Pair::run(&port, server.args(["-B", &number]), client.args(["-P", &number, "127.0.0.1"]))
-}
-
 /// Runs a server and a client, each by a `launcher` of `sim`, and returns the client's output.
 fn pingpong(sim: &Sim, (options, largest): Mode, launcher: impl Fn() -> Command) -> Output {
     let side = |device| {
@@ -34,7 +27,7 @@ fn pingpong(sim: &Sim, (options, largest): Mode, launcher: impl Fn() -> Command)
         command.envs(EFA_ONLY).env("FI_EFA_IFACE", device);
         command
     };
-    let pair = pair(side("efa_0"), side("efa_1"));
+    let pair = Pair::of_fi_pingpong(side("efa_0"), side("efa_1"));
     pair.sides().into_iter().for_each(|side| sim.assert_served(side));
     pair.client.says(largest)
 }
@@ -74,7 +67,8 @@ fn the_verbs_provider_connects_on_hfi1_qib_and_rxe() {
                 let line = format!(
                     "env FI_UNIVERSE_SIZE=16 fi_pingpong -p verbs -e {endpoint} -c -I 10 -S 65536"
                 );
-                sim.assert_served(&pair(sim.line(&line), sim.line(&line)).client.says("\n64k "));
+                let pair = Pair::of_fi_pingpong(sim.line(&line), sim.line(&line));
+                sim.assert_served(&pair.client.says("\n64k "));
             }
         }
     });

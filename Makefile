@@ -98,7 +98,7 @@ test-kernel:
 
 test-efa-rc:
 	@$(call prepare,$(TEST_PACKAGES))
-	@$(call system_tests,efa_rc) --test-threads=1
+	@$(call system_tests,efa_rc) --skip ::efa_rc:: --test-threads=1
 
 bench:
 	@$(call prepare,$(TEST_PACKAGES) libfabric-bin libfabric-dev)

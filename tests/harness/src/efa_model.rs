@@ -9,6 +9,11 @@ pub fn scenarios(release: Release) -> PathBuf {
     scenario::program("tests/suite/efa_model/scenarios", release)
 }
 
+/// The same for RC on EFA.
+pub fn rc_scenarios(release: Release) -> PathBuf {
+    scenario::program("tests/suite/efa_rc/scenarios", release)
+}
+
 /// A program that prints the driver's answers to unusual commands.
 pub fn commands() -> PathBuf {
     CProgram::folder("tests/suite/efa_model/c").build()

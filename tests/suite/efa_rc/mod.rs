@@ -6,9 +6,9 @@ mod transcripts;
 use std::path::PathBuf;
 use std::process::Command;
 
-use ferrule_harness::scenario::{self, Scenario};
+use ferrule_harness::scenario::Scenario;
 use ferrule_harness::steps::run_steps;
-use ferrule_harness::{CProgram, Device, Provider, Release, Run, Sim};
+use ferrule_harness::{CProgram, Device, Provider, Release, Run, Sim, efa_model};
 use rustix::process::{Signal, kill_process};
 
 use crate::fabric::held::Held;
@@ -24,7 +24,7 @@ fn switched_on(mut command: Command) -> Command {
 }
 
 fn program() -> PathBuf {
-    scenario::program("tests/suite/efa_rc/scenarios", Release::System)
+    efa_model::rc_scenarios(Release::System)
 }
 
 fn scenarios() -> Vec<Scenario> {

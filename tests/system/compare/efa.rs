@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use ferrule_harness::scenario::{self, Scenario};
+use ferrule_harness::scenario::Scenario;
 use ferrule_harness::{Provider, Run, TIMEOUT, efa_model};
 
 use crate::Choice;
@@ -14,7 +14,8 @@ use crate::report::{Comparison, Report, SILENT_SUCCESS, outcome};
 const PATIENCE: Duration = Duration::from_secs(TIMEOUT.as_secs() / 2);
 
 pub fn compare(choice: &Choice, report: &mut Report) {
-    let program = scenario_program(|| efa_model::scenarios(choice.release));
+    let program =
+        scenario_program("FERRULE_TEST_SCENARIOS", || efa_model::scenarios(choice.release));
     let mut scenarios = Scenario::list(&program);
     scenarios.retain(|it| it.needs_only(&[]) && it.providers() == Provider::BOTH);
     for scenario in scenarios.into_iter().filter(|it| choice.includes(&it.name)) {
@@ -35,7 +36,7 @@ pub fn compare(choice: &Choice, report: &mut Report) {
 fn check_rc(choice: &Choice, report: &mut Report) {
     const SYSTEM: &str = "has no RC";
     let program =
-        scenario_program(|| scenario::program("tests/suite/efa_rc/scenarios", choice.release));
+        scenario_program("FERRULE_TEST_RC_SCENARIOS", || efa_model::rc_scenarios(choice.release));
     let is_chosen = |it: &Scenario| {
         it.name.starts_with("rc_") && it.needs_only(&[]) && choice.includes(&it.name)
     };

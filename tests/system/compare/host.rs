@@ -25,10 +25,10 @@ pub fn command(provider: Provider, program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// The scenario program that `build` compiles, unless `FERRULE_TEST_SCENARIOS` names it. A guest
-/// is given it that way, because the compiler is too slow under emulation.
-pub fn scenario_program(build: impl FnOnce() -> PathBuf) -> PathBuf {
-    env::var_os("FERRULE_TEST_SCENARIOS").map_or_else(build, PathBuf::from)
+/// The scenario program that `build` compiles, unless `variable` names it. A guest is given it that
+/// way, because the compiler is too slow under emulation.
+pub fn scenario_program(variable: &str, build: impl FnOnce() -> PathBuf) -> PathBuf {
+    env::var_os(variable).map_or_else(build, PathBuf::from)
 }
 
 /// The file that serves each device when `provider` is asked for.

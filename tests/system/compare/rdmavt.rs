@@ -8,7 +8,7 @@ use crate::host::{Adapter, command, scenario_program};
 use crate::report::{Comparison, Report, outcome};
 
 pub fn compare(adapter: &Adapter, choice: &Choice, report: &mut Report) {
-    let program = scenario_program(program);
+    let program = scenario_program("FERRULE_TEST_SCENARIOS", program);
     let recorded = Provider::BOTH.map(|provider| match adapter.kind {
         Device::Rxe => rxe::transcript(),
         kind => Transcript::expected(kind, provider),

@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use ferrule_guest::{Guest, Job, command};
-use ferrule_harness::scenario::{self, Scenario};
+use ferrule_harness::scenario::Scenario;
 use ferrule_harness::traffic::EFA_RC;
-use ferrule_harness::{Device, Provider, Release, witness};
+use ferrule_harness::{Device, Provider, Release, efa_model, witness};
 
 fn switched_on(line: &str) -> Command {
     let mut words = line.split_whitespace();
@@ -16,7 +16,7 @@ fn switched_on(line: &str) -> Command {
 
 #[test]
 fn rc_programs_and_scenarios_pass_on_the_real_driver() {
-    let program = scenario::program("tests/suite/efa_rc/scenarios", Release::System);
+    let program = efa_model::rc_scenarios(Release::System);
     let scenarios = Scenario::list(&program).into_iter().filter(|it| it.needs_only(&[]));
     let pairs = EFA_RC.iter().flat_map(|traffic| Job::pair(|| switched_on(&traffic.line())));
     let alone = scenarios.map(|it| {

@@ -205,6 +205,9 @@ impl Mailbox {
             self.sleep(news.load(Acquire), Duration::ZERO, hand_over);
         } else {
             hand_over();
+            // Even if the daemon has already cut in and replied. Two programs that spin on memory
+            // could otherwise share a processor without ever noticing, at a time slice a message.
+            with_waiter(|waiter| waiter.yield_now(now()));
         }
         loop {
             let seen = news.load(Acquire);

@@ -76,7 +76,7 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
             beside_tcp(device, line, &trip, ratio, AtMost(most));
         }
         // perftest reports half of a round trip. Like qperf's, this column is the mean.
-        let line = "ib_write_lat -s 64 -n 2000 -F";
+        let line = "ib_write_lat -s 64 -n 10000 -F";
         let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 5) / tcp.round_trip());
         beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(spinning_round_trip));
         for (is_direct, path, limit) in

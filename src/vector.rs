@@ -80,6 +80,27 @@ impl Vector {
             aarch64: vsetq_lane_u16::<LANE>(value, self.0)
         )
     }
+
+    /// Its bytes `count` places later in memory, after zeros. The count is at most 16.
+    #[inline]
+    pub fn later(self, count: usize) -> Self {
+        simd!(
+            // Each word is shifted alone, and a count of 64 or more, or a negative one, gives zero.
+            x86_64: {
+                let (bits, low) = (8 * count as i64, _mm_slli_si128::<8>(self.0));
+                let within = _mm_sll_epi64(self.0, _mm_cvtsi64_si128(bits));
+                let carried = _mm_srl_epi64(low, _mm_cvtsi64_si128(64 - bits));
+                let beyond = _mm_sll_epi64(low, _mm_cvtsi64_si128(bits - 64));
+                _mm_or_si128(within, _mm_or_si128(carried, beyond))
+            },
+            // An index that has wrapped gives zero.
+            aarch64: {
+                let places: [u8; 16] = core::array::from_fn(|place| place as u8);
+                let indexes = vsubq_u8(transmute!(places), vdupq_n_u8(count as u8));
+                vreinterpretq_u16_u8(vqtbl1q_u8(vreinterpretq_u8_u16(self.0), indexes))
+            }
+        )
+    }
 }
 
 impl Default for Vector {
@@ -105,4 +126,18 @@ operators! {
     BitAnd bitand: _mm_and_si128, vandq_u16;
     BitOr bitor: _mm_or_si128, vorrq_u16;
     BitXor bitxor: _mm_xor_si128, veorq_u16;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_move_by_every_count() {
+        let bytes: [u8; 16] = core::array::from_fn(|index| 0xf0 + index as u8);
+        let (vector, after_zeros): (Vector, _) = (transmute!(bytes), [[0; 16], bytes].concat());
+        for count in 0..=16 {
+            assert_eq!(vector.later(count).as_bytes(), &after_zeros[16 - count..][..16]);
+        }
+    }
 }

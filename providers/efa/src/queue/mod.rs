@@ -17,6 +17,7 @@ pub mod current;
 mod cursor;
 pub mod entry;
 pub mod ids;
+mod inline;
 pub mod receive;
 pub mod refusal;
 pub mod ring;

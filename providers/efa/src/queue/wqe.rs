@@ -6,7 +6,7 @@
 
 use std::mem::offset_of;
 
-use ferrule_abi::efa::io::{LKEY_MASK, MAX_INLINE, Op, TxBuffer, TxMeta, WQE_SIZE};
+use ferrule_abi::efa::io::{LKEY_MASK, Op, TxBuffer, TxMeta, WIDE_MAX_INLINE, WQE_SIZE};
 use ferrule_abi::verbs::Sge;
 use ferrule_core::boundary::InlineData;
 use ferrule_core::mmio::Block;
@@ -15,6 +15,7 @@ use ferrule_core::vector::{Vector, lane};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
 use super::ids::Reserved;
+use super::inline;
 use super::refusal::Refusal;
 
 const REQ_ID: i32 = lane(offset_of!(TxMeta, req_id));
@@ -159,12 +160,16 @@ impl Wqe {
     fn set_only(&mut self, local: Vector) {
         if self.is_rdma() {
             rare();
-            // The remote buffer comes first, and is as long.
-            let remote = self.payload[0] & buffer(0, !0, !0) | local & buffer(!0, 0, 0);
-            self.payload = [remote, local];
+            self.payload = [self.remote(local), local];
         } else {
             self.payload[0] = local;
         }
+    }
+
+    /// An RDMA request's remote buffer, which comes first and is as long as the `local` one.
+    #[inline(always)]
+    fn remote(&self, local: Vector) -> Vector {
+        self.payload[0] & buffer(0, !0, !0) | local & buffer(!0, 0, 0)
     }
 
     /// Copies in up to `limit` bytes of inline data. A 128-byte WQE comes with its `overflow`.
@@ -177,17 +182,16 @@ impl Wqe {
     ) -> Result<(), Refusal> {
         let length;
         if let Some(overflow) = overflow {
-            let mut room = [TxBuffer::default(); 6];
-            length = gather(room[usize::from(self.is_rdma())..].as_mut_bytes(), pieces, limit)?;
-            if self.is_rdma() {
-                room[0] = TxBuffer { length: length.into(), ..self.buffers()[0] };
-            }
-            let [first, second, rest @ ..] = room;
-            (self.payload, *overflow) = (transmute!([first, second]), transmute!(rest));
+            let data: [Vector; WIDE_MAX_INLINE / size_of::<Vector>()];
+            (data, length) = inline::gather(pieces, limit)?;
+            let [a, b, c, d, e] = data;
+            (self.payload, *overflow) = if self.is_rdma() {
+                ([self.remote(buffer(length.into(), 0, 0)), a], transmute!([b, c, d, e]))
+            } else {
+                ([a, b], transmute!([c, d, e, Vector::ZERO]))
+            };
         } else {
-            let mut room = [0; MAX_INLINE];
-            length = gather(&mut room, pieces, limit)?;
-            self.payload = transmute!(room);
+            (self.payload, length) = inline::gather(pieces, limit)?;
         }
         (self.head, self.length) = (self.head | control(TxMeta::CTRL1_INLINE, 0), length);
         Ok(())
@@ -211,50 +215,4 @@ impl Wqe {
 #[inline(always)]
 fn buffer(length: u32, key: u32, address: u64) -> Vector {
     Vector::of(u64::from(length) | u64::from(key) << u32::BITS, address)
-}
-
-/// Copies up to `limit` bytes of `pieces` into `room`, and returns how many there were.
-#[inline(always)]
-fn gather(room: &mut [u8], pieces: &[impl InlineData], limit: u32) -> Result<u16, Refusal> {
-    let mut length = 0;
-    for piece in pieces {
-        let bytes = piece.bytes(limit as usize - length);
-        let place = bytes.and_then(|bytes| room.get_mut(length..)?.get_mut(..bytes.len()));
-        let Some((place, bytes)) = place.zip(bytes) else {
-            rare();
-            return Err(match pieces.iter().map(InlineData::size).fold(0, usize::saturating_add) {
-                length if length > room.len().min(limit as usize) => {
-                    Refusal::InlineLength { length, limit }
-                }
-                _ => Refusal::NullPointer,
-            });
-        };
-        copy_short(place, bytes);
-        length += bytes.len();
-    }
-    Ok(length as u16)
-}
-
-/// Copies up to 128 bytes to a `target` of their length. Two fixed-size pieces that overlap
-/// are quicker than `memcpy`.
-#[inline(always)]
-fn copy_short(target: &mut [u8], source: &[u8]) {
-    #[inline(always)]
-    fn ends<const N: usize>(target: &mut [u8], source: &[u8]) {
-        if let (Some(to), Some(from)) = (target.first_chunk_mut::<N>(), source.first_chunk()) {
-            *to = *from;
-        }
-        if let (Some(to), Some(from)) = (target.last_chunk_mut::<N>(), source.last_chunk()) {
-            *to = *from;
-        }
-    }
-    match source.len() {
-        65.. => ends::<64>(target, source),
-        33.. => ends::<32>(target, source),
-        16.. => ends::<16>(target, source),
-        8.. => ends::<8>(target, source),
-        4.. => ends::<4>(target, source),
-        2.. => ends::<2>(target, source),
-        _ => ends::<1>(target, source),
-    }
 }

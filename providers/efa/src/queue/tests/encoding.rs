@@ -6,7 +6,6 @@ use ferrule_abi::efa::io::Op;
 use ferrule_abi::verbs::{Sge, WcFlags, WcOpcode, WcStatus};
 use ferrule_core::boundary::InlineData;
 use ferrule_core::mmio::Block;
-use proptest::prelude::*;
 use zerocopy::IntoBytes;
 
 use super::rig::{Access, Cq, Qp, Recorder, memory, send_queue, stage, with_status};
@@ -184,23 +183,23 @@ fn staging_holds_its_capacity_and_gives_no_request_an_earlier_ones_overflow() {
     assert_eq!(overflows, [[7; 48], [0; 48]]);
 }
 
-proptest! {
-    #![proptest_config(super::config())]
-
-    #[test]
-    fn inline_pieces_are_joined_and_padded_with_zeros(
-        data in prop::collection::vec(1..=255u8, 0..=80),
-        cut: prop::sample::Index,
-        rdma: bool,
-    ) {
-        let (left, right) = data.split_at(cut.index(data.len() + 1));
-        let (mut wqe, mut overflow) = (Wqe::new(if rdma { Op::RdmaWrite } else { Op::Send }), Block::default());
-        let is_wide = rdma || data.len() > 32;
-        wqe.set_inline(is_wide.then_some(&mut overflow), &[Piece(left), Piece(right)], 80).unwrap();
-        let bytes = [wqe.seal(0, &Default::default()).as_bytes(), overflow.as_bytes()].concat();
-        let (inline, padding) = bytes[if rdma { 48 } else { 32 }..].split_at(data.len());
-        prop_assert_eq!(inline, &data);
-        prop_assert!(padding.iter().all(|&byte| byte == 0));
-        prop_assert_eq!((wqe.meta().length as usize, wqe.data_length() as usize), (data.len(), data.len()));
+#[test]
+fn inline_pieces_of_every_length_are_joined_and_padded_with_zeros() {
+    let all: Vec<u8> = (0xa0..0xf0).collect();
+    for (op, is_wide, start, most) in
+        [(Op::Send, false, 32, 32), (Op::Send, true, 32, 80), (Op::RdmaWrite, true, 48, 80)]
+    {
+        for (length, cut) in
+            (0..=most).flat_map(|length| (0..=length).map(move |cut| (length, cut)))
+        {
+            let pieces = [0..cut / 2, cut / 2..cut, cut..length].map(|range| Piece(&all[range]));
+            let (mut wqe, mut overflow) = (Wqe::new(op), Block::default());
+            wqe.set_inline(is_wide.then_some(&mut overflow), &pieces, 80).unwrap();
+            let bytes = [wqe.seal(0, &Default::default()).as_bytes(), overflow.as_bytes()].concat();
+            let (inline, padding) = bytes[start..].split_at(length);
+            assert_eq!(inline, &all[..length], "cut at {cut}");
+            assert!(padding.iter().all(|&byte| byte == 0), "{length} bytes, cut at {cut}");
+            assert_eq!([wqe.meta().length.into(), wqe.data_length()], [length as u32; 2]);
+        }
     }
 }

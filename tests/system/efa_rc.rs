@@ -5,15 +5,13 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use ferrule_harness::scenario::{self, Scenario};
-use ferrule_harness::{CProgram, Device, Release, Run, Sim, paths};
-
-const SCENARIOS: &str = "tests/suite/efa_rc/scenarios";
+use ferrule_harness::scenario::Scenario;
+use ferrule_harness::{CProgram, Device, Release, Run, Sim, efa_model, paths};
 
 #[test]
 fn messages_of_a_gibibyte_arrive() {
     let mut run = Sim::new(Device::Efa).launcher("run");
-    run.args(["--efa-rc", "--"]).arg(scenario::program(SCENARIOS, Release::System));
+    run.args(["--efa-rc", "--"]).arg(efa_model::rc_scenarios(Release::System));
     run.arg("longest").start().wait_for(Duration::from_secs(900)).success();
 }
 
@@ -21,7 +19,7 @@ fn messages_of_a_gibibyte_arrive() {
 fn valgrind_finds_nothing_in_failures_events_threads_and_dmabufs() {
     const CHECKS: &str = "-q --error-exitcode=9 --leak-check=full --show-leak-kinds=definite \
         --errors-for-leak-kinds=definite";
-    let program = scenario::program(SCENARIOS, Release::System);
+    let program = efa_model::rc_scenarios(Release::System);
     for word in ["whichever_command", "one_event_for_each", "srqs_domain", "no_update", "dmabufs"] {
         let found = Scenario::list(&program).into_iter().find(|it| it.name.contains(word));
         let mut run = Sim::new(Device::Efa).launcher("run");
@@ -63,7 +61,8 @@ fn thread_sanitizer_finds_no_race_between_the_program_and_the_layers_thread() {
     fs::write(&suppressions, "race:rc/os/memory.rs\n").unwrap();
     let options = format!("die_after_fork=0 suppressions='{}'", suppressions.display());
     let runtime = build_for_thread_sanitizer(folder.path());
-    let program = CProgram::folder(SCENARIOS).flag("-rdynamic").flag("-Wl,--whole-archive");
+    let program =
+        CProgram::folder(efa_model::RC_SCENARIOS).flag("-rdynamic").flag("-Wl,--whole-archive");
     let program = program.flag(runtime).flag("-Wl,--no-whole-archive").flag("-lm").build();
     for generation in ["efa0", "efa3"] {
         for Scenario { name, .. } in Scenario::list(&program) {

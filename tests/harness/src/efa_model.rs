@@ -9,9 +9,12 @@ pub fn scenarios(release: Release) -> PathBuf {
     scenario::program("tests/suite/efa_model/scenarios", release)
 }
 
-/// The same for RC on EFA.
+/// The source of the scenarios for RC on EFA.
+pub const RC_SCENARIOS: &str = "tests/suite/efa_rc/scenarios";
+
+/// Their program.
 pub fn rc_scenarios(release: Release) -> PathBuf {
-    scenario::program("tests/suite/efa_rc/scenarios", release)
+    scenario::program(RC_SCENARIOS, release)
 }
 
 /// A program that prints the driver's answers to unusual commands.

@@ -5,26 +5,40 @@ use std::process::Command;
 use std::time::Duration;
 
 use ferrule_guest::{Guest, Job};
-use ferrule_harness::{Device, Release, efa_model, rdmavt, tests, witness};
+use ferrule_harness::{Device, Output, Release, efa_model, rdmavt, witness};
 
-/// Each set of scenarios is a program, and a line that its results must have.
-fn finds_no_news(device: Device, sets: &[(PathBuf, &str)]) {
+const SCENARIOS: &str = "FERRULE_TEST_SCENARIOS";
+const RC_SCENARIOS: &str = "FERRULE_TEST_RC_SCENARIOS";
+
+/// Compares the providers with each of `programs` in its variable.
+fn finds_no_news<const N: usize>(device: Device, programs: [(&str, PathBuf); N]) -> Output {
     // Compiling here saves doing so under emulation.
     witness::library();
 
     let mut compare = Command::new(env!("CARGO_BIN_EXE_compare"));
-    let variables = ["FERRULE_TEST_SCENARIOS", "FERRULE_TEST_RC_SCENARIOS"];
-    compare.envs(variables.into_iter().zip(sets.iter().map(|(program, _)| program)));
-    let job = Job::new(&compare).timeout(Duration::from_secs(1200));
+    let job = Job::new(compare.envs(programs)).timeout(Duration::from_secs(1200));
     let output = Guest::new(device).run(&[job]).remove(0).success();
-    println!("{}", sets.iter().fold(output, |output, (_, line)| output.says(line)).stdout);
+    println!("{}", output.stdout);
+    output
 }
 
-tests! {
-    efa: finds_no_news(Device::Efa, &[
-        (efa_model::scenarios(Release::System), "same    datagram"),
-        (efa_model::rc_scenarios(Release::System), "known   rc_addresses_a_region_by_its_iova"),
-    ]);
-    hfi1: finds_no_news(Device::Hfi1, &[(rdmavt::program(), "same    cq_notification")]);
-    rxe: finds_no_news(Device::Rxe, &[(rdmavt::program(), "same    rc_atomics")]);
+#[test]
+fn efa() {
+    let programs = [
+        (SCENARIOS, efa_model::scenarios(Release::System)),
+        (RC_SCENARIOS, efa_model::rc_scenarios(Release::System)),
+    ];
+    finds_no_news(Device::Efa, programs)
+        .says("same    datagram")
+        .says("known   rc_addresses_a_region_by_its_iova");
+}
+
+#[test]
+fn hfi1() {
+    finds_no_news(Device::Hfi1, [(SCENARIOS, rdmavt::program())]).says("same    cq_notification");
+}
+
+#[test]
+fn rxe() {
+    finds_no_news(Device::Rxe, [(SCENARIOS, rdmavt::program())]).says("same    rc_atomics");
 }

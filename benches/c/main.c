@@ -6,6 +6,7 @@
 #include "rig/heap.h"
 
 #include <inttypes.h>
+#include <sched.h>
 #include <time.h>
 #include <valgrind/callgrind.h>
 
@@ -13,6 +14,7 @@ struct endpoint session;
 struct tally tally;
 
 static uint64_t started, allocations_before;
+static cpu_set_t allowed;
 
 static uint64_t now(void)
 {
@@ -24,6 +26,19 @@ static uint64_t now(void)
 bool is(const struct task *task, const char *operation)
 {
     return strcmp(task->operation, operation) == 0;
+}
+
+void pin(int index)
+{
+    cpu_set_t one;
+
+    for (int core = 0; core < CPU_SETSIZE; core++) {
+        if (CPU_ISSET(core, &allowed) && index-- == 0) {
+            CPU_ZERO(&one);
+            CPU_SET(core, &one);
+            CHECK(sched_setaffinity(0, sizeof(one), &one) == 0);
+        }
+    }
 }
 
 void region_start(bool measured)
@@ -93,6 +108,9 @@ int main(void)
     unsigned rounds;
 
     session = *open_rig();
+    /* A shared machine's cores differ in speed, so every provider gets the same one. */
+    CHECK(sched_getaffinity(0, sizeof(allowed), &allowed) == 0);
+    pin(0);
     while (scanf("%31s %u %u %u %u %u %u %u %u %u %u %u %u", task.operation, &task.batch,
                  &task.arriving, &task.inline_bytes, &shape->qps, &shape->depth, &shape->sges,
                  &shape->max_inline, &shape->ud, &shape->thread_domain, &shape->moved,

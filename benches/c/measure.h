@@ -43,6 +43,9 @@ extern struct tally {
 
 bool is(const struct task *task, const char *operation);
 
+/* Keeps this thread to the core with this index among those that the program may use. */
+void pin(int index);
+
 /* These do nothing unless `measured`, so that one loop serves as subject and as preparation. */
 void region_start(bool measured);
 void region_end(bool measured, unsigned calls);

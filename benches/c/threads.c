@@ -24,28 +24,14 @@ static void wait_a_little(unsigned *idle)
         sched_yield();
 }
 
-/* Keeps this thread to the allowed core with this index, if there is one. */
-static void pin(const cpu_set_t *allowed, int index)
-{
-    cpu_set_t one;
-
-    for (int core = 0; core < CPU_SETSIZE; core++) {
-        if (CPU_ISSET(core, allowed) && index-- == 0) {
-            CPU_ZERO(&one);
-            CPU_SET(core, &one);
-            CHECK(sched_setaffinity(0, sizeof(one), &one) == 0);
-        }
-    }
-}
-
-static void *poll_all(void *cores)
+static void *poll_all(void *unused)
 {
     struct efa_queue sq = qp.sq;
     struct efa_cq ring = cq;
     struct ibv_wc completions[16];
     unsigned done = 0, idle = 0;
 
-    pin(cores, 1);
+    pin(1);
     while (done < REQUESTS) {
         for (const struct efa_wqe *wqe; (wqe = efa_queue_take(&sq));)
             efa_cq_push(&ring, 0, efa_send_completion(&qp, wqe));
@@ -61,7 +47,7 @@ static void *poll_all(void *cores)
     }
     qp.sq = sq;
     cq = ring;
-    return NULL;
+    return unused;
 }
 
 static void post_all(struct ibv_qp *verbs)
@@ -88,7 +74,6 @@ static void post_all(struct ibv_qp *verbs)
 void threads_round(const struct task *task)
 {
     pthread_t poller;
-    cpu_set_t cores;
 
     if (!qp.verbs) {
         window = task->shape.depth;
@@ -96,12 +81,9 @@ void threads_round(const struct task *task)
         qp = efa_qp_create(efa_qp_attributes(&session, cq.verbs, window));
     }
     completed = 0;
-    CHECK(sched_getaffinity(0, sizeof(cores), &cores) == 0);
-    CHECK(pthread_create(&poller, NULL, poll_all, &cores), ==, 0);
-    pin(&cores, 0);
+    CHECK(pthread_create(&poller, NULL, poll_all, NULL), ==, 0);
     region_start(true);
     post_all(qp.verbs);
     CHECK(pthread_join(poller, NULL), ==, 0);
     region_end(true, REQUESTS);
-    CHECK(sched_setaffinity(0, sizeof(cores), &cores) == 0);
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ferrule_harness::{CProgram, Device, Provider, Run, Sim, conda};
 
 use crate::callgrind;
-use crate::measure::median;
+use crate::measure::median_beside;
 use crate::target::Limit::AtMost;
 use crate::target::Verdict;
 
@@ -55,11 +55,8 @@ pub fn time(processes: usize) -> Vec<Verdict> {
     verdicts("ns", 1.0, |room| {
         let turn = |_| PATHS.map(|path| run(UNSEGMENTED, path, room, &[])[1]);
         let turns: Vec<_> = (0..processes * TURNS_FOR_EACH_PROCESS).map(turn).collect();
-        let median_of = |figure: &dyn Fn(&[f64; 3]) -> f64| {
-            median(turns.iter().map(figure).collect()).expect("at least one process")
-        };
-        let direct = median_of(&|turn| turn[0]);
-        [0, 1, 2].map(|path| direct * median_of(&|turn| turn[path] / turn[0]))
+        let times = [0, 1, 2].map(|path| Vec::from_iter(turns.iter().map(|turn| turn[path])));
+        times.each_ref().map(|it| median_beside(it, &times[0]).expect("at least one process"))
     })
 }
 

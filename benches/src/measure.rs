@@ -131,7 +131,7 @@ impl Bench {
         });
     }
 
-    /// Times each case with the providers taking turns, and keeps each one's median turn.
+    /// Times each case with the providers taking turns.
     pub fn time(&mut self, processes: usize) {
         let mut times = vec![<[Vec<f64>; 3]>::default(); self.rows.len()];
         for adapter in Adapter::ALL {
@@ -143,8 +143,8 @@ impl Bench {
             (0..processes).for_each(|_| self.take_turns(adapter, turns, &mut times));
         }
         for (row, times) in self.rows.iter_mut().zip(times) {
-            for (figures, turns) in row.figures.iter_mut().zip(times) {
-                figures.nanoseconds = median(turns);
+            for (figures, turns) in row.figures.iter_mut().zip(&times) {
+                figures.nanoseconds = median_beside(turns, &times[OURS]);
             }
         }
     }
@@ -203,7 +203,27 @@ fn replies(
     rows.iter().map(|row| worker.run(&row.case, 1)).collect()
 }
 
+/// The median of `turns`, in step with that of `others`, each of which was taken just before or
+/// after one of them. A shared machine changes speed from one moment to the next, so two plain medians
+/// can come from different speeds. The ratio of these two is the median of the turns' ratios.
+pub fn median_beside(turns: &[f64], others: &[f64]) -> Option<f64> {
+    let ratios = turns.iter().zip(others).map(|(turn, other)| turn / other);
+    Some(median(ratios.collect())? * median(others.to_vec())?)
+}
+
 pub fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     values.get(values.len() / 2).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::median_beside;
+
+    #[test]
+    fn a_change_of_speed_in_the_middle_turn_leaves_the_ratio_alone() {
+        let (ours, theirs) = ([1.0, 1.0, 3.0, 3.0, 3.0], [2.0, 2.0, 2.0, 6.0, 6.0]);
+        assert_eq!(median_beside(&ours, &ours), Some(3.0));
+        assert_eq!(median_beside(&theirs, &ours), Some(6.0));
+    }
 }

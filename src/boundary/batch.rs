@@ -13,7 +13,7 @@ use ferrule_abi::verbs::{
 };
 
 use super::request::list;
-use super::{Binding, InlineBuf, align_function, refused, required};
+use super::{Binding, InlineBuf, align_function, leave_short_cut, refused, required};
 use crate::lock::{Guard, Lock};
 use crate::objects::{Ah, New, Qp};
 use crate::{Errno, Provider, Result, refuse};
@@ -197,6 +197,7 @@ unsafe extern "C" fn complete<B: Batch>(head: *mut QpEx) -> c_int {
     // SAFETY: by the verbs contract.
     let (qp, mut draft) = unsafe { building::<B>(head) };
     if !B::try_complete(qp, &mut draft) {
+        leave_short_cut();
         // SAFETY: the lock is still held, and `draft` is not used again.
         return unsafe { complete_general::<B>(head) };
     }

@@ -5,7 +5,7 @@ use core::mem::MaybeUninit;
 
 use ferrule_abi::verbs::{self, CompChannel, CqFlags, CqInitAttrEx, CqInitMask, Wc};
 
-use super::{align_function, pointer, refused, related, required, status};
+use super::{align_function, leave_short_cut, pointer, refused, related, required, status};
 use crate::objects::{Context, Cq, CqRequest, Pd};
 use crate::{Provider, Result, bail};
 
@@ -125,7 +125,10 @@ pub(super) unsafe extern "C" fn poll<P: Provider>(
         let cq = Cq::<P>::from_raw(cq);
         match P::try_poll_cq(cq, entries(wc, room)) {
             Some(count) => count as c_int,
-            None => general::<P>(cq, room, wc),
+            None => {
+                leave_short_cut();
+                general::<P>(cq, room, wc)
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use core::ptr::{self, NonNull};
 
 use ferrule_abi::verbs::{CqEx, CqExOps, PollCqAttr, WcFields, WcFlags, WcOpcode, WcStatus};
 
-use super::{align_function, refused};
+use super::{align_function, leave_short_cut, refused};
 use crate::lock::{Guard, Lock};
 use crate::objects::{Cq, New, Object};
 use crate::{Provider, Result, refuse};
@@ -180,7 +180,10 @@ unsafe extern "C" fn start<I: CqIterator>(cq: *mut CqEx, attr: *mut PollCqAttr) 
             cq.set_current(wr_id, WcStatus::SUCCESS);
             0
         }
-        Quick::Declined => start_general::<I>(cq),
+        Quick::Declined => {
+            leave_short_cut();
+            start_general::<I>(cq)
+        }
     }
 }
 
@@ -216,8 +219,11 @@ unsafe extern "C" fn next<I: CqIterator>(head: *mut CqEx) -> c_int {
             cq.set_current(wr_id, WcStatus::SUCCESS);
             0
         }
-        // SAFETY: as above, and `cursor` is not used again.
-        Quick::Declined => unsafe { next_general::<I>(head) },
+        Quick::Declined => {
+            leave_short_cut();
+            // SAFETY: as above, and `cursor` is not used again.
+            unsafe { next_general::<I>(head) }
+        }
     }
 }
 

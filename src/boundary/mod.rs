@@ -62,6 +62,17 @@ fn align_function() {
     }
 }
 
+/// Stands before an entry's jump to its general path, so that the short cut runs straight through.
+///
+/// Without it, LLVM turns each check into a conditional tail call. It never moves the code that
+/// follows one, so the usual path would have to jump over the rare ones.
+#[cold]
+#[inline]
+fn leave_short_cut() {
+    // SAFETY: it is empty.
+    unsafe { core::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+}
+
 /// Logs a refused call and sets `errno`.
 #[cold]
 #[inline(never)]

@@ -7,7 +7,7 @@ use core::ffi::c_int;
 use ferrule_abi::verbs;
 
 use super::request::posted;
-use super::{RecvWr, SendWr, align_function};
+use super::{RecvWr, SendWr, align_function, leave_short_cut};
 use crate::objects::{Qp, Srq};
 use crate::{Provider, SharedReceiveQueues};
 
@@ -36,6 +36,7 @@ macro_rules! entry {
                 let queue = $queue::<P>::from_raw(queue);
                 match first {
                     Some(first) if !P::$short_cut(queue, first) => {
+                        leave_short_cut();
                         general::<P>(queue, first, bad_wr)
                     }
                     _ => 0,

@@ -8,8 +8,8 @@ use ferrule_core::boundary::CqIterator;
 use ferrule_core::kernel::{DriverData, Kernel};
 use ferrule_core::lock::Lock;
 use ferrule_core::objects::{CqRequest, Hold, New, Object, Pd};
-use ferrule_core::ring::{is_plain, translate_flags};
-use ferrule_core::{Provider, Result};
+use ferrule_core::ring::translate_flags;
+use ferrule_core::{Provider, Result, rare};
 
 use crate::probes;
 use crate::ring::{CompletionRing, CqRing, LockedCqRing, MmapInfo};
@@ -76,8 +76,11 @@ pub fn try_poll(cq: &Cq, out: &mut [MaybeUninit<Wc>]) -> Option<usize> {
 /// Takes the oldest completion, if it is plain and that needs no call.
 #[inline]
 pub fn take_plain(cq: &Cq, keep: impl FnOnce(&Wc)) -> bool {
-    let take = |wc: &Wc| is_plain(wc).then(|| keep(wc)).is_some();
-    !probes::COMPLETION.is_raised() && cq.ring.at_once(|ring| ring.take_if(take))
+    if probes::COMPLETION.is_raised() {
+        rare();
+        return false;
+    }
+    cq.ring.at_once(|ring| ring.take_plain(keep))
 }
 
 #[inline(always)]
@@ -87,6 +90,7 @@ pub fn poll<'a>(cq: &Cq, out: &'a mut [MaybeUninit<Wc>]) -> Result<&'a [Wc]> {
     let ((taken, are_plain), is_observed) = (ring.take(out)?, ring.is_observed());
     drop(locked);
     if is_observed || probes::COMPLETION.is_raised() || !are_plain {
+        rare();
         examine(cq, taken);
     }
     Ok(taken)

@@ -132,6 +132,7 @@ impl<'m, B: ReadBarrier> SubCq<'m, B> {
             return Backlog::Ready;
         }
         if self.entries.after(head).is_none_or(|next| has_phase(next, head)) {
+            rare();
             return Backlog::Unknown;
         }
         B::order_reads();

@@ -3,10 +3,10 @@
 use core::mem::MaybeUninit;
 
 use ferrule_abi::verbs::Wc;
-use ferrule_core::Result;
 use ferrule_core::kernel::Kernel;
 use ferrule_core::mapping::Mapping;
-use ferrule_core::ring::{Replaceable, copy_out};
+use ferrule_core::ring::{Replaceable, copy_out, is_plain};
+use ferrule_core::{Result, rare};
 
 use super::Indexes;
 use super::memory::{MmapInfo, Ring, mapper};
@@ -107,20 +107,29 @@ impl CompletionRing {
         Ok(taken)
     }
 
-    /// The short cut: may show `take` the oldest completion, and frees its slot if that says so.
+    /// The short cut: shows `keep` the oldest completion and frees its slot, if that is plain.
     #[inline]
-    pub fn take_if(&mut self, take: impl FnOnce(&Wc) -> bool) -> bool {
+    pub fn take_plain(&mut self, keep: impl FnOnce(&Wc)) -> bool {
         let (indexes, tail) = (self.ring.indexes(), self.tail);
         let slot = self.slot(tail);
         let (head, end) = (indexes.load_head(), self.short_cut_end);
-        let waits = if tail < head { head <= end } else { head < tail && tail < end };
+        let waits = if tail < head {
+            head <= end
+        } else {
+            rare();
+            head < tail && tail < end
+        };
         if !waits {
+            rare();
             return false;
         }
         // SAFETY: the slot waits, so the kernel leaves it alone.
-        if !take(unsafe { &*slot }) {
+        let wc = unsafe { &*slot };
+        if !is_plain(wc) {
+            rare();
             return false;
         }
+        keep(wc);
         indexes.store_tail(tail + 1);
         self.tail = tail + 1;
         true

@@ -100,8 +100,8 @@ proptest! {
             let left = ring.remove(keep, |wc| wc.status != WcStatus::SUCCESS);
             prop_assert_eq!(left, Ok(model.len() as u32));
             let mut first = None;
-            if ring.take_if(|wc| first.replace(*wc).is_none()) {
-                prop_assert_eq!(first, model.pop_front());
+            if ring.take_plain(|wc| first = Some(*wc)) {
+                prop_assert_eq!(first.filter(|wc| wc.status == WcStatus::SUCCESS), model.pop_front());
             }
             let expected: Vec<_> = model.drain(..room.min(model.len())).collect();
             let mut out = vec![MaybeUninit::uninit(); room];
@@ -151,7 +151,7 @@ proptest! {
                 ring.indexes().tail.store(index, Relaxed);
             }
             let mut out = [MaybeUninit::uninit(); 16];
-            prop_assert!(!completions.take_if(|_| true) || index <= depth);
+            prop_assert!(!completions.take_plain(|_| ()) || index <= depth);
             let taken = completions.take(&mut out).map(|(wcs, _)| wcs.len());
             prop_assert_eq!(taken.err(), (index > depth).then_some(Errno::EIO));
             prop_assert!(taken.unwrap_or(0) <= depth as usize);

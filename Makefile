@@ -13,7 +13,8 @@ DEMO_PACKAGES := $(BUILD_PACKAGES) ibverbs-providers ibverbs-utils perftest rdma
 TEST_PACKAGES := $(DEMO_PACKAGES) binutils fio iproute2 libjemalloc2 librdmacm-dev \
 	python3-pyverbs qperf strace util-linux valgrind
 NEWEST_PACKAGES := $(TEST_PACKAGES) clang debian-archive-keyring libclang-rt-dev
-INTEROP_PACKAGES := $(TEST_PACKAGES) libcurl4 libfabric-bin libgloo-dev libnuma1 python3-pip
+INTEROP_PACKAGES := $(TEST_PACKAGES) libcurl4 libfabric-bin libfabric-dev libgloo-dev libnuma1 \
+	python3-pip
 KERNEL_PACKAGES := $(TEST_PACKAGES) debian-archive-keyring linux-perf xz-utils
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format cppcheck librdmacm-dev python3-venv shellcheck
 

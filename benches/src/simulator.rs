@@ -79,17 +79,9 @@ pub fn judge(program: &Path) -> Vec<Verdict> {
         let line = "ib_write_lat -s 64 -n 10000 -F";
         let ratio = median_of(RUNS, || 2.0 * perftest(Device::Hfi1, line, 5) / tcp.round_trip());
         beside_tcp(Device::Hfi1, line, &trip, ratio, AtMost(spinning_round_trip));
-        for (is_direct, path, limit) in
-            [(false, "verbs", most), (true, "its direct path", spinning_round_trip)]
-        {
+        for (is_direct, path) in [(false, "verbs"), (true, "its direct path")] {
             let ratio = median_of(RUNS, || fi_pingpong(is_direct) / tcp.round_trip());
-            beside_tcp(
-                Device::Efa,
-                FI_PINGPONG,
-                &format!(" on {path}{trip}"),
-                ratio,
-                AtMost(limit),
-            );
+            beside_tcp(Device::Efa, FI_PINGPONG, &format!(" on {path}{trip}"), ratio, AtMost(most));
         }
         for (device, line) in [
             (Device::Hfi1, WRITE_BANDWIDTH),

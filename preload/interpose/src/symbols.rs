@@ -6,8 +6,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::iter::successors;
-use std::mem::transmute_copy;
-use std::ptr::null_mut;
+use std::mem::{MaybeUninit, transmute_copy};
+use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use libc::Elf64_Sym;
@@ -130,9 +130,10 @@ pub(crate) fn is_defined_earlier(name: &CStr) -> bool {
     earlier.any(|it| it.definition(name).is_some() && it.definition(c"dlvsym").is_none())
 }
 
-/// The definition of a function that libc has: libc's, or that of a later preload library.
-fn next(name: &CStr) -> Option<*mut c_void> {
-    Library::from_own().skip(1).find_map(|library| library.definition(name))
+/// The definitions after this library's. If libc has the function, the first is libc's or that of a
+/// later preload library.
+fn later(name: &CStr) -> impl Iterator<Item = *mut c_void> {
+    Library::from_own().skip(1).filter_map(|library| library.definition(name))
 }
 
 /// libc's own definition, whichever libraries stand in front of it.
@@ -140,25 +141,55 @@ pub fn of_libc(name: &CStr) -> Option<*mut c_void> {
     Library::all().find(|it| it.definition(c"gnu_get_libc_version").is_some())?.definition(name)
 }
 
-/// The next definition in any library, even one that was opened outside the global scope.
-pub(crate) fn loaded(name: &CStr) -> Option<*mut c_void> {
-    type Search<'a> = (&'a CStr, Option<*mut c_void>);
-    unsafe extern "C" fn locked(_: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
-        // SAFETY: this is the search below.
-        let (name, found) = unsafe { &mut *data.cast::<Search>() };
-        *found = next(name);
+/// Runs `search` while the loader's lock keeps its list still.
+fn locked<T>(search: &dyn Fn() -> Option<T>) -> Option<T> {
+    type Search<'a, T> = (&'a dyn Fn() -> Option<T>, Option<T>);
+    unsafe extern "C" fn run<T>(_: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
+        // SAFETY: this is the pair below.
+        let (search, found) = unsafe { &mut *data.cast::<Search<T>>() };
+        *found = search();
         1
     }
+    let mut search: Search<T> = (search, None);
+    // SAFETY: the pair outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(run::<T>), (&raw mut search).cast()) };
+    search.1
+}
+
+/// The next definition in any library, even one that was opened outside the global scope.
+pub(crate) fn loaded(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: the loader has set its address before any other code runs.
     let loader = unsafe { _r_debug.base };
     // Those before the loader in the list came with the program, and need no lock.
     let mut linked = Library::from_own().skip(1).take_while(|library| library.base != loader);
-    linked.find_map(|library| library.definition(name)).or_else(|| {
-        let mut search: Search = (name, None);
-        // SAFETY: the search outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(locked), (&raw mut search).cast()) };
-        search.1
+    linked.find_map(|library| library.definition(name)).or_else(|| locked(&|| later(name).next()))
+}
+
+/// What the loader would have bound for the code at `caller`: the definition in the global scope,
+/// or else among the dependencies of that code's library. It clears `dlerror`.
+fn in_scope_of(caller: *const c_void, name: &CStr) -> Option<*mut c_void> {
+    let find = |handle| {
+        // SAFETY: the name is a C string. A lookup that fails leaves a text, which is not the program's.
+        let (found, _) = unsafe { (libc::dlsym(handle, name.as_ptr()), libc::dlerror()) };
+        Some(found).filter(|found| !found.is_null())
+    };
+    find(libc::RTLD_NEXT).or_else(|| {
+        let file = library_of(caller)?.dli_fname;
+        // SAFETY: the library is running, so it outlasts this handle.
+        unsafe {
+            let handle = NonNull::new(libc::dlopen(file, libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
+            let found = find(handle.as_ptr());
+            libc::dlclose(handle.as_ptr());
+            found.filter(|&found| Some(found) != own(name))
+        }
     })
+}
+
+/// The library in which `address` lies.
+pub(crate) fn library_of(address: *const c_void) -> Option<libc::Dl_info> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: any address may be asked about, and success fills in the answer.
+    unsafe { (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| info.assume_init()) }
 }
 
 /// A function that this library hides.
@@ -190,9 +221,16 @@ impl Symbol {
         loaded(self.0).map(|address| unsafe { transmute_copy(&address) })
     }
 
+    /// The same, but if several libraries have the function, the one for the code at `caller`.
+    pub unsafe fn for_caller<F>(&self, caller: *const c_void) -> Option<F> {
+        let own_choice = locked(&|| later(self.0).nth(1)).and_then(|_| in_scope_of(caller, self.0));
+        // SAFETY: the caller vouches for the type.
+        own_choice.or_else(|| loaded(self.0)).map(|address| unsafe { transmute_copy(&address) })
+    }
+
     #[cold]
     #[inline(never)]
     fn remember(&self) {
-        self.1.store(next(self.0).unwrap_or(null_mut()), Relaxed);
+        self.1.store(later(self.0).next().unwrap_or(null_mut()), Relaxed);
     }
 }

@@ -11,7 +11,7 @@ use ferrule_abi::verbs::{Context, ContextOps, CqEx, CqExOps, CqInitAttrEx, Qp, Q
 use libc::{RTLD_DEFAULT, RTLD_NEXT};
 
 use crate::registry::Registry;
-use crate::symbols::{Symbol, is_defined_earlier, loaded, own, starts_with};
+use crate::symbols::{Symbol, is_defined_earlier, library_of, loaded, own, starts_with};
 
 /// The entry of a `verbs_context` that creates an extended CQ.
 pub type CreateCqEx = unsafe extern "C" fn(*mut Context, *mut CqInitAttrEx) -> *mut CqEx;
@@ -44,17 +44,9 @@ pub unsafe fn extended_qp(qp: *mut Qp) -> Option<*mut QpEx> {
     unsafe {
         let extend = EXTEND.in_any_library::<unsafe extern "C" fn(*mut Qp) -> *mut QpEx>()?;
         let create = (*extended_entry::<extern "C" fn()>((*qp).context, CREATE_QP_EX)?)?;
-        let is_providers = library_of(create as _) != library_of(extend as _);
+        let base_of = |function| library_of(function).map(|library| library.dli_fbase);
+        let is_providers = base_of(create as _) != base_of(extend as _);
         is_providers.then(|| extend(qp)).filter(|extended| !extended.is_null())
-    }
-}
-
-/// The address of the library in which `function` lies.
-fn library_of(function: *const c_void) -> Option<*mut c_void> {
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: any address may be asked about, and success fills in the answer.
-    unsafe {
-        (libc::dladdr(function, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fbase)
     }
 }
 
@@ -171,8 +163,9 @@ pub unsafe fn substitute(
 ) -> Option<*mut c_void> {
     // SAFETY: the arguments are those of a call of `next`.
     unsafe {
-        let is_verb =
-            [&b"ibv_"[..], b"efadv_", b"mlx5dv_", b"rdma_"].iter().any(|it| starts_with(name, it));
+        let is_verb = [&b"ibv_"[..], b"efadv_", b"fi_", b"mlx5dv_", b"rdma_"]
+            .iter()
+            .any(|it| starts_with(name, it));
         let symbol = (is_verb && handle != RTLD_NEXT).then(|| CStr::from_ptr(name))?;
         match (own(symbol)?, loaded(symbol)) {
             // A program that asks whether it has libibverbs must not be told so by a hook.

@@ -53,6 +53,25 @@ fn a_program_that_opens_the_newest_libibverbs_keeps_it_and_gets_the_chosen_provi
 }
 
 #[test]
+fn each_library_keeps_the_libfabric_that_it_would_have_had() {
+    let libraries = [1, 2, 3].map(|build| {
+        let library = CProgram::new("tests/suite/fabric/c/bundled.c").flag("-shared");
+        library.flag(format!("-DBUILD={build}")).build()
+    });
+    for (mode, reached) in [("LOCAL", "[1, 2, 3]"), ("GLOBAL", "[1, 2, 2]")] {
+        let script = format!(
+            "from ctypes import *; import sys; modes = RTLD_LOCAL, RTLD_{mode}, RTLD_LOCAL
+print(hasattr(CDLL(None), 'fi_fabric'))
+print([CDLL(*it).build_that_it_reaches() for it in zip(sys.argv[1:], modes)])"
+        );
+        for mut python in [Command::new("python3"), Sim::new(Device::Efa).command("python3")] {
+            let output = python.args(["-c", &script]).args(&libraries).succeeds();
+            assert_eq!(output.stdout, format!("False\n{reached}\n"));
+        }
+    }
+}
+
+#[test]
 fn the_innermost_run_chooses_the_provider() {
     let mut outer = efa(Provider::Ferrule).command(paths::ferrule());
     let output = outer.words("run --provider system --sim efa").arg(direct().build()).succeeds();

@@ -4,7 +4,7 @@
 use std::process::Command;
 
 use super::{EFA_ONLY, on_loopback_only, stack};
-use ferrule_harness::{Device, Output, Pair, Provider, Sim, tests};
+use ferrule_harness::{CProgram, Device, Output, Pair, Provider, Run, Sim, tests};
 
 /// An endpoint type, and the start of the report's row for the largest size that it must reach.
 type Mode = (&'static str, &'static str);
@@ -90,6 +90,23 @@ fn on_libfabric_2(is_direct: bool) {
             // libfabric leaves the direct path silently if the provider cannot support it.
             let traced = pingpong(&sim, RELIABLE_UNSEGMENTED, || launcher(&sim, "trace"));
             assert_eq!(traced.stderr.contains(" post_send "), !is_direct, "{traced}");
+        }
+    });
+}
+
+/// Only an empty poll that gives way to the daemon can notice that it has gone.
+#[test]
+fn a_read_on_the_direct_path_fails_once_the_daemon_has_died() {
+    let program = CProgram::new("tests/system/interop/c/orphaned.c");
+    let program = program.flag("-D_GNU_SOURCE").flag("-lfabric").build();
+    let libraries = stack().join("lib");
+    on_loopback_only(|| {
+        for (provider, name) in
+            Provider::BOTH.into_iter().flat_map(|it| [(it, "efa"), (it, "efa-direct")])
+        {
+            let mut command = Sim::new(Device::Efa).provider(provider).command(&program);
+            command.arg(name).envs(EFA_ONLY).env("LD_LIBRARY_PATH", &libraries);
+            command.env("FI_EFA_USE_DATA_PATH_DIRECT", "1").succeeds();
         }
     });
 }

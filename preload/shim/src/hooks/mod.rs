@@ -1,9 +1,10 @@
-//! The functions that the shim exports in place of libc's and libibverbs'.
+//! The functions that the shim exports in place of libc's, libibverbs' and libfabric's.
 
 #![allow(unsafe_code)]
 
 mod descriptor;
 mod detour;
+mod libfabric;
 mod mapping;
 mod netlink;
 mod path;

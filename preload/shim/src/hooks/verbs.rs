@@ -71,7 +71,9 @@ unsafe fn count(cq: *mut Cq, taken: c_int) {
     }
 }
 
-unsafe fn give_way(cq: *mut Cq) -> Result<()> {
+/// # Safety
+/// `cq` has just been polled, and found empty.
+pub unsafe fn give_way(cq: *mut Cq) -> Result<()> {
     // SAFETY: the CQ has just been polled, so it and its context are alive.
     let cmd_fd = unsafe { (*(*cq).context).cmd_fd };
     channel_of(cmd_fd).map_or(Ok(()), |channel| channel.give_way(borrow(cmd_fd), cq.addr()))

@@ -4,12 +4,8 @@
  * has ROOM for so many. Only those calls are measured, not the wait for the device. Prints the
  * messages measured, and the median burst's nanoseconds for one.
  */
-#include "check.h"
+#include "libfabric.h"
 
-#include <rdma/fi_cm.h>
-#include <rdma/fi_domain.h>
-#include <rdma/fi_endpoint.h>
-#include <rdma/fi_errno.h>
 #include <sched.h>
 #include <string.h>
 #include <time.h>
@@ -40,38 +36,6 @@ static uint64_t now(void)
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * 1000000000ull + time.tv_nsec;
-}
-
-static void open_endpoint(void)
-{
-    struct fi_info *hints = fi_allocinfo(), *info;
-    struct fid_fabric *fabric;
-    struct fid_domain *domain;
-    struct fid_av *addresses;
-    struct fid_mr *region;
-    char name[64];
-    size_t length = sizeof(name);
-
-    hints->caps = FI_MSG;
-    hints->mode = FI_CONTEXT | FI_CONTEXT2;
-    hints->ep_attr->type = FI_EP_RDM;
-    hints->fabric_attr->name = fabric_name;
-    hints->domain_attr->threading = FI_THREAD_DOMAIN;
-    hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    CHECK(fi_getinfo(FI_VERSION(2, 3), NULL, NULL, 0, hints, &info), ==, 0);
-    CHECK(fi_fabric(info->fabric_attr, &fabric, NULL), ==, 0);
-    CHECK(fi_domain(fabric, info, &domain, NULL), ==, 0);
-    CHECK(fi_cq_open(domain, &(struct fi_cq_attr){.format = FI_CQ_FORMAT_DATA}, &cq, NULL), ==, 0);
-    CHECK(fi_av_open(domain, &(struct fi_av_attr){0}, &addresses, NULL), ==, 0);
-    CHECK(fi_endpoint(domain, info, &endpoint, NULL), ==, 0);
-    CHECK(fi_ep_bind(endpoint, &cq->fid, FI_SEND | FI_RECV), ==, 0);
-    CHECK(fi_ep_bind(endpoint, &addresses->fid, 0), ==, 0);
-    CHECK(fi_enable(endpoint), ==, 0);
-    CHECK(fi_getname(&endpoint->fid, name, &length), ==, 0);
-    CHECK(fi_av_insert(addresses, name, 1, &itself, 0, NULL), ==, 1);
-    CHECK(fi_mr_reg(domain, messages, sizeof(messages), FI_SEND | FI_RECV, 0, 0, 0, &region, NULL),
-          ==, 0);
-    descriptor = fi_mr_desc(region);
 }
 
 /* Until every message has landed, and the last completions have had time to follow. */
@@ -143,7 +107,11 @@ int main(int argc, char **argv)
 
     CHECK(argc == 3 && (room = atoi(argv[2])) > 0 && room <= BURST);
     fabric_name = argv[1];
-    open_endpoint();
+    struct loop loop = open_loop(fabric_name);
+    descriptor = enable_loop(&loop, messages, sizeof(messages));
+    endpoint = loop.endpoint;
+    cq = loop.cq;
+    itself = loop.itself;
     /* These pay for lazy binding, and for the first lap of each ring. */
     for (unsigned i = 0; i < (RUNNING_ON_VALGRIND ? 4 : 4 * BURSTS); i++)
         burst(i);

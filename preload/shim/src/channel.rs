@@ -137,9 +137,7 @@ impl Channel {
     ) -> Result<Option<(OwnedFd, u64)>> {
         uninterrupted(|| {
             let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-            if self.is_dead.load(Relaxed) {
-                return Err(Errno::IO);
-            }
+            self.check_alive()?;
             // SAFETY: the lock gives this thread its turn, and the caller vouches for the pointers.
             let reply = unsafe { self.mailbox.exchange(socket, request) }
                 .inspect_err(|_| self.is_dead.store(true, Relaxed))?;
@@ -178,6 +176,11 @@ impl Channel {
             self.last_check.store(now, Relaxed);
             self.is_dead.fetch_or(has_hung_up(socket), Relaxed);
         }
+        self.check_alive()
+    }
+
+    /// Fails if a command or a poll has found the daemon dead.
+    pub fn check_alive(&self) -> Result<()> {
         if self.is_dead.load(Relaxed) { Err(Errno::IO) } else { Ok(()) }
     }
 }

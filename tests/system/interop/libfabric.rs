@@ -94,19 +94,19 @@ fn on_libfabric_2(is_direct: bool) {
     });
 }
 
-/// Only an empty poll that gives way to the daemon can notice that it has gone.
-#[test]
-fn a_read_on_the_direct_path_fails_once_the_daemon_has_died() {
+fn when_orphaned(way: &str) {
     let program = CProgram::new("tests/system/interop/c/orphaned.c");
     let program = program.flag("-D_GNU_SOURCE").flag("-lfabric").build();
     let libraries = stack().join("lib");
     on_loopback_only(|| {
-        for (provider, name) in
-            Provider::BOTH.into_iter().flat_map(|it| [(it, "efa"), (it, "efa-direct")])
-        {
-            let mut command = Sim::new(Device::Efa).provider(provider).command(&program);
-            command.arg(name).envs(EFA_ONLY).env("LD_LIBRARY_PATH", &libraries);
-            command.env("FI_EFA_USE_DATA_PATH_DIRECT", "1").succeeds();
+        for provider in Provider::BOTH {
+            for (name, is_direct) in
+                ["efa", "efa-direct"].into_iter().flat_map(|it| [(it, "0"), (it, "1")])
+            {
+                let mut command = Sim::new(Device::Efa).provider(provider).command(&program);
+                command.args([name, way]).envs(EFA_ONLY).env("LD_LIBRARY_PATH", &libraries);
+                command.env("FI_EFA_USE_DATA_PATH_DIRECT", is_direct).succeeds();
+            }
         }
     });
 }
@@ -116,4 +116,8 @@ tests! {
     the_systems_libfabric_exchanges_reliable_messages: on_the_systems_libfabric(RELIABLE);
     libfabric_2_posts_through_the_provider_with_its_direct_path_off: on_libfabric_2(false);
     libfabric_2_drives_the_providers_raw_queues_with_its_direct_path_on: on_libfabric_2(true);
+    a_cq_fails_once_the_daemon_has_died: when_orphaned("cq");
+    a_cq_beside_a_counter_fails_once_the_daemon_has_died: when_orphaned("cq-beside-counter");
+    a_counter_has_an_error_once_the_daemon_has_died: when_orphaned("counter");
+    a_wait_on_a_counter_fails_once_the_daemon_has_died: when_orphaned("counter-wait");
 }

@@ -13,6 +13,7 @@ use ferrule_protocol::duty;
 use libc::{ENOENT, EOPNOTSUPP};
 use rustix::io::{Errno, Result};
 
+use super::libfabric;
 use super::reports::Tallies;
 use crate::descriptors::{borrow, channel_of};
 use crate::device::Device;
@@ -21,6 +22,7 @@ use crate::mailbox::poll_succeeded;
 interpose!(static WRAPPED: Interposer<Duties>);
 
 struct Duties {
+    cmd_fd: c_int,
     yields: bool,
     reports_arming: bool,
     tallies: OnceLock<Tallies>,
@@ -29,10 +31,11 @@ struct Duties {
 impl Wrapper for Duties {
     unsafe fn of(context: *mut Context) -> Option<Self> {
         // SAFETY: the context is open.
-        let channel = channel_of(unsafe { (*context).cmd_fd })?;
+        let cmd_fd = unsafe { (*context).cmd_fd };
+        let channel = channel_of(cmd_fd)?;
         let [yields, reports_arming] =
             [duty::YIELD, duty::REPORT_ARMING].map(|duty| channel.has_duty(duty));
-        Some(Self { yields, reports_arming, tallies: OnceLock::new() })
+        Some(Self { cmd_fd, yields, reports_arming, tallies: OnceLock::new() })
     }
 
     fn wrap_context(&self, ops: &mut ContextOps) {
@@ -51,6 +54,7 @@ impl Wrapper for Duties {
     fn wrap_cq(&self, ops: &mut CqExOps) {
         if self.yields {
             ops.start_poll = ops.start_poll.and(Some(start_poll));
+            libfabric::note_cq(self.cmd_fd);
         }
         if self.yields && self.reports_arming {
             ops.next_poll = ops.next_poll.and(Some(next_poll));
@@ -73,7 +77,7 @@ unsafe fn count(cq: *mut Cq, taken: c_int) {
 
 /// # Safety
 /// `cq` has just been polled, and found empty.
-pub unsafe fn give_way(cq: *mut Cq) -> Result<()> {
+unsafe fn give_way(cq: *mut Cq) -> Result<()> {
     // SAFETY: the CQ has just been polled, so it and its context are alive.
     let cmd_fd = unsafe { (*(*cq).context).cmd_fd };
     channel_of(cmd_fd).map_or(Ok(()), |channel| channel.give_way(borrow(cmd_fd), cq.addr()))

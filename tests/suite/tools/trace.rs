@@ -148,7 +148,11 @@ fn streams_exit_status_and_signals_pass_through() {
     assert_eq!((output.stdout.as_str(), output.status.code()), ("out\n", Some(7)));
 
     let script = "trap 'exit 9' INT; echo ready; for _ in $(seq 6000); do sleep 0.02; done";
-    let running = tracer(&sim, "-- sh -c").arg(script).ready();
+    // Tests that a script runs in the background inherit SIGINT as ignored, and sh can't trap that.
+    let running = Command::new("env")
+        .words("--default-signal=INT -u LD_LIBRARY_PATH")
+        .around(tracer(&sim, "-- sh -c").arg(script))
+        .ready();
     running.signal(Signal::INT);
     assert_eq!(running.wait().says("Lost events: 0").status.code(), Some(9));
 }

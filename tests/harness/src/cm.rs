@@ -56,8 +56,7 @@ impl Recorded {
         let script = format!(r#"{} && exec "$@""#, addresses("lo"));
         let mut unshare = Command::new("unshare");
         unshare.args(["--map-current-user", "--keep-caps", "--net", "sh", "-c", &script, "sh"]);
-        unshare.arg(run.get_program()).args(run.arg("--transcript").get_args());
-        self.assert_printed(&unshare.env_remove("LD_LIBRARY_PATH").finishes());
+        self.assert_printed(&unshare.around(run.arg("--transcript")).finishes());
     }
 }
 

@@ -24,7 +24,7 @@ pub trait Run {
     /// Adds the words of `line`, which are separated by spaces, as arguments.
     fn words(&mut self, line: &str) -> &mut Self;
 
-    /// Adds the program and the arguments of `inner`, for a command that runs another.
+    /// Adds the program, arguments and environment of `inner`, for a command that runs another.
     fn around(&mut self, inner: &Command) -> &mut Self;
 
     /// Starts the command in the background.
@@ -70,6 +70,12 @@ impl Run for Command {
     }
 
     fn around(&mut self, inner: &Command) -> &mut Self {
+        for (name, value) in inner.get_envs() {
+            match value {
+                Some(value) => self.env(name, value),
+                None => self.env_remove(name),
+            };
+        }
         self.arg(inner.get_program()).args(inner.get_args())
     }
 

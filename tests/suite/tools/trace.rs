@@ -150,7 +150,7 @@ fn streams_exit_status_and_signals_pass_through() {
     let script = "trap 'exit 9' INT; echo ready; for _ in $(seq 6000); do sleep 0.02; done";
     // Tests that a script runs in the background inherit SIGINT as ignored, and sh can't trap that.
     let running = Command::new("env")
-        .words("--default-signal=INT -u LD_LIBRARY_PATH")
+        .arg("--default-signal=INT")
         .around(tracer(&sim, "-- sh -c").arg(script))
         .ready();
     running.signal(Signal::INT);
